@@ -1,0 +1,122 @@
+"""The baseline: what a capable user would glue together for the main job.
+
+One process is the publisher and one the subscriber, with NATS JetStream between them. Each signs
+or verifies with PyNaCl, commits to SQLite and loads Oxigraph, a hundred messages at a time. The
+`classic` publisher reads with PyLD and validates with pySHACL, the `native` one with pyoxigraph
+and pyshifty. Neither keeps provenance or can retract, which is to the baseline's advantage.
+
+    python -m bench.glue classic|native|subscriber FOLDER PORT NATS_URL
+"""
+
+import asyncio
+import hashlib
+import json
+import sqlite3
+import sys
+from pathlib import Path
+
+import msgspec
+import nats
+import pyoxigraph as ox
+import pyshacl
+import rdflib
+import shifty
+from hypercorn import Config
+from hypercorn.asyncio import serve
+from nacl.signing import SigningKey
+from pyld import jsonld
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from bench.workload import SHAPES
+
+BATCH = 100
+KEY = SigningKey(bytes(32))
+
+
+def classic_reader():
+    shapes = rdflib.Graph().parse(data=SHAPES, format="turtle")
+
+    def read(lines):
+        texts = [jsonld.to_rdf(json.loads(x), {"format": "application/n-quads"}) for x in lines]
+        graph = rdflib.Graph().parse(data="".join(texts), format="nt")
+        assert pyshacl.validate(graph, shacl_graph=shapes, inplace=True)[0]
+        return [text.encode() for text in texts]
+
+    return read
+
+
+def native_reader():
+    validator = shifty.PreparedValidator(SHAPES)
+
+    def read(lines):
+        texts = [
+            ox.serialize(ox.parse(line, ox.RdfFormat.JSON_LD), format=ox.RdfFormat.N_QUADS)
+            for line in lines
+        ]
+        assert validator.validate_algebra(b"".join(texts), graph_mode="data", infer=False).conforms
+        return [b"".join(sorted(text.splitlines(keepends=True))) for text in texts]
+
+    return read
+
+
+class Store:
+    def __init__(self, folder):
+        folder.mkdir(parents=True)
+        self.db = sqlite3.connect(folder / "log.sqlite")
+        self.db.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
+            "CREATE TABLE log (id TEXT PRIMARY KEY, signed BLOB)"
+        )
+        self.graphs = ox.Store(folder / "oxigraph")
+
+    def add(self, signed):
+        ids = [hashlib.sha256(one).hexdigest() for one in signed]
+        with self.db:
+            self.db.executemany(
+                "INSERT OR IGNORE INTO log VALUES (?, ?)", zip(ids, signed, strict=True)
+            )
+        self.graphs.load(b"".join(one[64:] for one in signed), ox.RdfFormat.N_QUADS, lenient=True)
+
+    async def sparql(self, request):
+        result = self.graphs.query((await request.body()).decode())
+        json_format = ox.QueryResultsFormat.JSON
+        return Response(result.serialize(format=json_format), media_type=json_format.media_type)
+
+
+async def main(role, folder, port, nats_url):
+    store = Store(Path(folder))
+    stream = (await nats.connect(nats_url)).jetstream()
+    routes = [Route("/sparql", store.sparql, methods=["POST"])]
+    await stream.add_stream(name="facts", subjects=["facts"])
+
+    async def on_batch(delivery):
+        signed = msgspec.msgpack.decode(delivery.data)
+        for one in signed:
+            KEY.verify_key.verify(one)
+        store.add(signed)
+        await delivery.ack()
+
+    async def publish(request):
+        lines, results = (await request.body()).splitlines(), []
+        for at in range(0, len(lines), BATCH):
+            signed = [bytes(KEY.sign(text)) for text in read(lines[at : at + BATCH])]
+            store.add(signed)
+            await stream.publish("facts", msgspec.msgpack.encode(signed))
+            results += [{"cid": hashlib.sha256(one).hexdigest()} for one in signed]
+        return JSONResponse({"results": results})
+
+    if role == "subscriber":
+        await stream.subscribe("facts", durable="subscriber", cb=on_batch, manual_ack=True)
+    else:
+        read = classic_reader() if role == "classic" else native_reader()
+        routes.append(Route("/v1/publish", publish, methods=["POST"]))
+    config = Config()
+    config.bind = [f"127.0.0.1:{port}"]
+    config.loglevel = "WARNING"
+    await serve(Starlette(routes=routes), config)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

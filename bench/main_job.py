@@ -1,0 +1,126 @@
+"""The main job, from HTTP at A to queryable at B, against the glue in `glue.py`.
+
+    python -m bench.main_job [--messages N] [--rounds N]
+
+The same client drives every system. The clock stops when SPARQL at B finds the last message; a
+second figure also waits for A's own index, so that no deferred work goes uncounted.
+"""
+
+import argparse
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from bench import workload
+from factmesh import Client
+from factmesh.cli.local_site import LocalSite, wait_for
+
+WARM_UP = 1000
+REQUEST_LINES = 1000
+
+
+@contextmanager
+def factmesh_pair(folder):
+    with LocalSite(folder / "a") as site_a, LocalSite(folder / "b") as site_b:
+        a, b = site_a.ready(), site_b.ready()
+        a.add_model("study", shapes=workload.SHAPES)
+        b.accept(a.offer(b.status().id, "study").ticket)
+        yield a, b
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def server(command, port):
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(" ".join(command), lambda: listens(port))
+            yield
+        finally:
+            process.kill()
+
+
+@contextmanager
+def glue_pair(folder, kind):
+    with ExitStack() as stack:
+        port = free_port()
+        command = ["nats-server", "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", str(folder)]
+        stack.enter_context(server(command, port))
+        clients = []
+        for role in (kind, "subscriber"):
+            api = free_port()
+            arguments = [role, str(folder / role), str(api), f"nats://127.0.0.1:{port}"]
+            stack.enter_context(server([sys.executable, "-m", "bench.glue", *arguments], api))
+            clients.append(stack.enter_context(Client(url=f"http://127.0.0.1:{api}", token="-")))
+        yield clients
+
+
+def send(a, b, messages, last):
+    """Seconds until the last message can be queried at B, and until it can at both."""
+    requests = [
+        b"\n".join(messages[at : at + REQUEST_LINES])
+        for at in range(0, len(messages), REQUEST_LINES)
+    ]
+    began = time.perf_counter()
+    for body in requests:
+        assert all(result.cid for result in a.submit(body, format="jsonl", domain="study"))
+    wait_for("the last message", lambda: b.ask(workload.arrived(last)), 600)
+    at_b = time.perf_counter() - began
+    assert a.ask(workload.arrived(last))
+    return at_b, time.perf_counter() - began
+
+
+def measure(pair, messages):
+    with tempfile.TemporaryDirectory() as folder, pair(Path(folder)) as (a, b):
+        send(a, b, messages[:WARM_UP], WARM_UP - 1)
+        seconds = send(a, b, messages[WARM_UP:], len(messages) - 1)
+        assert b.query(workload.COUNT) == [{"n": len(messages)}]
+    return [(len(messages) - WARM_UP) / one for one in seconds]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=20_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    if not shutil.which("nats-server"):
+        sys.exit("The baseline needs nats-server on the PATH (Debian: apt install nats-server).")
+    messages = [workload.message(number) for number in range(WARM_UP + given.messages)]
+    systems = {
+        "factmesh": factmesh_pair,
+        "PyLD + pySHACL glue": lambda folder: glue_pair(folder, "classic"),
+        "pyoxigraph + pyshifty glue": lambda folder: glue_pair(folder, "native"),
+    }
+    rounds = [
+        {name: measure(pair, messages) for name, pair in systems.items()}
+        for _ in range(given.rounds)
+    ]
+    rates = {
+        name: [statistics.median(one[name][end] for one in rounds) for end in (0, 1)]
+        for name in systems
+    }
+    print(f"Messages a second, median of {given.rounds} rounds of {given.messages:,}")
+    print(f"{'':28}{'at B':>8}{'ratio':>8}{'at both':>10}{'ratio':>8}")
+    for name, (at_b, at_both) in rates.items():
+        ours = rates["factmesh"]
+        print(
+            f"{name:28}{at_b:8,.0f}{ours[0] / at_b:7.1f}x{at_both:10,.0f}{ours[1] / at_both:7.1f}x"
+        )
+
+
+if __name__ == "__main__":
+    main()

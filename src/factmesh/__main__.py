@@ -1,0 +1,3 @@
+from factmesh.cli import main
+
+main()

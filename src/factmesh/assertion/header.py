@@ -1,0 +1,174 @@
+"""The default graph of an assertion: who claims it, in which domain and for which period."""
+
+import base64
+import re
+import secrets
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from factmesh import times
+from factmesh.assertion.quads import PROV, TYPE, XSD, Quad
+from factmesh.errors import BadRequest, Refused, excerpt
+from factmesh.ipfs import FILE_CID
+
+FM = "urn:factmesh:"
+VERSION = f"<{FM}version>"
+NONCE = f"<{FM}nonce>"
+KEY_HISTORY = f"<{FM}keyHistory>"
+
+_ONE = f'"1"^^<{XSD}integer>'
+_DOMAIN = re.compile("[a-z0-9][a-z0-9._-]{0,127}")
+
+
+class Header(Struct, frozen=True, omit_defaults=True):
+    """The terms that this version knows. Others stay in the signed bytes and travel with them."""
+
+    source: str
+    domain: str
+    nonce: str
+    issued: int
+    types: tuple[str, ...] = ()
+    valid_from: int | None = None
+    valid_until: int | None = None
+    base: str | None = None
+    revision_of: str | None = None
+    derived_from: tuple[str, ...] = ()
+    retracts: str | None = None
+    replaced_by: str | None = None
+    key_history: bytes | None = None
+
+    @property
+    def node(self) -> str:
+        """The IRI of the assertion inside itself, and the prefix of its Skolem IRIs."""
+        digest = sha256(f"{self.source} {self.nonce}".encode()).hexdigest()
+        return f"{FM}id:{digest[:40]}"
+
+    @property
+    def is_notice(self) -> bool:
+        return self.retracts is not None
+
+    def valid_at(self, instant: int) -> bool:
+        return (self.valid_from is None or self.valid_from <= instant) and (
+            self.valid_until is None or instant < self.valid_until
+        )
+
+
+def new_nonce() -> str:
+    return secrets.token_hex(16)
+
+
+def domain_name(text: str) -> str:
+    """A domain's name as it is signed. Letter case must not decide which contracts apply."""
+    if not text.isascii() or not _DOMAIN.fullmatch(name := text.lower()):
+        raise BadRequest(
+            f"{excerpt(text)!r} is not a domain name. Use up to 128 letters a-z, digits, "
+            "'.', '_' and '-', starting with a letter or digit."
+        )
+    return name
+
+
+class _Form(NamedTuple):
+    """The one way to write a kind of value. The pattern's group is what `read` is given."""
+
+    pattern: re.Pattern[str]
+    write: Callable[[Any], str]
+    read: Callable[[str], Any] = str
+
+
+def _text(pattern: str) -> _Form:
+    return _Form(re.compile(f'"({pattern})"'), '"{}"'.format)
+
+
+_IRI = _Form(re.compile("<(.*)>"), "<{}>".format)
+_LINK = _Form(re.compile(f"<ipfs://({FILE_CID.pattern})>"), "<ipfs://{}>".format)
+_TIME = _Form(
+    re.compile(
+        rf'"(\d{{4}}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{{6}}Z)"\^\^<{re.escape(XSD)}dateTime>'
+    ),
+    lambda instant: f'"{times.write(instant)}"^^<{XSD}dateTime>',
+    times.read,
+)
+_BYTES = _Form(  # A key history is a multiple of three bytes long, so it has no padding.
+    re.compile('"((?:[A-Za-z0-9_-]{4})+)"'),
+    lambda data: f'"{base64.urlsafe_b64encode(data).decode()}"',
+    base64.urlsafe_b64decode,
+)
+
+_TERMS = {
+    f"<{PROV}wasAttributedTo>": ("source", _IRI),
+    f"<{FM}domain>": ("domain", _text(_DOMAIN.pattern)),
+    NONCE: ("nonce", _text("[0-9a-f]{32}")),
+    f"<{PROV}generatedAtTime>": ("issued", _TIME),
+    f"<{FM}type>": ("types", _IRI),
+    f"<{FM}validFrom>": ("valid_from", _TIME),
+    f"<{FM}validUntil>": ("valid_until", _TIME),
+    f"<{FM}base>": ("base", _IRI),
+    f"<{PROV}wasRevisionOf>": ("revision_of", _LINK),
+    f"<{PROV}wasDerivedFrom>": ("derived_from", _LINK),
+    f"<{FM}retracts>": ("retracts", _LINK),
+    f"<{FM}replacedBy>": ("replaced_by", _LINK),
+    KEY_HISTORY: ("key_history", _BYTES),
+}
+_REPEATED = ("types", "derived_from")
+_REQUIRED = tuple(_TERMS)[:4]
+
+
+def _class_of(header: Header) -> str:
+    return f"<{FM}Notice>" if header.is_notice else f"<{FM}Assertion>"
+
+
+def write_header(header: Header, node: str) -> list[Quad]:
+    subject = f"<{node}>"
+    quads = [(subject, TYPE, _class_of(header), ""), (subject, VERSION, _ONE, "")]
+    for predicate, (field, form) in _TERMS.items():
+        if (value := getattr(header, field)) is not None:
+            for one in value if field in _REPEATED else (value,):
+                quads.append((subject, predicate, form.write(one), ""))
+    return quads
+
+
+def read_header(quads: list[Quad]) -> Header:
+    """Read and check a default graph."""
+    versions = [(subject, value) for subject, predicate, value, _ in quads if predicate == VERSION]
+    if len(versions) != 1:
+        raise Refused(f"The header must have {VERSION} once.")
+    subject, version = versions[0]
+    if version != _ONE:
+        raise Refused(f"The format version is {excerpt(version)}, not 1. Upgrade factmesh.")
+    values: dict[str, list[str]] = {}
+    own = f"{subject[:-1]}#"
+    for about, predicate, value, _ in quads:
+        if about == subject:
+            values.setdefault(predicate, []).append(value)
+        elif not about.startswith(own):
+            raise Refused(f"The header speaks of {excerpt(about)}, which is not this assertion.")
+    header = _read_terms(values)
+    if subject != f"<{header.node}>":
+        raise Refused("The assertion's own IRI is not the hash of its source and nonce.")
+    classes = {f"<{FM}Notice>", f"<{FM}Assertion>"}.intersection(values.get(TYPE, ()))
+    if classes != {_class_of(header)}:
+        raise Refused(f"The header must be of the type {_class_of(header)} and not the other.")
+    return header
+
+
+def _read_terms(values: dict[str, list[str]]) -> Header:
+    for predicate in _REQUIRED:
+        if predicate not in values:
+            raise Refused(f"The header lacks {predicate}.")
+    fields: dict[str, Any] = {}
+    for predicate, terms in values.items():
+        if predicate not in _TERMS:
+            continue
+        field, form = _TERMS[predicate]
+        read = []
+        for term in terms:
+            if not (match := form.pattern.fullmatch(term)):
+                raise Refused(f"The header's {predicate} cannot be {excerpt(term)}.")
+            read.append(form.read(match[1]))
+        if field not in _REPEATED and len(read) > 1:
+            raise Refused(f"The header has {predicate} more than once.")
+        fields[field] = tuple(sorted(read)) if field in _REPEATED else read[0]
+    return Header(**fields)

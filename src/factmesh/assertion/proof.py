@@ -1,0 +1,83 @@
+"""The W3C Data Integrity proof (`eddsa-rdfc-2022`) that ends an assertion's file.
+
+The proof has no member that may vary, so a key and a signature determine its bytes, and nobody
+can make a second file, with a second id, out of a signed one.
+"""
+
+import re
+from functools import lru_cache
+from hashlib import sha256
+from typing import NamedTuple
+
+import libipld
+
+from factmesh.assertion.quads import TYPE
+from factmesh.errors import Refused
+from factmesh.keys import Key, public_key, signature_holds
+
+SEC = "https://w3id.org/security#"
+CRYPTOSUITE = "eddsa-rdfc-2022"
+
+_FIELDS = re.compile(
+    rb'proofValue> "(z[1-9A-HJ-NP-Za-km-z]{64,88})".*\n.*verificationMethod> <(did:key:\w{48})#'
+)
+
+
+class Proof(NamedTuple):
+    key: str
+    value: str
+
+    @classmethod
+    def make(cls, key: Key, signed: bytes) -> "Proof":
+        return cls(key.did, libipld.encode_multibase("z", key.sign(_hashes(key.did, signed))))
+
+    @property
+    def method(self) -> str:
+        return _method(self.key)
+
+    def holds_for(self, signed: bytes) -> bool:
+        _, signature = libipld.decode_multibase(self.value)
+        return signature_holds(public_key(self.key), _hashes(self.key, signed), signature)
+
+    def lines(self) -> bytes:
+        before, after = _template(self.key)
+        return before + self.value.encode() + after
+
+
+def detach(data: bytes) -> tuple[bytes, Proof]:
+    """Split a file into its signed bytes and its proof."""
+    start = data.find(b"\n_:proof ") + 1
+    if start and (match := _FIELDS.search(data[start : start + 1024])):
+        proof = Proof(match[2].decode(), match[1].decode())
+        if data[start:] == proof.lines():
+            return data[:start], proof
+    raise Refused("The file does not end with a proof in the prescribed form.")
+
+
+def _method(did: str) -> str:
+    return f"{did}#{did.removeprefix('did:key:')}"
+
+
+def _options(did: str) -> list[str]:
+    return [
+        f"{TYPE} <{SEC}DataIntegrityProof>",
+        f'<{SEC}cryptosuite> "{CRYPTOSUITE}"^^<{SEC}cryptosuiteString>',
+        f"<{SEC}proofPurpose> <{SEC}assertionMethod>",
+        f"<{SEC}verificationMethod> <{_method(did)}>",
+    ]
+
+
+@lru_cache(1024)
+def _template(did: str) -> tuple[bytes, bytes]:
+    members = sorted([*_options(did), f'<{SEC}proofValue> "\0"^^<{SEC}multibase>'])
+    before, after = "".join(f"_:proof {one} _:proofGraph .\n" for one in members).split("\0")
+    return before.encode(), after.encode()
+
+
+@lru_cache(1024)
+def _options_hash(did: str) -> bytes:
+    return sha256("".join(f"_:c14n0 {one} .\n" for one in _options(did)).encode()).digest()
+
+
+def _hashes(did: str, signed: bytes) -> bytes:
+    return _options_hash(did) + sha256(signed).digest()

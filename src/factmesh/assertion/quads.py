@@ -1,0 +1,83 @@
+"""RDF as canonical N-Quads text.
+
+A term is the string that stands for it in a canonical line: `<iri>`, `_:label`, `"text"`,
+`"text"@tag` or `"text"^^<iri>`. The default graph is the empty string. Sorting, hashing and
+comparing then need no objects, and a literal is never normalised on its way through.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, cast
+
+import pyoxigraph as ox
+
+from factmesh.errors import Refused, excerpt
+
+Quad = tuple[str, str, str, str]
+
+RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+XSD = "http://www.w3.org/2001/XMLSchema#"
+PROV = "http://www.w3.org/ns/prov#"
+TYPE = f"<{RDF}type>"
+
+_LINE = re.compile(r'^(\S+) (\S+) (".*"\S*|\S+)(?: (\S+))? \.$', re.MULTILINE | re.ASCII)
+
+
+def split(text: str) -> list[Quad]:
+    """Split lines that are known to be canonical."""
+    return _LINE.findall(text)
+
+
+def split_rdf11(text: str) -> list[Quad]:
+    """Split what Oxigraph wrote, which is canonical but may use RDF 1.2."""
+    quads = split(text)
+    if len(quads) < text.count("\n"):
+        line = next(line for line in text.split("\n") if not _LINE.match(line))
+        raise Refused(f"{excerpt(line)} holds a triple term. RDF 1.2 terms cannot be signed.")
+    if "--ltr " in text or "--rtl " in text:
+        for subject, predicate, value, _ in quads:
+            if value[0] == '"' and value.endswith(("--ltr", "--rtl")):
+                raise Refused(
+                    f"{subject} {predicate} {excerpt(value)} has a base direction. "
+                    "RDF 1.2 terms cannot be signed."
+                )
+    return quads
+
+
+def lines(quads: Iterable[Quad]) -> list[str]:
+    return [f"{s} {p} {o} {g} .\n" if g else f"{s} {p} {o} .\n" for s, p, o, g in quads]
+
+
+def canonical(quads: Iterable[Quad]) -> bytes:
+    """For quads with no blank nodes, this is their RDFC-1.0 form."""
+    return "".join(sorted(set(lines(quads)))).encode()
+
+
+def triples(quads: Iterable[Quad]) -> bytes:
+    """All graphs merged into one, as N-Triples."""
+    return "".join([f"{s} {p} {o} .\n" for s, p, o, _ in quads]).encode()
+
+
+def convert(data: bytes | str, source: ox.RdfFormat, target: ox.RdfFormat, **style: Any) -> bytes:
+    """Rewrite RDF in another syntax. Oxigraph's parsers, unlike its store, keep every literal."""
+    return cast(bytes, ox.serialize(ox.parse(data, source), format=target, **style))
+
+
+def iri(value: str) -> str:
+    """Raises ValueError unless `value` is an absolute IRI."""
+    return str(ox.NamedNode(value))
+
+
+def literal(text: str, suffix: str = "") -> str:
+    """`suffix` is "", "@tag" or "^^<iri>". Raises ValueError for a lone surrogate."""
+    if text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"{suffix}'
+    text.encode()
+    return f"{ox.Literal(text)}{suffix}"
+
+
+def literal_parts(term: str) -> tuple[str, str]:
+    """The text and the suffix that `literal` was given. Canonical escapes are JSON's too."""
+    end = term.rindex('"')
+    return json.loads(term[: end + 1]) if "\\" in term else term[1:end], term[end + 1 :]

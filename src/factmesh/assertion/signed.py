@@ -1,0 +1,141 @@
+"""Sealing and verifying: the two ways to get an `Assertion`."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from pyoxigraph import RdfFormat
+
+from factmesh.assertion import quads
+from factmesh.assertion.header import Header, read_header, write_header
+from factmesh.assertion.proof import Proof, detach
+from factmesh.assertion.quads import TYPE, Quad
+from factmesh.errors import Refused, TooLarge
+from factmesh.ipfs import file_cid
+from factmesh.keys import Identity, KeyHistory
+
+# Part of the format, not a setting: what one site signs, every site must be able to parse.
+_LONGEST_LINE = 8 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Assertion:
+    """`data` is the file, signed bytes and proof, and `cid` is its id."""
+
+    cid: str
+    header: Header
+    data: bytes
+
+    def signed_quads(self) -> list[Quad]:
+        """The header, in the default graph, and the content, with Skolem IRIs."""
+        return quads.split(detach(self.data)[0].decode())
+
+    def content(self) -> list[Quad]:
+        """What was published, with its blank nodes and its default graph back."""
+        node = self.header.node
+        skolem = re.compile(f"<{node}#(b[0-9]+)>")
+        default = _content_graph(node)
+
+        def blank(term: str) -> str:
+            return f"_:{match[1]}" if (match := skolem.fullmatch(term)) else term
+
+        return [
+            (blank(s), p, blank(o), "" if g == default else blank(g))
+            for s, p, o, g in self.signed_quads()
+            if g
+        ]
+
+
+def seal(identity: Identity, header: Header, content: Sequence[Quad] = ()) -> Assertion:
+    """Sign `content`, whose terms must be canonical. The types and key history are filled in."""
+    header = replace(
+        header,
+        types=tuple(sorted({o[1:-1] for _, p, o, _ in content if p == TYPE and o[0] == "<"})),
+        key_history=None if identity.key.did == identity.site else identity.history.data,
+    )
+    _check_rules(header, bool(content), identity.key.did)
+    node = header.node
+    default = _content_graph(node)
+    labels: dict[str, str] = {}
+
+    def skolem(label: str) -> str:
+        if label not in labels:
+            labels[label] = f"<{node}#b{len(labels)}>"
+        return labels[label]
+
+    dataset = write_header(header, node)
+    dataset += [
+        (
+            skolem(s) if s[0] == "_" else s,
+            p,
+            skolem(o) if o[0] == "_" else o,
+            (skolem(g) if g[0] == "_" else g) if g else default,
+        )
+        for s, p, o, g in content
+    ]
+    signed = quads.canonical(dataset)
+    _check_line_lengths(signed)
+    data = signed + Proof.make(identity.key, signed).lines()
+    return Assertion(file_cid(data), header, data)
+
+
+def verify(data: bytes) -> Assertion:
+    """Check every rule of the format. Whether the assertion is still current is not asked."""
+    signed, proof = detach(data)
+    if not proof.holds_for(signed):
+        raise Refused("The signature does not hold: the assertion is altered or forged.")
+    dataset = _read_canonical(signed)
+    default_graph = [quad for quad in dataset if not quad[3]]
+    header = read_header(default_graph)
+    _check_rules(header, len(default_graph) < len(dataset), proof.key)
+    return Assertion(file_cid(data), header, data)
+
+
+def _content_graph(node: str) -> str:
+    return f"<{node}#content>"
+
+
+def _check_line_lengths(signed: bytes) -> None:
+    if len(signed) > _LONGEST_LINE:
+        longest = max(signed.splitlines(keepends=True), key=len)
+        if len(longest) > _LONGEST_LINE:
+            start = longest[:200].decode(errors="ignore")
+            raise TooLarge(f"One triple is over 8 MiB, which the format forbids: {start}…")
+
+
+def _read_canonical(signed: bytes) -> list[Quad]:
+    _check_line_lengths(signed)
+    try:
+        rewritten = quads.convert(signed, RdfFormat.N_QUADS, RdfFormat.N_QUADS)
+    except SyntaxError as error:
+        raise Refused(f"The signed bytes are not N-Quads: {error.msg}") from None
+    lines = signed.splitlines()
+    if rewritten != signed or not all(map(operator.lt, lines, lines[1:])):
+        raise Refused("The signed bytes are not canonical N-Quads, sorted and each line once.")
+    dataset = quads.split_rdf11(signed.decode())
+    if b"_:" in signed and any(term.startswith("_") for quad in dataset for term in quad):
+        raise Refused("The signed bytes hold a blank node.")
+    return dataset
+
+
+def _check_rules(header: Header, has_content: bool, key: str) -> None:
+    """The rules that span several terms."""
+    start, end = header.valid_from, header.valid_until
+    if header.is_notice:
+        if has_content or start is not None or end is not None:
+            raise Refused("A notice can have neither content nor a validity period.")
+    elif header.replaced_by is not None:
+        raise Refused("Only a notice can name a replacement.")
+    elif not has_content:
+        raise Refused("The graph is empty, so there is nothing to assert.")
+    if start is not None and end is not None and end <= start:
+        raise Refused("The validity period must end after it begins.")
+    if header.key_history is None:
+        own = key == header.source
+    else:
+        history = KeyHistory.read(header.key_history)
+        own = history.site == header.source != key == history.current
+    if not own:
+        raise Refused(f"The assertion is signed by {key}, which is not shown to be its source's.")

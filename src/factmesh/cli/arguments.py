@@ -1,0 +1,44 @@
+"""What commands take: the site's client, and files whose names belong in errors."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from factmesh.client import Client
+from factmesh.errors import Refused
+
+FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        with Client(click.get_current_context().obj.path) as client:
+            command(client, **arguments)
+
+    return run
+
+
+def is_stdin(path: Path) -> bool:
+    return str(path) == "-"
+
+
+def read(path: Path) -> bytes:
+    return sys.stdin.buffer.read() if is_stdin(path) else path.read_bytes()
+
+
+def name_of(path: Path) -> str:
+    return "stdin" if is_stdin(path) else str(path)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise type(error)(f"{name_of(path)}: {error}") from None

@@ -1,0 +1,66 @@
+"""Writing to a terminal. Data may come from a partner, so none of it may act as a control code."""
+
+import re
+import sys
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+import click
+import msgspec
+
+_CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def inert(text: str) -> str:
+    """The escapes are those of JSON and Turtle, so a document stays the same document."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04X}", text)
+
+
+def say(text: str) -> None:
+    """A result."""
+    click.echo(inert(text))
+
+
+def tell(text: str) -> None:
+    """Progress, a note or an error."""
+    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
+    click.echo(clear + inert(text), err=True)
+
+
+def say_document(data: bytes) -> None:
+    if sys.stdout.isatty():
+        data = "\t".join(map(inert, data.decode().replace("\r\n", "\n").split("\t"))).encode()
+    click.echo(data, nl=bool(data) and not data.endswith(b"\n"))
+
+
+def say_json(value: object) -> None:
+    say_document(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def say_fields(fields: Mapping[str, object]) -> None:
+    rows = [(name, str(value)) for name, value in fields.items() if value not in (None, "")]
+    click.echo("\n".join(aligned(rows)))
+
+
+def say_table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    click.echo("\n".join(aligned([names, *rows])))
+
+
+def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
+    cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [min(100, max(map(_width, column))) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(letter)) for letter in text)

@@ -1,0 +1,82 @@
+"""Every error that a user is meant to read. Each says what is wrong and what to do next."""
+
+
+class FactmeshError(Exception):
+    """The base of all expected failures. `status` is the HTTP status that stands for it."""
+
+    status = 500
+
+
+class Refused(FactmeshError):
+    """The input is at fault, and nothing of it was stored."""
+
+    status = 422
+
+
+class BadRequest(Refused):
+    """A query or a request's parameters are ill-formed."""
+
+    status = 400
+
+
+class Unauthorized(Refused):
+    """The API token is missing or wrong."""
+
+    status = 401
+
+
+class NotFound(Refused):
+    """The site holds no such thing."""
+
+    status = 404
+
+
+class NotAcceptable(Refused):
+    """The answer cannot be given in any format that the caller accepts."""
+
+    status = 406
+
+
+class Conflict(Refused):
+    """The request contradicts something that the site has already done."""
+
+    status = 409
+
+
+class TooLarge(Refused):
+    """The input is past one of the site's limits."""
+
+    status = 413
+
+
+class UnsupportedType(Refused):
+    """The site does not read this media type."""
+
+    status = 415
+
+
+class Busy(FactmeshError):
+    """A queue is full. The same request will do later."""
+
+    status = 429
+
+
+class Unavailable(FactmeshError):
+    """The site is at fault: its disk is full, say, or one of its processes died."""
+
+    status = 503
+
+
+class QueryStopped(FactmeshError):
+    """A query ran past the time limit and was stopped."""
+
+    status = 504
+
+
+class NoDaemon(FactmeshError):
+    """No daemon answers for this site."""
+
+
+def excerpt(text: str, width: int = 120) -> str:
+    """Cut a user's text to a length that fits in a message."""
+    return text if len(text) <= width else f"{text[: width - 20]}…{text[-19:]}"

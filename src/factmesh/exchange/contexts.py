@@ -1,0 +1,66 @@
+"""Remote JSON-LD contexts. Each is fetched once and pinned, so a term never changes its meaning."""
+
+import sqlite3
+from urllib.parse import urljoin, urlsplit
+
+from factmesh import formats
+from factmesh.errors import FactmeshError, Refused, excerpt
+from factmesh.exchange.expansion import MissingContext
+from factmesh.exchange.json_text import decode_text, read_json
+from factmesh.fetch import Fetcher
+from factmesh.limits import Limits
+
+_ACCEPT = f"{formats.JSON_LD}, {formats.JSON};q=0.9"
+
+
+def context_key(url: str) -> str:
+    """One spelling for URLs that make the same request, as https://schema.org with or without /."""
+    try:
+        parts = urlsplit(url)
+        url.encode()
+    except ValueError:
+        raise Refused(f"The context {excerpt(url)!r} is not a URL.") from None
+    if not parts.scheme:
+        raise Refused(f"The context {excerpt(url)!r} is not an absolute URL.")
+    path = parts.path or "/"
+    return parts._replace(netloc=parts.netloc.lower(), path=path, fragment="").geturl()
+
+
+def pinned(db: sqlite3.Connection, url: str) -> tuple[str, bytes]:
+    """The URL that the context came from, after redirects, and its bytes."""
+    key = context_key(url)
+    row = db.execute("SELECT location, document FROM contexts WHERE url = ?", (key,)).fetchone()
+    if row is None:
+        raise MissingContext(key)
+    return row[0], row[1]
+
+
+def pin(db: sqlite3.Connection, url: str, location: str, document: bytes, *, replace: bool) -> None:
+    db.execute(
+        f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO contexts VALUES (?, ?, ?)",
+        (context_key(url), location, document),
+    )
+
+
+def check_document(document: bytes, limits: Limits) -> None:
+    parsed = read_json(decode_text(document), limits)
+    if not isinstance(parsed, dict) or "@context" not in parsed:
+        raise Refused('It is not a context: one is a JSON object with the key "@context".')
+
+
+async def fetch_context(fetcher: Fetcher, url: str, limits: Limits) -> tuple[str, bytes]:
+    try:
+        fetched = await fetcher.get(url, _ACCEPT)
+        if not fetched.media_type.endswith("json"):
+            # schema.org answers with a page, and names its context in a Link header.
+            for link in fetched.links:
+                if (link.get("rel"), link.get("type")) == ("alternate", formats.JSON_LD):
+                    fetched = await fetcher.get(urljoin(fetched.url, link["url"]), _ACCEPT)
+                    break
+        check_document(fetched.body, limits)
+    except FactmeshError as error:
+        raise type(error)(
+            f"The context {excerpt(url)} is not pinned and cannot be fetched. {error} "
+            "Pin a copy with `factmesh context add URL FILE`."
+        ) from None
+    return fetched.url, fetched.body

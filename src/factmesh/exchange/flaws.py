@@ -1,0 +1,50 @@
+"""What is wrong with a message that could still be published in part."""
+
+import json
+
+from factmesh.errors import excerpt
+
+
+class Flaws:
+    """Collects each distinct flaw once, with the line on which its text first stands."""
+
+    def __init__(self, text: str, most: int) -> None:
+        self._text = text
+        self._most = most
+        self._found: dict[str, str] = {}
+        self._unlisted = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def add(self, cause: str, written: str) -> None:
+        """`written` is the key or value at fault, as the user wrote it."""
+        if cause in self._found or len(self._found) < self._most:
+            self._found[cause] = written
+        else:
+            self._unlisted += 1
+
+    def dropped_key(self, key: str) -> None:
+        self.add(f"the key {quoted(key)} maps to no IRI in the context, so it is dropped", key)
+
+    def stray_value(self, value: object) -> None:
+        self.add(f"{excerpt(json.dumps(value))} is the value of no property, so it is dropped", "")
+
+    def clear(self) -> None:
+        self._found.clear()
+        self._unlisted = 0
+
+    def listed(self) -> list[str]:
+        listed = [self._place(written) + cause for cause, written in self._found.items()]
+        return [*listed, f"and {self._unlisted:,} more"] if self._unlisted else listed
+
+    def _place(self, written: str) -> str:
+        if not written or "\n" not in self._text.strip():
+            return ""
+        at = self._text.find(json.dumps(written, ensure_ascii=False))
+        line = self._text.count("\n", 0, at) + 1
+        return f"line {line}: " if at >= 0 else ""
+
+
+def quoted(text: str) -> str:
+    return json.dumps(excerpt(text), ensure_ascii=False).encode(errors="replace").decode()

@@ -1,0 +1,94 @@
+"""JSON, read so that no key and no digit is lost."""
+
+import json
+import re
+from collections import Counter
+from decimal import Decimal
+from typing import Any
+
+from factmesh.errors import Refused
+from factmesh.exchange.flaws import quoted
+from factmesh.limits import Limits
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_BRACKET = re.compile(r"[\[\]{}]")
+
+
+class LongNumber(float):
+    """A number that a double cannot hold. PyLD takes it for a float, and `exact` has its digits."""
+
+    exact: Decimal
+
+    def __eq__(self, other: object) -> bool:
+        return self.exact == (other.exact if isinstance(other, LongNumber) else other)
+
+    __hash__ = float.__hash__
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return members
+
+
+def _number(text: str) -> float:
+    value = float(text)
+    if repr(value) == text:
+        return value
+    exact = Decimal(text)
+    # Programs print a double with its shortest digits or with seventeen.
+    if exact in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+        return value
+    number = LongNumber(value)
+    number.exact = exact
+    return number
+
+
+def _constant(name: str) -> None:
+    raise Refused(f"Not JSON: {name} is not a JSON value. Write null or a string.")
+
+
+_decode = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_number, parse_constant=_constant
+).decode
+
+
+def decode_text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Refused(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_json(text: str, limits: Limits) -> Any:
+    _check_depth(text, limits)
+    try:
+        return _decode(text)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, " if "\n" in text.strip() else ""
+        hint = " For one message a line, use .jsonl." if error.msg == "Extra data" and place else ""
+        cause = error.msg.removesuffix(" at")
+        raise Refused(f"Not JSON at {place}column {error.colno}: {cause}.{hint}") from None
+    except _RepeatedKey as error:
+        raise Refused(
+            f"The key {quoted(error.args[0])} stands twice in one object, and one value would be "
+            "lost. Put both in an array."
+        ) from None
+    except (ValueError, ArithmeticError):
+        raise Refused("A number has too many digits to read. Write it as a string.") from None
+
+
+def _check_depth(text: str, limits: Limits) -> None:
+    if text.count("{") + text.count("[") <= limits.message_depth:
+        return
+    depth = 0
+    for bracket in _BRACKET.findall(_STRING.sub("", text)):
+        depth += 1 if bracket in "[{" else -1
+        if depth > limits.message_depth:
+            raise limits.exceeded("message_depth", "The depth of nesting")

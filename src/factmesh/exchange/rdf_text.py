@@ -1,0 +1,51 @@
+"""Turtle, TriG, N-Triples and N-Quads to quads."""
+
+import collections
+import itertools
+import re
+
+import pyoxigraph as ox
+
+from factmesh import formats
+from factmesh.assertion.quads import Quad, split_rdf11
+from factmesh.errors import Refused, TooLarge, excerpt
+from factmesh.limits import Limits
+from factmesh.store.sparql import BoundedBuffer
+
+SYNTAXES = {
+    formats.TURTLE: ox.RdfFormat.TURTLE,
+    formats.TRIG: ox.RdfFormat.TRIG,
+    formats.N_TRIPLES: ox.RdfFormat.N_TRIPLES,
+    formats.N_QUADS: ox.RdfFormat.N_QUADS,
+}
+
+_PLACE = re.compile(r"^Parser error .*?\d: ")
+
+
+def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad]:
+    syntax = SYNTAXES[media_type]
+    # A long prefix makes a small document very large, so the size is checked as it grows.
+    output = BoundedBuffer(limits.assertion_bytes, limits.exceeded("assertion_bytes", "The graph"))
+    try:
+        parsed = ox.parse(text, syntax, base_iri=base)
+        bounded = itertools.islice(parsed, limits.message_triples + 1)
+        ox.serialize(bounded, output, ox.RdfFormat.N_QUADS)
+    except SyntaxError as error:
+        place = f"line {error.lineno}, column {error.offset}"
+        cause = excerpt(_PLACE.sub("", error.msg), 200)
+        raise Refused(f"Not {syntax.name} at {place}: {cause}.") from None
+    except MemoryError:
+        raise TooLarge("One triple is over 8 MiB, which the format forbids.") from None
+    quads = split_rdf11(output.getvalue().decode())
+    if len(quads) > limits.message_triples:
+        raise limits.exceeded("message_triples", "The graph")
+    return quads
+
+
+def prefixes_in(text: str, media_type: str, base: str) -> dict[str, str]:
+    """The prefixes that a document which `read_rdf` has accepted declares."""
+    if media_type not in SYNTAXES:
+        return {}
+    parser = ox.parse(text, SYNTAXES[media_type], base_iri=base)
+    collections.deque(parser, maxlen=0)
+    return parser.prefixes

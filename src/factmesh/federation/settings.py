@@ -1,0 +1,28 @@
+"""The `[peers]` table of node.toml."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from factmesh.errors import BadRequest
+from factmesh.federation.addresses import Address
+
+
+class PeerSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    listen: Annotated[
+        tuple[str, ...],
+        Meta(description="Where partners connect. With none, this site does all the dialling."),
+    ] = ("/ip4/0.0.0.0/tcp/4737",)
+    announce: Annotated[
+        tuple[str, ...],
+        Meta(description='What tickets give instead, behind NAT: ["/dns/example.org/tcp/4737"].'),
+    ] = ()
+    local: Annotated[bool, Meta(description="Whether to dial loopback addresses only.")] = False
+
+    def __post_init__(self) -> None:
+        try:
+            addresses = [Address.read(text) for text in self.listen + self.announce]
+        except BadRequest as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        if not all(address.ip for address in addresses[: len(self.listen)]):
+            raise ValueError("`listen` takes IP addresses. A name belongs in `announce`")

@@ -1,0 +1,45 @@
+"""The media types that a site reads and writes, and the short names that users know them by."""
+
+JSON = "application/json"
+JSON_LD = "application/ld+json"
+JSON_LINES = "application/x-ndjson"
+TURTLE = "text/turtle"
+TRIG = "application/trig"
+N_TRIPLES = "application/n-triples"
+N_QUADS = "application/n-quads"
+
+RESULTS_JSON = "application/sparql-results+json"
+RESULTS_XML = "application/sparql-results+xml"
+CSV = "text/csv"
+TSV = "text/tab-separated-values"
+RDF_XML = "application/rdf+xml"
+
+INPUT = {
+    "json": JSON,
+    "jsonld": JSON_LD,
+    "jsonl": JSON_LINES,
+    "turtle": TURTLE,
+    "trig": TRIG,
+    "ntriples": N_TRIPLES,
+    "nquads": N_QUADS,
+}
+EXPORT = {"jsonld": JSON_LD, "nquads": N_QUADS, "turtle": TURTLE, "trig": TRIG}
+SUFFIXES = {
+    ".json": "json",
+    ".jsonld": "jsonld",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".ttl": "turtle",
+    ".trig": "trig",
+    ".nt": "ntriples",
+    ".nq": "nquads",
+}
+
+
+def choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str | None:
+    """The first of `offered` that falls in the earliest possible media range of `accept`."""
+    for wanted in accept:
+        for media_type in offered:
+            if wanted in (media_type, f"{media_type.partition('/')[0]}/*", "*/*"):
+                return media_type
+    return None

@@ -1,0 +1,87 @@
+"""The chain from a site's id, which is its first key, to the key that it signs with now.
+
+Each record names a key and commits to the hash of the next, so that whoever steals the working
+key cannot name a successor. docs/assertion-format.md gives the bytes.
+"""
+
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+
+from factmesh.errors import Refused
+from factmesh.keys.did import Key, did_of, signature_holds
+
+_PURPOSE = b"factmesh key history 1\n"
+_RECORD = struct.Struct("32s32sB64s")  # key, hash of the next key, previous key stolen, signature
+_SIGNATURE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class KeyHistory:
+    """A checked history. `keys` are `did:key` names, oldest first."""
+
+    data: bytes
+    keys: tuple[str, ...]
+    stolen: frozenset[str]
+
+    @property
+    def site(self) -> str:
+        return self.keys[0]
+
+    @property
+    def current(self) -> str:
+        return self.keys[-1]
+
+    @staticmethod
+    @lru_cache(256)
+    def read(data: bytes) -> "KeyHistory":
+        if not data or len(data) % _RECORD.size:
+            raise Refused("The key history is cut short.")
+        keys: list[str] = []
+        stolen = set()
+        committed = None
+        signed = sha256()
+        for number, (key, following, flag, signature) in enumerate(_RECORD.iter_unpack(data)):
+            record = data[number * _RECORD.size : (number + 1) * _RECORD.size]
+            if committed not in (None, sha256(key).digest()):
+                raise Refused(f"Key {number + 1} of the history is not the one committed to.")
+            if flag > min(number, 1):
+                raise Refused(f"Record {number + 1} of the key history has an unknown flag.")
+            message = _PURPOSE + signed.digest() + record[:-_SIGNATURE_BYTES]
+            if not signature_holds(key, message, signature):
+                raise Refused(f"Record {number + 1} of the key history has a bad signature.")
+            if flag:
+                stolen.add(keys[-1])
+            keys.append(did_of(key))
+            committed = following
+            signed.update(record)
+        if len(set(keys)) < len(keys):
+            raise Refused("The key history uses a key twice.")
+        return KeyHistory(data, tuple(keys), frozenset(stolen))
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a site needs in order to sign."""
+
+    key: Key
+    history: KeyHistory
+
+    @property
+    def site(self) -> str:
+        return self.history.site
+
+    @classmethod
+    def found(cls, key: Key, following: bytes) -> "Identity":
+        """A new site. `following` is the public key that alone can succeed `key`."""
+        return cls(key, _extend(b"", key, following, stolen=False))
+
+    def succeed(self, key: Key, following: bytes, *, stolen: bool = False) -> "Identity":
+        """The same site under `key`, which must be the one that was committed to."""
+        return Identity(key, _extend(self.history.data, key, following, stolen=stolen))
+
+
+def _extend(data: bytes, key: Key, following: bytes, *, stolen: bool) -> KeyHistory:
+    record = key.public + sha256(following).digest() + bytes([stolen])
+    return KeyHistory.read(data + record + key.sign(_PURPOSE + sha256(data).digest() + record))

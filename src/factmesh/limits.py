@@ -1,0 +1,47 @@
+"""Every limit of a site: the `[limits]` table of node.toml."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from factmesh.errors import TooLarge
+
+MIB = 1 << 20
+
+
+def _limit(description: str) -> Meta:
+    return Meta(gt=0, description=description)
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    message_bytes: Annotated[int, _limit("One document, or one line of JSON Lines.")] = 32 * MIB
+    message_triples: Annotated[int, _limit("Triples in one message.")] = 500_000
+    message_depth: Annotated[int, _limit("Levels of nesting in a JSON message.")] = 200
+    message_seconds: Annotated[float, _limit("Time to read and check one message.")] = 120
+    assertion_bytes: Annotated[int, _limit("One signed assertion, ours or a peer's.")] = 128 * MIB
+    request_bytes: Annotated[int, _limit("The body of one HTTP request.")] = 64 * MIB
+    request_messages: Annotated[int, _limit("Lines of JSON Lines in one request.")] = 100_000
+    request_seconds: Annotated[float, _limit("Time for a request's body to arrive.")] = 300
+    pending_bytes: Annotated[int, _limit("Request bodies held at once; more get 429.")] = 128 * MIB
+    listed_problems: Annotated[int, _limit("Flaws or violations listed for one message.")] = 100
+    idempotency_seconds: Annotated[float, _limit("How long an Idempotency-Key counts.")] = 604_800
+    query_bytes: Annotated[int, _limit("The text of one query.")] = 4 * MIB
+    query_seconds: Annotated[float, _limit("Time that one query may run.")] = 30
+    query_result_bytes: Annotated[int, _limit("The result of one query.")] = 256 * MIB
+    running_queries: Annotated[int, _limit("Queries that run at once.")] = 4
+    waiting_queries: Annotated[int, _limit("Queries that wait for a turn; more get 429.")] = 256
+    process_bytes: Annotated[int, _limit("Memory of the index or of one worker.")] = 4096 * MIB
+    fetch_bytes: Annotated[int, _limit("One fetched document, such as a context.")] = 16 * MIB
+    fetch_seconds: Annotated[float, _limit("Time for one fetch, redirects included.")] = 20
+    fetch_redirects: Annotated[int, _limit("Redirects followed in one fetch.")] = 10
+    request_fetches: Annotated[int, _limit("New contexts that one request may fetch.")] = 32
+    peer_silence_seconds: Annotated[float, _limit("Silence after which a link is dropped.")] = 30
+    peer_retry_seconds: Annotated[float, _limit("The longest pause between two dials.")] = 15
+    stop_seconds: Annotated[float, _limit("Time for open requests to end on SIGTERM.")] = 5
+
+    def exceeded(self, name: str, what: str) -> TooLarge:
+        """The refusal for `what`, which is past the limit called `name`."""
+        return TooLarge(
+            f"{what} is too large: the limit {name} is {getattr(self, name):,}. "
+            f"Make it smaller, or raise limits.{name} in node.toml."
+        )

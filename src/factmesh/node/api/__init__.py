@@ -1,0 +1,20 @@
+"""The HTTP API. Each module has the routes of one subject. See docs/http.md."""
+
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+from factmesh.node.api import assertions, contracts, models, sparql, status
+from factmesh.node.api.boundary import ERROR_HANDLERS, Gate
+from factmesh.node.site import Site
+
+
+def application(site: Site, token: str) -> Starlette:
+    gate = Gate(site, token)
+    routes = [
+        Route(path, gate.guard(handler), methods=[method])
+        for module in (assertions, sparql, contracts, models, status)
+        for method, path, handler in module.ROUTES
+    ]
+    routes.append(Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]))
+    return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)

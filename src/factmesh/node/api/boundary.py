@@ -1,0 +1,155 @@
+"""What every route shares: the token, bounded bodies, parameters and problem documents."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Collection
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import msgspec
+import trio
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from factmesh import formats
+from factmesh.errors import BadRequest, Busy, FactmeshError, Unauthorized, UnsupportedType, excerpt
+from factmesh.node.site import Site
+
+Shape = TypeVar("Shape")
+
+_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Call:
+    """One request from a caller who holds the token."""
+
+    def __init__(self, gate: "Gate", request: Request) -> None:
+        self.site = gate.site
+        self.request = request
+        self.held = 0
+        self._gate = gate
+
+    async def body(self, limit: str = "request_bytes") -> bytes:
+        """The body, which counts against `pending_bytes` until the request is answered."""
+        limits = self.site.limits
+        self._hold(int(self.request.headers.get("Content-Length", 0)), limit)
+        chunks, size = [], 0
+        with trio.move_on_after(limits.request_seconds):
+            async for chunk in self.request.stream():
+                chunks.append(chunk)
+                size += len(chunk)
+                self._hold(size, limit)
+            return b"".join(chunks)
+        raise limits.exceeded("request_seconds", "The time taken to send the request")
+
+    def _hold(self, size: int, limit: str) -> None:
+        limits = self.site.limits
+        if size > getattr(limits, limit):
+            raise limits.exceeded(limit, "The request")
+        if size > self.held:
+            others = self._gate.held - self.held
+            if others and others + size > limits.pending_bytes:
+                raise Busy("The site has all the work that it can hold. Try again in a moment.")
+            self._gate.held, self.held = others + size, size
+
+    async def json(self, shape: type[Shape]) -> Shape:
+        try:
+            return msgspec.json.decode(await self.body(), type=shape)
+        except (ValueError, RecursionError) as error:
+            raise BadRequest(f"The body is not as this route expects: {error}.") from None
+
+    def parameters(self, shape: type[Shape]) -> Shape:
+        """A misspelt parameter is an error, as ignoring `dry-run` would publish."""
+        given = self.request.query_params
+        if len(given) < len(given.multi_items()):
+            raise BadRequest("A parameter is given twice.")
+        try:
+            return msgspec.convert(dict(given), shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"The parameters are not as this route expects: {error}.") from None
+
+    def media_type(self, known: Collection[str]) -> str:
+        given = self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        if given not in known:
+            raise UnsupportedType(
+                f"Content-Type is {excerpt(given) or 'missing'}. Use one of: {', '.join(known)}."
+            )
+        return given
+
+    def accept(self) -> tuple[str, ...]:
+        """The media ranges that the caller takes, the most wanted first."""
+        ranked: list[tuple[float, int, int, str]] = []
+        for item in (self.request.headers.get("Accept") or "*/*").lower().split(","):
+            media_range, *parameters = (part.strip() for part in item.split(";"))
+            try:
+                weight = float(next((p[2:] for p in parameters if p.startswith("q=")), 1))
+            except ValueError:
+                continue
+            if weight > 0:
+                ranked.append((-weight, media_range.count("*"), len(ranked), media_range))
+        return tuple(entry[-1] for entry in sorted(ranked))
+
+
+Handler = Callable[[Call], Awaitable[Response]]
+
+
+class Gate:
+    def __init__(self, site: Site, token: str) -> None:
+        self.site = site
+        self.held = 0
+        self._token = token.encode()
+
+    def guard(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(
+                token.strip().encode(), self._token
+            ):
+                raise Unauthorized(
+                    "Send `Authorization: Bearer TOKEN`; `factmesh token` prints it."
+                )
+            call = Call(self, request)
+            try:
+                return await handler(call)
+            finally:
+                self.held -= call.held
+
+        return endpoint
+
+
+def reply(body: bytes, media_type: str, headers: dict[str, str] | None = None) -> Response:
+    return Response(body, 200, {**_HEADERS, **(headers or {})}, media_type)
+
+
+def json_reply(value: object) -> Response:
+    return reply(msgspec.json.encode(value), formats.JSON)
+
+
+def problem(status: int, detail: str, **members: object) -> Response:
+    """An RFC 9457 problem document."""
+    document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
+    detail = detail.encode(errors="replace").decode()
+    body = msgspec.json.encode({**document, "detail": detail, **members})
+    headers = {**_HEADERS, **_PROBLEM_HEADERS.get(status, {})}
+    return Response(body, status, headers, "application/problem+json")
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    match error:
+        case FactmeshError():
+            return problem(error.status, str(error))
+        case HTTPException():
+            response = problem(
+                error.status_code, f"There is no {request.method} {request.url.path}."
+            )
+            response.headers.update(error.headers or {})
+            return response
+        case ClientDisconnect():
+            return problem(400, "The request was cut short.")
+    return problem(500, "The site met a fault of its own. Its log has the details.")
+
+
+ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
+    (FactmeshError, HTTPException, ClientDisconnect, Exception), _on_error
+)

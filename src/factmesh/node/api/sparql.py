@@ -1,0 +1,47 @@
+"""The query operation of the SPARQL 1.1 Protocol."""
+
+from urllib.parse import parse_qs
+
+from starlette.responses import Response
+
+from factmesh.errors import BadRequest
+from factmesh.node.api.boundary import Call, reply
+from factmesh.store import Query
+
+_FORM = "application/x-www-form-urlencoded"
+_DIRECT = "application/sparql-query"
+
+
+async def _fields(call: Call) -> dict[str, list[str]]:
+    fields = parse_qs(call.request.scope["query_string"].decode(), errors="strict")
+    if call.request.method == "POST":
+        direct = call.media_type((_DIRECT, _FORM)) == _DIRECT
+        body = (await call.body("query_bytes")).decode("utf-8-sig")
+        for name, values in (
+            {"query": [body]} if direct else parse_qs(body, errors="strict")
+        ).items():
+            fields.setdefault(name, []).extend(values)
+    return fields
+
+
+async def query(call: Call) -> Response:
+    try:
+        fields = await _fields(call)
+    except UnicodeDecodeError:
+        raise BadRequest("The query is not UTF-8.") from None
+    if "update" in fields:
+        raise BadRequest("The endpoint is read-only: change data with `publish` and `retract`.")
+    if len(fields.get("query", ())) != 1:
+        raise BadRequest("Give one query, in the parameter `query` or as the body.")
+    media_type, body = await call.site.index.query(
+        Query(
+            fields["query"][0],
+            call.accept(),
+            tuple(fields.get("default-graph-uri", ())),
+            tuple(fields.get("named-graph-uri", ())),
+        )
+    )
+    return reply(body, media_type, {"Vary": "Accept"})
+
+
+ROUTES = [("GET", "/sparql", query), ("POST", "/sparql", query)]

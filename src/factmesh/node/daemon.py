@@ -1,0 +1,104 @@
+"""Starting a site's parts in order, and stopping them on a signal."""
+
+import logging
+import os
+import signal
+import socket
+from contextlib import closing
+
+import hypercorn.trio
+import trio
+from hypercorn import Config
+
+from factmesh.errors import Unavailable
+from factmesh.exchange import Exchange, Workers
+from factmesh.federation.office import Office
+from factmesh.federation.service import Federation
+from factmesh.federation.transport import open_transport
+from factmesh.fetch import Fetcher
+from factmesh.home import Home
+from factmesh.keys import Keyring
+from factmesh.node.api import application
+from factmesh.node.settings import ApiSettings, Settings, load_settings
+from factmesh.node.site import Site
+from factmesh.store import Database, Index
+
+_logger = logging.getLogger(__name__)
+
+
+def run(home: Home) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    os.umask(0o077)
+    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    logging.getLogger("factmesh").setLevel(logging.INFO)
+    logging.getLogger("libp2p").setLevel(logging.CRITICAL)  # We report lost links ourselves.
+    settings = load_settings(home.settings)
+    keyring = Keyring.load(home)
+    with home.lock(), closing(_listen(settings.api)) as listener:
+        home.data.mkdir(exist_ok=True)
+        with closing(Database(home.log)) as database:
+            trio.run(_serve, home, settings, keyring, database, listener)
+    _logger.info("Stopped.")
+
+
+async def _serve(
+    home: Home, settings: Settings, keyring: Keyring, database: Database, listener: socket.socket
+) -> None:
+    identity, limits = keyring.identity, settings.limits
+    index = Index(database, home.index, limits)
+    workers = Workers(settings.exchange.worker_count, home, limits)
+    exchange = Exchange(identity, database, workers, Fetcher(settings.fetch, limits), limits)
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with (
+            open_transport(keyring.transport, settings.peers, limits.peer_silence_seconds) as peers,
+            trio.open_nursery() as nursery,
+        ):
+            federation = Federation(identity, database, peers, limits)
+            office = Office(identity, database, federation)
+            url = _url(listener)
+            site = Site(identity, url, limits, database, index, exchange, federation, office)
+            for part in (index, workers, federation):
+                nursery.start_soon(part.run)
+            home.announce(url)
+            _logger.info("Site %s serves %s and %s", identity.site, url, " ".join(peers.addresses))
+
+            async def stopping() -> None:
+                await anext(signals)
+                _logger.info("Stopping.")
+
+            await hypercorn.trio.serve(
+                application(site, home.read_token()),  # type: ignore[arg-type]
+                _http_config(listener, settings),
+                shutdown_trigger=stopping,
+            )
+            nursery.cancel_scope.cancel()
+
+
+def _listen(api: ApiSettings) -> socket.socket:
+    host, port = api.host_and_port()
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=1024)
+    except OSError as error:
+        raise Unavailable(
+            f"Cannot listen on {api.listen}: {error.strerror}. Change api.listen in node.toml."
+        ) from None
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _http_config(listener: socket.socket, settings: Settings) -> Config:
+    config = Config()
+    config.bind = [f"fd://{listener.detach()}"]
+    config.backlog = 1024
+    config.graceful_timeout = settings.limits.stop_seconds
+    config.keep_alive_timeout = 60
+    config.keep_alive_max_requests = 1 << 62
+    config.h11_max_incomplete_size = 1 << 20  # Stock clients send long queries by GET.
+    config.include_server_header = False
+    config.errorlog = logging.getLogger("hypercorn")
+    return config

@@ -1,0 +1,70 @@
+"""Making a new site in a home."""
+
+import random
+import socket
+from contextlib import suppress
+
+from factmesh.errors import BadRequest, Conflict, Refused
+from factmesh.federation import PeerSettings
+from factmesh.federation.addresses import Address
+from factmesh.fetch import FetchSettings
+from factmesh.home import Home, write_private
+from factmesh.keys import Keyring
+from factmesh.node.settings import ApiSettings, Settings, commented, load_settings
+
+# Below the ports that the kernel gives to outgoing connections, which would take ours at times.
+_SPARE_PORTS = range(20_000, 32_000)
+
+
+def found(
+    home: Home, *, local: bool = False, listen: str | None = None, api: str | None = None
+) -> bool:
+    """Write the settings and keys that are missing. Returns whether the site is new."""
+    if home.log.exists() and not home.keys.exists():
+        raise Refused(f"{home.path} holds a site's data but not its keys. Restore {home.keys}.")
+    if home.settings.exists():
+        _check_agrees(home, local, listen, api)
+    else:
+        settings = _settings(local, listen, api)
+        home.path.mkdir(0o700, parents=True, exist_ok=True)
+        write_private(home.settings, commented(settings))
+    if home.keys.exists():
+        return False
+    with home.lock():
+        Keyring.create(home)
+    return True
+
+
+def _settings(local: bool, listen: str | None, api: str | None) -> Settings:
+    """Port 0 is replaced by a free one now, so that the address outlasts a restart."""
+    try:
+        peers = PeerSettings()
+        if listen or local:
+            address = Address.read(listen or "/ip4/127.0.0.1/tcp/0")
+            peers = PeerSettings(
+                (str(address._replace(port=address.port or _free_port())),), (), local
+            )
+        host, port = (ApiSettings(api) if api else ApiSettings()).host_and_port()
+        if not port or (local and not api):
+            port = _free_port()
+        served = ApiSettings(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+    except ValueError as error:
+        raise BadRequest(f"{error}.") from None
+    return Settings(served, peers, FetchSettings(public=not local))
+
+
+def _check_agrees(home: Home, local: bool, listen: str | None, api: str | None) -> None:
+    settings = load_settings(home.settings)
+    if (
+        (local and not settings.peers.local)
+        or (listen and listen not in settings.peers.listen)
+        or (api and api != settings.api.listen)
+    ):
+        raise Conflict(f"{home.settings} exists and says otherwise. Edit it instead.")
+
+
+def _free_port() -> int:
+    while True:
+        port = random.SystemRandom().choice(_SPARE_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port

@@ -1,0 +1,99 @@
+"""node.toml: typed settings, and the commented file that `init` writes from the same types."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, get_args, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from factmesh.errors import Refused
+from factmesh.federation import PeerSettings
+from factmesh.fetch import FetchSettings
+from factmesh.limits import Limits
+
+_HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
+_PREFACE = """\
+# The settings of one factmesh site. The daemon reads them when it starts.
+# A line that is commented out shows the default. An unknown key is an error.
+"""
+
+
+class ApiSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    listen: Annotated[
+        str, Meta(description="Where the HTTP API listens. It has no TLS, so keep it on loopback.")
+    ] = "127.0.0.1:8737"
+
+    def __post_init__(self) -> None:
+        self.host_and_port()
+
+    def host_and_port(self) -> tuple[str, int]:
+        if (match := _HOST_AND_PORT.fullmatch(self.listen)) and int(match[3]) < 1 << 16:
+            return match[1] or match[2], int(match[3])
+        raise ValueError(f"{self.listen!r} is not HOST:PORT, such as 127.0.0.1:8737")
+
+
+class ExchangeSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    workers: Annotated[
+        int, Meta(ge=0, description="Processes that check messages. 0: one a core, from 2 to 8.")
+    ] = 0
+
+    @property
+    def worker_count(self) -> int:
+        return self.workers or max(2, min(8, os.cpu_count() or 1))
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    api: ApiSettings = ApiSettings()
+    peers: PeerSettings = PeerSettings()
+    fetch: FetchSettings = FetchSettings()
+    exchange: ExchangeSettings = ExchangeSettings()
+    limits: Limits = Limits()
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
+    except UnicodeDecodeError:
+        raise Refused(f"{path} is not UTF-8. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise Refused(f"{path} is not TOML: {error}.") from None
+    except msgspec.ValidationError as error:
+        raise Refused(f"{path}: {_explain(str(error))}") from None
+
+
+def _explain(message: str) -> str:
+    cause, _, place = message.partition(" - at `$.")
+    place = place.removesuffix("`")
+    if unknown := re.fullmatch("Object contains unknown field `(.*)`", cause):
+        key = f"{place}.{unknown[1]}".lstrip(".")
+        known = [f"{table}.{name}" for table, name, _, _ in described(Settings())]
+        near = difflib.get_close_matches(key, [*known, *Settings.__struct_fields__], 1, 0.5)
+        return f"unknown key {key}. " + (f"Did you mean {near[0]}?" if near else "Remove it.")
+    return f"{place}: {cause}."
+
+
+def described(settings: Settings) -> list[tuple[str, str, Any, str]]:
+    """Each setting's table, key, value and description."""
+    return [
+        (name, key, value, get_args(hints[key])[1].description)
+        for name, table in msgspec.structs.asdict(settings).items()
+        for hints in [get_type_hints(type(table), include_extras=True)]
+        for key, value in msgspec.structs.asdict(table).items()
+    ]
+
+
+def commented(settings: Settings) -> str:
+    lines = [_PREFACE]
+    for (table, key, value, text), default in zip(
+        described(settings), described(Settings()), strict=True
+    ):
+        if f"[{table}]" not in lines:
+            lines.append(f"[{table}]")
+        written = f"{value:_}" if type(value) is int and value > 9999 else json.dumps(value)
+        lines += [f"## {text}", f"{'# ' if value == default[2] else ''}{key} = {written}", ""]
+    return "\n".join(lines)

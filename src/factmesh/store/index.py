@@ -1,0 +1,123 @@
+"""The daemon's side of the index process.
+
+Oxigraph cannot cancel a query, so one that runs past the time limit is stopped by killing the
+process. A new process resumes from the checkpoint, and the other queries are sent to it again.
+
+A request is (number, position in the log, query), or None to save and exit. Two replies follow:
+(number, None) once the index has caught up and the clock starts, then (number, result or error).
+"""
+
+import itertools
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from factmesh.child import Child, ChildDied
+from factmesh.errors import Busy, FactmeshError, QueryStopped, Unavailable
+from factmesh.limits import Limits
+from factmesh.store.database import Database
+from factmesh.store.sparql import Query
+from factmesh.waiting import Bell, shielded_for
+
+__all__ = ["Index", "Query"]
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Process:
+    child: Child
+    replies: dict[int, trio.MemorySendChannel[Any]] = field(default_factory=dict)
+    killed: bool = False
+
+
+class Index:
+    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+        self._database = database
+        self._folder = folder
+        self._limits = limits
+        self._process: _Process | None = None
+        self._started = Bell()
+        self._numbers = itertools.count()
+        self._turns = trio.Semaphore(limits.running_queries)
+
+    async def run(self) -> None:
+        while True:
+            process = _Process(Child("factmesh.store.index_process", self._limits.process_bytes))
+            try:
+                await self._serve(process)
+            except ChildDied:
+                pass
+            finally:
+                self._process = None
+                for channel in process.replies.values():
+                    channel.close()
+                with shielded_for(2), suppress(ChildDied):
+                    await process.child.send(None)
+                    while True:
+                        await process.child.receive()
+                await process.child.aclose()
+            if not process.killed:
+                _logger.warning("The index process died, and is started again.")
+                await trio.sleep(1)
+
+    async def _serve(self, process: _Process) -> None:
+        await process.child.send((self._database.path, self._folder, self._limits))
+        self._process = process
+        self._started.ring()
+        while True:
+            number, reply = await process.child.receive()
+            if channel := process.replies.get(number):
+                channel.send_nowait(reply)
+
+    async def query(self, query: Query) -> tuple[str, bytes]:
+        """The media type and bytes of the result, over all that was on disk before this call."""
+        if self._turns.statistics().tasks_waiting >= self._limits.waiting_queries:
+            raise Busy("Too many queries are waiting. Try again in a moment.")
+        position = self._database.head
+        crashes = 0
+        async with self._turns:
+            while crashes < 2:
+                while (process := self._process) is None or process.killed:
+                    await self._started.next_ring.wait()
+                restarted = self._started.next_ring
+                try:
+                    return await self._ask(process, position, query)
+                except (ChildDied, trio.EndOfChannel):
+                    crashes += not process.killed
+                    await restarted.wait()
+        raise Unavailable(
+            "The index process died twice over this query. The query may be nested too deeply or "
+            "need more memory than limits.process_bytes; if not, see the daemon's log."
+        )
+
+    async def _ask(self, process: _Process, position: int, query: Query) -> tuple[str, bytes]:
+        number = next(self._numbers)
+        process.replies[number], replies = trio.open_memory_channel[Any](2)
+        try:
+            await process.child.send((number, position, query))
+            await replies.receive()
+            with trio.move_on_after(self._limits.query_seconds):
+                reply: tuple[str, bytes] | FactmeshError = await replies.receive()
+                if isinstance(reply, FactmeshError):
+                    raise reply
+                return reply
+        except trio.Cancelled:
+            _kill(process)  # Nobody would be left to keep its time.
+            raise
+        finally:
+            del process.replies[number]
+        _kill(process)
+        raise QueryStopped(
+            f"The query was stopped at the time limit of {self._limits.query_seconds:g} s. "
+            "Narrow it, or raise limits.query_seconds in node.toml."
+        )
+
+
+def _kill(process: _Process) -> None:
+    process.killed = True
+    process.child.kill()

@@ -1,0 +1,70 @@
+"""The program that owns the Oxigraph store. `Index` starts it and says what the messages mean."""
+
+import os
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from factmesh.child import Parent
+from factmesh.errors import FactmeshError
+from factmesh.limits import Limits
+from factmesh.store.database import connect
+from factmesh.store.graphs import Graphs
+from factmesh.store.log import Log
+from factmesh.store.sparql import Query, answer
+
+# With no query waiting, new assertions are left to gather, as large batches cost far less each.
+_GATHER_SECONDS = 0.5
+_SAVE_SECONDS = 30
+
+
+class _Server:
+    def __init__(self, parent: Parent, log_path: Path, folder: Path, limits: Limits) -> None:
+        self._parent = parent
+        self._limits = limits
+        self._log = Log(connect(log_path))
+        self._graphs = Graphs(folder, self._log)
+        self._writing = threading.Lock()
+
+    def serve(self) -> None:
+        threading.stack_size(64 << 20)  # Oxigraph recurses once for each pattern of a query.
+        pool = ThreadPoolExecutor(self._limits.running_queries + 1)
+        pool.submit(self._follow).add_done_callback(lambda done: _die(done.exception()))
+        while request := self._parent.receive():
+            running = pool.submit(self._answer, *request)
+            running.add_done_callback(lambda done: _die(done.exception()))
+        with self._writing:
+            self._graphs.save()
+            os._exit(0)
+
+    def _follow(self) -> None:
+        saved = time.monotonic()
+        while True:
+            with self._writing:
+                self._graphs.catch_up(self._log.head().position)
+                if time.monotonic() - saved > _SAVE_SECONDS:
+                    self._graphs.save()
+                    saved = time.monotonic()
+            time.sleep(_GATHER_SECONDS)
+
+    def _answer(self, number: int, position: int, query: Query) -> None:
+        with self._writing:
+            self._graphs.catch_up(position)
+        self._parent.send((number, None))
+        try:
+            self._parent.send((number, answer(self._graphs.store, query, self._limits)))
+        except FactmeshError as error:
+            self._parent.send((number, error))
+
+
+def _die(error: BaseException | None) -> None:
+    """After a failed write the store's state is unknown, so start again from the checkpoint."""
+    if error:
+        traceback.print_exception(error)
+        os._exit(1)
+
+
+def main(daemon: Parent) -> None:
+    _Server(daemon, *daemon.receive()).serve()

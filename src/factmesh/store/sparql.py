@@ -1,0 +1,118 @@
+"""Running one SPARQL query so that it fetches nothing and its result has a bounded size."""
+
+import io
+import re
+import secrets
+import string
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import pyoxigraph as ox
+
+from factmesh import formats
+from factmesh.errors import BadRequest, NotAcceptable, excerpt
+from factmesh.limits import Limits
+
+_SERVICE = re.compile("(?<=s)ervice", re.IGNORECASE | re.ASCII)
+_SERVICE_CLAUSE = re.compile(r"(?<![\w?$:/#\"'-])service\b[^{}\"']{1,500}\{", re.IGNORECASE)
+_UPDATE = re.compile(r"(?<![\w?$:/#])(insert|delete|load|clear|drop|create)\s", re.IGNORECASE)
+
+_TABLES = (formats.RESULTS_JSON, formats.RESULTS_XML, formats.CSV, formats.TSV, formats.JSON)
+_GRAPHS = (
+    formats.TURTLE,
+    formats.N_TRIPLES,
+    formats.JSON_LD,
+    formats.N_QUADS,
+    formats.TRIG,
+    formats.RDF_XML,
+)
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    accept: tuple[str, ...] = ("*/*",)
+    """Media ranges, the most wanted first."""
+    default_graphs: tuple[str, ...] = ()
+    named_graphs: tuple[str, ...] = ()
+
+
+class BoundedBuffer(io.BytesIO):
+    """Raises `refusal` as soon as it would hold more than `size` bytes."""
+
+    def __init__(self, size: int, refusal: Exception) -> None:
+        super().__init__()
+        self._size, self._refusal = size, refusal
+
+    def write(self, data: Any, /) -> int:
+        if self.tell() + len(data) > self._size:
+            raise self._refusal
+        return super().write(data)
+
+
+def refuse_service(text: str) -> None:
+    """Oxigraph would make the HTTP request, and cannot be told not to.
+
+    Its parser needs no space around a keyword, so a tokeniser of our own could be fooled. Instead
+    the parser is given the query with each "service" spelled unguessably otherwise. That still
+    parses only if all of them were in names, strings or comments.
+    """
+    spellings: dict[str, str] = defaultdict(
+        lambda: "".join(secrets.choice(string.ascii_letters) for _ in "ervice")
+    )
+    disarmed, found = _SERVICE.subn(lambda match: spellings[match[0]], text)
+    if found:
+        try:
+            ox.Store().query(disarmed)
+        except SyntaxError as error:
+            if _SERVICE_CLAUSE.search(text):
+                raise BadRequest("SERVICE is not allowed: a query reads only this site.") from None
+            raise _syntax_error(text, error) from None
+        except (OSError, RuntimeError):
+            pass  # It parsed, and the real run will fail in the same way.
+
+
+def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
+    """The media type and the bytes of the result."""
+    refuse_service(query.text)
+    output = BoundedBuffer(
+        limits.query_result_bytes, limits.exceeded("query_result_bytes", "The query's result")
+    )
+    try:
+        result = store.query(query.text, **_dataset(query))
+        if isinstance(result, ox.QueryTriples):
+            media_type = _choose(query.accept, _GRAPHS)
+            result.serialize(output, ox.RdfFormat.from_media_type(media_type))
+        else:
+            media_type = _choose(query.accept, _TABLES)
+            result.serialize(output, ox.QueryResultsFormat.from_media_type(media_type))
+    except SyntaxError as error:
+        raise _syntax_error(query.text, error) from None
+    except (RuntimeError, ValueError) as error:
+        raise BadRequest(f"The query cannot be run: {error}") from None
+    return media_type, output.getvalue()
+
+
+def _dataset(query: Query) -> dict[str, Any]:
+    if not query.default_graphs and not query.named_graphs:
+        return {}
+    return {
+        "default_graph": [ox.NamedNode(name) for name in query.default_graphs],
+        "named_graphs": [ox.NamedNode(name) for name in query.named_graphs],
+    }
+
+
+def _choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str:
+    if media_type := formats.choose(accept, offered):
+        return media_type
+    kind = "a graph" if offered is _GRAPHS else "a table"
+    raise NotAcceptable(f"The query's result is {kind}. Ask for one of: {', '.join(offered)}.")
+
+
+def _syntax_error(text: str, error: SyntaxError) -> BadRequest:
+    if _UPDATE.search(text):
+        hint = "The endpoint is read-only: change data with `publish` and `retract`."
+    else:
+        hint = "Check that place, and that each prefix has its PREFIX line."
+    return BadRequest(f"The query is not SPARQL: {excerpt(' '.join(str(error).split()))}. {hint}")
