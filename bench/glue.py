@@ -3,7 +3,8 @@
 One process is the publisher and one the subscriber, with NATS JetStream between them. Each signs
 or verifies with PyNaCl, commits to SQLite and loads Oxigraph, a hundred messages at a time. The
 `classic` publisher reads with PyLD and validates with pySHACL, the `native` one with pyoxigraph
-and pyshifty. Neither keeps provenance or can retract, which is to the baseline's advantage.
+and pyshifty. Each message has a named graph, by which a triple is traced to its signature. There
+are no headers and no set union to keep, which is to the baseline's advantage.
 
     python -m bench.glue classic|native|subscriber FOLDER PORT NATS_URL
 """
@@ -77,10 +78,14 @@ class Store:
             self.db.executemany(
                 "INSERT OR IGNORE INTO log VALUES (?, ?)", zip(ids, signed, strict=True)
             )
-        self.graphs.load(b"".join(one[64:] for one in signed), ox.RdfFormat.N_QUADS, lenient=True)
+        quads = [
+            one[64:].replace(b" .\n", f" <urn:sha256:{name}> .\n".encode())
+            for name, one in zip(ids, signed, strict=True)
+        ]
+        self.graphs.load(b"".join(quads), ox.RdfFormat.N_QUADS, lenient=True)
 
     async def sparql(self, request):
-        result = self.graphs.query((await request.body()).decode())
+        result = self.graphs.query((await request.body()).decode(), use_default_graph_as_union=True)
         json_format = ox.QueryResultsFormat.JSON
         return Response(result.serialize(format=json_format), media_type=json_format.media_type)
 

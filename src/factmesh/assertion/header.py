@@ -39,6 +39,9 @@ class Header(Struct, frozen=True, omit_defaults=True):
     retracts: str | None = None
     replaced_by: str | None = None
     key_history: bytes | None = None
+    kind: str | None = None
+    transient: bool | None = None
+    attachments: tuple[str, ...] = ()
 
     @property
     def node(self) -> str:
@@ -91,6 +94,9 @@ _TIME = _Form(
     lambda instant: f'"{times.write(instant)}"^^<{XSD}dateTime>',
     times.read,
 )
+_TRUE = _Form(
+    re.compile(rf'"(true)"\^\^<{re.escape(XSD)}boolean>'), lambda _: f'"true"^^<{XSD}boolean>', bool
+)
 _BYTES = _Form(  # A key history is a multiple of three bytes long, so it has no padding.
     re.compile('"((?:[A-Za-z0-9_-]{4})+)"'),
     lambda data: f'"{base64.urlsafe_b64encode(data).decode()}"',
@@ -111,8 +117,11 @@ _TERMS = {
     f"<{FM}retracts>": ("retracts", _LINK),
     f"<{FM}replacedBy>": ("replaced_by", _LINK),
     KEY_HISTORY: ("key_history", _BYTES),
+    f"<{FM}kind>": ("kind", _text("[a-z]{1,32}")),
+    f"<{FM}transient>": ("transient", _TRUE),
+    f"<{FM}attachment>": ("attachments", _LINK),
 }
-_REPEATED = ("types", "derived_from")
+_REPEATED = ("types", "derived_from", "attachments")
 _REQUIRED = tuple(_TERMS)[:4]
 
 

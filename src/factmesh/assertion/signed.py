@@ -19,6 +19,9 @@ from factmesh.keys import Identity, KeyHistory
 # Part of the format, not a setting: what one site signs, every site must be able to parse.
 _LONGEST_LINE = 8 << 20
 
+Remark = tuple[str, str]
+"""A predicate and its value: a header term on which the assertion's validity does not depend."""
+
 
 @dataclass(frozen=True, slots=True)
 class Assertion:
@@ -31,6 +34,14 @@ class Assertion:
     def signed_quads(self) -> list[Quad]:
         """The header, in the default graph, and the content, with Skolem IRIs."""
         return quads.split(detach(self.data)[0].decode())
+
+    def remarks(self, predicate: str) -> list[str]:
+        """The values of a header term that `Header` has no field for."""
+        start = f"<{self.header.node}> {predicate} ".encode()
+        found = (
+            quads.split(line.decode()) for line in self.data.splitlines() if line.startswith(start)
+        )
+        return [value for ((_, _, value, graph),) in found if not graph]
 
     def content(self) -> list[Quad]:
         """What was published, with its blank nodes and its default graph back."""
@@ -48,7 +59,9 @@ class Assertion:
         ]
 
 
-def seal(identity: Identity, header: Header, content: Sequence[Quad] = ()) -> Assertion:
+def seal(
+    identity: Identity, header: Header, content: Sequence[Quad] = (), remarks: Sequence[Remark] = ()
+) -> Assertion:
     """Sign `content`, whose terms must be canonical. The types and key history are filled in."""
     header = replace(
         header,
@@ -66,6 +79,7 @@ def seal(identity: Identity, header: Header, content: Sequence[Quad] = ()) -> As
         return labels[label]
 
     dataset = write_header(header, node)
+    dataset += [(f"<{node}>", predicate, value, "") for predicate, value in remarks]
     dataset += [
         (
             skolem(s) if s[0] == "_" else s,
@@ -130,6 +144,8 @@ def _check_rules(header: Header, has_content: bool, key: str) -> None:
         raise Refused("Only a notice can name a replacement.")
     elif not has_content:
         raise Refused("The graph is empty, so there is nothing to assert.")
+    if header.transient and end is None:
+        raise Refused("A transient assertion must say until when it is valid.")
     if start is not None and end is not None and end <= start:
         raise Refused("The validity period must end after it begins.")
     if header.key_history is None:

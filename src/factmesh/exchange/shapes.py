@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import pyoxigraph as ox
@@ -16,6 +17,12 @@ from factmesh.errors import Refused, excerpt
 
 SH = "http://www.w3.org/ns/shacl#"
 
+_RUN: dict[str, Any] = {
+    "data_format": "nt",
+    "graph_mode": "data",
+    "run_infer": False,
+    "on_unsupported": "error",
+}
 _MILD = (f"{SH}Warning", f"{SH}Info")
 
 
@@ -52,15 +59,14 @@ class Shapes:
         """Check one message alone, with all its graphs merged."""
         data = quads.triples(content)
         if self._fast:
-            try:
-                result = self._fast.validate_w3c(
-                    data, None, "nt", "data", run_infer=False, on_unsupported="error"
-                )
-            except ValueError:
-                pass
-            else:
-                if not result.diagnostics:
-                    return [] if result.conforms else _findings(result.report_turtle)
+            with suppress(ValueError):
+                # This takes a third of the time, but only the other gives a standard report.
+                verdict = self._fast.validate_algebra(data, **_RUN)
+                if verdict.conforms and not verdict.diagnostics:
+                    return []
+                report = self._fast.validate_w3c(data, **_RUN)
+                if not report.conforms and not report.diagnostics:
+                    return _findings(report.report_turtle)
         return validate_by_pyshacl(data, self._turtle)
 
 

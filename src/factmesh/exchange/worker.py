@@ -80,7 +80,7 @@ class Worker:
             raise Refused(_listing(f"The message is flawed. {hint}", warnings))
         if content and (shapes := self._shapes(options.domain)):
             warnings += self._validate(shapes, content, options.domain)
-        used = options.base or any(base[:-1] in term for quad in content for term in quad)
+        used = options.base or base[:-1] in "".join(map("".join, content))
         header = Header(
             self._identity.site,
             options.domain,

@@ -1,0 +1,50 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip in CI: {report.longrepr}"
+    return report
+
+
+def _site_maker(folders):
+    with ExitStack() as stack:
+
+        def make(settings=None, *, start=True):
+            site = Site(folders.mktemp("site"), settings)
+            stack.callback(site.stop)
+            if start:
+                site.start().ready()
+            return site
+
+        yield make
+
+
+@pytest.fixture
+def new_site(tmp_path_factory):
+    """Makes real daemons that last for one test: new_site({"limits": {"query_seconds": 1}})."""
+    yield from _site_maker(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def module_site(tmp_path_factory):
+    """The same, for daemons that the tests of a module share."""
+    yield from _site_maker(tmp_path_factory)

@@ -1,0 +1,74 @@
+"""What tests of every package use: real daemons, the command, and the public test data."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import msgspec
+import psutil
+import pytest
+
+from factmesh.cli.local_site import LocalSite, wait_for
+from factmesh.keys import Identity, Key
+from factmesh.node.settings import Settings, commented, load_settings
+
+__all__ = ["ROOT", "Site", "command", "identity", "public_data", "wait_for"]
+
+ROOT = Path(__file__).parent.parent
+
+
+def public_data(name):
+    """A folder of public test data. It lies beside the checkout, and the test skips without it."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public test data {name} is not beside the checkout")
+    return path
+
+
+def identity(number):
+    return Identity.found(Key(bytes([number]) * 32), Key(bytes([number + 1]) * 32).public)
+
+
+def command(*arguments, stdin=None, **options):
+    """Run `factmesh` as a user would."""
+    line = [sys.executable, "-m", "factmesh", *map(str, arguments)]
+    return subprocess.run(line, input=stdin, capture_output=True, text=True, check=False, **options)
+
+
+class Site(LocalSite):
+    def __init__(self, path, settings=None):
+        super().__init__(path)
+        self.configure(settings or {})
+
+    def configure(self, changes):
+        tables = msgspec.to_builtins(load_settings(self.home.settings))
+        for table, values in changes.items():
+            tables[table].update(values)
+        self.home.settings.write_text(commented(msgspec.convert(tables, Settings)))
+
+    @property
+    def id(self):
+        return self.client.status().id
+
+    def run(self, *arguments, stdin=None):
+        return command("--home", self.home.path, *arguments, stdin=stdin)
+
+    def http(self):
+        headers = {"Authorization": f"Bearer {self.home.read_token()}"}
+        url = self.home.api_url()
+        return httpx.Client(base_url=url, headers=headers, timeout=120, trust_env=False)
+
+    def children(self, module):
+        """The daemon's processes that run `module`: "index_process" or "worker"."""
+        found = psutil.Process(self.process.pid).children()
+        alive = [one for one in found if one.status() != psutil.STATUS_ZOMBIE]
+        return [one for one in alive if f".{module} import" in " ".join(one.cmdline())]
+
+    def kill(self):
+        self.process.kill()
+        self.stop()
+
+    def restart(self):
+        self.stop()
+        return self.start().ready()
