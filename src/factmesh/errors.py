@@ -55,6 +55,12 @@ class UnsupportedType(Refused):
     status = 415
 
 
+class Suspended(FactmeshError):
+    """The message cannot be processed for now. It is on disk, and must not be sent again."""
+
+    status = 202
+
+
 class Busy(FactmeshError):
     """A queue is full. The same request will do later."""
 
@@ -75,6 +81,11 @@ class QueryStopped(FactmeshError):
 
 class NoDaemon(FactmeshError):
     """No daemon answers for this site."""
+
+
+def listing(heading: str, items: list[str], most: int) -> str:
+    rest = [f"and {len(items) - most:,} more"] if len(items) > most else []
+    return "\n  ".join([heading, *items[:most], *rest])
 
 
 def excerpt(text: str, width: int = 120) -> str:

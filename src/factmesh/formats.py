@@ -22,8 +22,11 @@ INPUT = {
     "trig": TRIG,
     "ntriples": N_TRIPLES,
     "nquads": N_QUADS,
+    "csv": CSV,
 }
-EXPORT = {"jsonld": JSON_LD, "nquads": N_QUADS, "turtle": TURTLE, "trig": TRIG}
+MANY = (JSON_LINES, CSV)
+"""The types in which each line or row is a message."""
+EXPORT = {"jsonld": JSON_LD, "nquads": N_QUADS, "turtle": TURTLE, "trig": TRIG, "json": JSON}
 SUFFIXES = {
     ".json": "json",
     ".jsonld": "jsonld",
@@ -33,6 +36,8 @@ SUFFIXES = {
     ".trig": "trig",
     ".nt": "ntriples",
     ".nq": "nquads",
+    ".csv": "csv",
+    ".tsv": "csv",
 }
 
 

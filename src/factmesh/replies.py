@@ -4,6 +4,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+PARTS = ("context", "schema", "ontology", "shapes", "rules")
+"""The parts of a message model."""
+
+
+class Stage(Struct, frozen=True):
+    waiting: int
+    capacity: int
+    done: int
+
 
 class Status(Struct, frozen=True):
     id: str
@@ -16,6 +25,8 @@ class Status(Struct, frozen=True):
     contracts: int
     refused: int
     """Assertions from partners that were forged, altered or outside their contract."""
+    suspended: int
+    stages: dict[str, Stage]
     version: str
 
 
@@ -26,8 +37,12 @@ class Result(Struct, frozen=True, omit_defaults=True):
     error: str | None = None
     status: int | None = None
     """The HTTP status that the error has on its own. With 503, a later try may succeed."""
+    suspended: int | None = None
+    """With an `error`: the message is on disk under this number, and goes in when it can."""
     line: int | None = None
-    """Where the message stands in JSON Lines."""
+    """Where the message stands in JSON Lines or CSV."""
+    checked: int | None = None
+    """How many nodes the domain's shapes were checked on."""
     triples: int | None = None
     """On a dry run, how many triples would be published."""
     warnings: tuple[str, ...] = ()
@@ -45,9 +60,52 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     source: str
     domain: str
     issued: str
-    state: Literal["current", "retracted", "superseded", "expired", "not yet valid", "notice"]
+    state: Literal[
+        "current", "retracted", "superseded", "expired", "not yet valid", "notice", "distrusted"
+    ]
     notice: str | None = None
     replaced_by: str | None = None
+    attachments: dict[str, str] = {}
+    """The name of each attached file, by its CID."""
+
+
+class Model(Struct, frozen=True):
+    source: str
+    domain: str
+    parts: tuple[str, ...]
+
+
+class Deriver(Struct, frozen=True):
+    """A pipeline, or the rules of a domain."""
+
+    name: str
+    source: str
+    domain: str
+    kind: Literal["rules", "pipeline", "continuous"]
+    query: str | None
+    stream: str
+    window_seconds: float | None
+    state: Literal["running", "paused"]
+    lag: int
+    produced: int
+    last_error: str | None
+
+
+class Waiting(Struct, frozen=True):
+    id: int
+    domain: str
+    since: str
+    bytes: int
+    reason: str
+
+
+class Series(Struct, frozen=True):
+    source: str
+    name: str
+    field: str
+    tags: dict[str, str]
+    points: list[tuple[str, int | float | None]]
+    """Each time and value. An aggregate has the time at which its bucket starts."""
 
 
 class Offered(Struct, frozen=True):

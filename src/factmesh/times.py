@@ -1,5 +1,6 @@
 """Instants, held as whole microseconds since 1970 in UTC."""
 
+import re
 import time
 from datetime import UTC, date, datetime, timedelta
 
@@ -36,3 +37,12 @@ def read(text: str) -> int:
         raise BadRequest(
             f"{excerpt(text)!r} is not an ISO 8601 time. Write 2027-03-01 or 2027-03-01T09:30:00Z."
         ) from None
+
+
+def read_duration(text: str) -> int:
+    """Read a span such as 30s, 15m, 1h or 7d."""
+    units = {"ms": 1000, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND, "d": 86_400 * SECOND}
+    match = re.fullmatch(r"([1-9][0-9]{0,5}) ?(ms|s|m|h|d)", text.strip())
+    if not match:
+        raise BadRequest(f"{excerpt(text)!r} is not a span of time. Write 30s, 15m, 1h or 7d.")
+    return int(match[1]) * units[match[2]]

@@ -1,4 +1,4 @@
-"""Two ways of waiting that trio leaves to its users."""
+"""Ways of waiting that trio leaves to its users."""
 
 import trio
 
@@ -17,3 +17,13 @@ class Bell:
 def shielded_for(seconds: float) -> trio.CancelScope:
     """A scope that nothing but its own time limit can cancel."""
     return trio.CancelScope(deadline=trio.current_time() + seconds, shield=True)
+
+
+async def first_of(*events: trio.Event) -> None:
+    async def wait(event: trio.Event) -> None:
+        await event.wait()
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for event in events:
+            nursery.start_soon(wait, event)

@@ -32,6 +32,13 @@ def read(path: Path) -> bytes:
     return sys.stdin.buffer.read() if is_stdin(path) else path.read_bytes()
 
 
+def text_of(argument: str) -> str:
+    """The argument itself, or for @FILE and - what that file or stdin holds."""
+    if argument != "-" and not argument.startswith("@"):
+        return argument
+    return read(Path(argument.removeprefix("@"))).decode("utf-8-sig", "surrogateescape")
+
+
 def name_of(path: Path) -> str:
     return "stdin" if is_stdin(path) else str(path)
 

@@ -1,5 +1,6 @@
 """Reading, checking and retracting one assertion."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from factmesh import formats, times
 from factmesh.cli.arguments import FILE, blaming, read, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_fields, say_json, tell
 from factmesh.client import Client
+from factmesh.errors import Refused
 
 
 @click.command()
@@ -27,14 +29,32 @@ def retract(client: Client, cid: str) -> None:
     type=click.Choice(list(formats.EXPORT), case_sensitive=False),
     default="jsonld",
 )
+@click.option(
+    "--attachment", metavar="NAME", help="Write this attached file instead; a CID will do."
+)
 @with_client
-def get(client: Client, cid: str, content: bool, syntax: str) -> None:
+def get(client: Client, cid: str, content: bool, syntax: str, attachment: str | None) -> None:
     """Print an assertion with its proof. One that no longer counts gets a note on stderr."""
-    say_document(client.get(cid, content=content, format=syntax))
     standing = client.standing(cid)
+    if attachment is None:
+        say_document(client.get(cid, content=content, format=syntax))
+        for file, name in standing.attachments.items():
+            tell(f"note: it has the attachment {name or file!r}.")
+    else:
+        _write_attachment(client, standing.attachments, attachment)
     if standing.state not in ("current", "notice"):
         cause = standing.replaced_by or standing.notice
         tell(f"note: this assertion is {standing.state}{f' by {cause}' if cause else ''}.")
+
+
+def _write_attachment(client: Client, files: dict[str, str], wanted: str) -> None:
+    found = [cid for cid, name in files.items() if wanted in (cid, name)]
+    if len(found) != 1:
+        listed = ", ".join(f"{name!r} ({cid})" for cid, name in files.items()) or "none"
+        raise Refused(f"{wanted!r} does not name one attachment. The assertion has: {listed}.")
+    if sys.stdout.isatty():
+        raise Refused("An attachment may hold any bytes. Send it to a file with > FILE.")
+    click.echo(client.get_object(found[0]), nl=False)
 
 
 @click.command()

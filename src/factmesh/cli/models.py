@@ -1,28 +1,57 @@
-"""`model add` and `context add`."""
+"""What a domain's messages must look like, and what follows from them."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from factmesh.cli.arguments import FILE, blaming, is_stdin, read, with_client
-from factmesh.cli.terminal import tell
+from factmesh.cli.arguments import FILE, blaming, is_stdin, read, text_of, with_client
+from factmesh.cli.terminal import json_option, say_records, tell
 from factmesh.client import Client
+from factmesh.replies import PARTS
+
+_source_option = click.option("--source", metavar="DID", help="That partner's domain, not our own.")
 
 
 @click.group()
 def model() -> None:
-    """Say what a domain's messages must look like."""
+    """Say what a domain's messages must look like, and what follows from them."""
 
 
 @model.command("add")
 @click.argument("domain")
-@click.option("--shapes", type=FILE, required=True, help="SHACL shapes, in any input syntax.")
+@click.option("--shapes", type=FILE, help="SHACL shapes that each message must meet.")
+@click.option("--rules", type=FILE, help="SHACL rules that derive from each message.")
+@click.option("--schema", type=FILE, help="A JSON Schema that each message must meet.")
+@click.option("--context", type=FILE, help="A JSON-LD context for messages that have none.")
+@click.option("--ontology", type=FILE, help="Triples that shapes and rules see with each message.")
+@_source_option
 @with_client
-def add_model(client: Client, domain: str, shapes: Path) -> None:
-    """Check each later message of DOMAIN against a model, before it is signed."""
-    with blaming(shapes):
-        client.add_model(domain, shapes=read(shapes) if is_stdin(shapes) else shapes)
-    tell(f"Messages in {domain} are now checked against these shapes.")
+def add_model(client: Client, domain: str, source: str | None, **files: Path | None) -> None:
+    """Set these parts of DOMAIN's model, live, and keep its others."""
+    parts = {name: read(path) if is_stdin(path) else path for name, path in files.items() if path}
+    if not parts:
+        raise click.UsageError(f"Give at least one of --{', --'.join(PARTS)}.")
+    client.add_model(domain, source=source, **parts)
+    tell(f"Later messages in {domain} get the new {' and '.join(parts)}.")
+
+
+@model.command("remove")
+@click.argument("domain")
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@_source_option
+@with_client
+def remove_model(client: Client, domain: str, parts: tuple[str, ...], source: str | None) -> None:
+    """Remove these parts of DOMAIN's model, or all of it. What it has derived stays."""
+    client.remove_model(domain, *parts, source=source)
+
+
+@model.command("list")
+@json_option
+@with_client
+def list_models(client: Client, as_json: bool) -> None:
+    """Show which parts each domain's model has."""
+    say_records(client.models(), "domain parts source", as_json, "No domain has a model yet.")
 
 
 @click.group()
@@ -41,4 +70,42 @@ def add_context(client: Client, url: str, file: Path) -> None:
     tell(f"Pinned {url}.")
 
 
-COMMANDS = [model, context]
+@click.group()
+def pipeline() -> None:
+    """Manage standing queries, whose results are assertions."""
+
+
+@pipeline.command("add")
+@click.argument("domain")
+@click.argument("name")
+@click.argument("sparql")
+@click.option("--window", metavar="SPAN", help="Run on each span, such as 1m, not on each message.")
+@click.option("--stream", type=click.Choice(["knowledge", "provenance"]), default="knowledge")
+@click.option("--from-start", is_flag=True, help="Also run on what the domain already holds.")
+@_source_option
+@with_client
+def add_pipeline(client: Client, sparql: str, **options: Any) -> None:
+    """Run a SELECT or CONSTRUCT over DOMAIN's stream. @FILE reads it from a file."""
+    client.add_pipeline(query=text_of(sparql), **options)
+    tell(f"Its results show in `factmesh tail {options['domain']}` and in queries.")
+
+
+@pipeline.command("remove")
+@click.argument("domain")
+@click.argument("name")
+@with_client
+def remove_pipeline(client: Client, domain: str, name: str) -> None:
+    """Stop a pipeline or continuous query. Its results stay."""
+    client.remove_pipeline(domain, name)
+
+
+@pipeline.command("list")
+@json_option
+@with_client
+def list_pipelines(client: Client, as_json: bool) -> None:
+    """Show the lag and last error of each pipeline, and of each domain's rules."""
+    names = "domain name kind state lag produced last_error"
+    say_records(client.pipelines(), names, as_json, "There are no pipelines or rules yet.")
+
+
+COMMANDS = [model, context, pipeline]

@@ -4,45 +4,44 @@ import io
 import os
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from factmesh import formats
 from factmesh.cli.arguments import FILE, is_stdin, name_of, with_client
-from factmesh.cli.terminal import json_option, say, say_json, tell
+from factmesh.cli.inputs import Lines, find_syntax, json_lines, table_lines
+from factmesh.cli.terminal import json_option, say, say_json, say_records, tell
 from factmesh.client import Client
-from factmesh.client.documents import syntax_of
 from factmesh.errors import BadRequest, NoDaemon, Refused, Unauthorized
 from factmesh.replies import Result
-
-_READ_BYTES = 2 << 20
-_BATCH_LINES = 5000
 
 
 class _Report:
     """Prints results as they come, and progress once the work has lasted a while."""
 
     def __init__(self, as_json: bool, dry_run: bool) -> None:
-        self.accepted = self.refused = 0
+        self.accepted = self.refused = self.suspended = self._checked = 0
         self._kept: list[dict[str, Any]] | None = [] if as_json else None
         self._verb = "would be published" if dry_run else "published"
         self._dry_run = dry_run
         self._began = self._shown = time.monotonic()
 
-    def add(self, name: str, results: list[Result], lines_before: int) -> None:
+    def add(self, name: str, results: list[Result]) -> None:
         for result in results:
-            line = result.line and result.line + lines_before
+            line = result.line
             place = f"{name}, line {line}" if line else name
             if result.error:
-                tell(f"error: {place}: {result.error}")
+                tell(f"{'suspended' if result.suspended else 'error'}: {place}: {result.error}")
             for warning in result.warnings:
                 tell(f"warning: {place}: {warning}")
-            self.refused += bool(result.error)
+            self.suspended += bool(result.suspended)
+            self.refused += bool(result.error and not result.suspended)
+            self._checked += result.checked or 0
             self.accepted += not result.error
             if self._kept is not None:
                 self._kept.append({**msgspec.to_builtins(result), "file": name, "line": line})
@@ -65,47 +64,33 @@ class _Report:
     def finish(self) -> None:
         if self._kept is not None:
             say_json({"results": self._kept})
-        if self._dry_run or self.accepted + self.refused > 1:
-            tell(f"{self.accepted:,} {self._verb}, {self.refused:,} refused.")
+        if self._dry_run or self.accepted + self.refused + self.suspended > 1:
+            suspended = f", {self.suspended:,} suspended" if self.suspended else ""
+            checked = f" Nodes that met the shapes: {self._checked:,}." if self._checked else ""
+            tell(f"{self.accepted:,} {self._verb}, {self.refused:,} refused{suspended}.{checked}")
 
     def _clear(self) -> None:
         if sys.stderr.isatty():
             click.echo("\r\x1b[K", err=True, nl=False)
 
 
-def _line_batches(file: io.BufferedReader, start: bytes) -> Iterator[list[bytes]]:
-    """Whatever has arrived, so that the lines of a slow pipe do not wait for a full batch."""
-    held: list[bytes] = []
-    chunk = start
-    while chunk:
-        *whole, rest = chunk.split(b"\n")
-        if whole:
-            whole[0] = b"".join([*held, whole[0]])
-            held = []
-            for at in range(0, len(whole), _BATCH_LINES):
-                yield whole[at : at + _BATCH_LINES]
-        held.append(rest)
-        chunk = file.read1(_READ_BYTES)
-    if last := b"".join(held):
-        yield [last]
-
-
-def _syntax(path: Path, file: io.BufferedReader) -> tuple[str, bytes]:
-    """The syntax, and what was read to tell. A whole object on the first line opens JSON Lines."""
-    start = b""
-    if path.suffix.lower() not in formats.SUFFIXES:
-        while not start.strip(b"\xef\xbb\xbf \t\r\n{[") and (line := file.readline()):
-            start += line
-    syntax = syntax_of(path.name, start)
-    if syntax == "json" and start:
+def _send_lines(client: Client, lines: Lines, key: str | None, options: Any) -> list[Result]:
+    results = list(lines.unreadable)
+    if lines.numbered:
+        numbers, data = zip(*lines.numbered, strict=True)
         try:
-            msgspec.json.decode(
-                start.strip().partition(b"\n")[0].removeprefix(b"\xef\xbb\xbf"), type=msgspec.Raw
+            part = key and f"{key}:{numbers[0]}"
+            replies = client.submit(
+                b"\n".join(data), format="jsonl", idempotency_key=part, **options
             )
-        except (ValueError, RecursionError):
-            return syntax, start
-        return "jsonl", start
-    return syntax, start
+        except NoDaemon as error:
+            raise NoDaemon(f"Line {numbers[0]:,} and later are unconfirmed. {error}") from None
+        except (BadRequest, Unauthorized):
+            raise
+        except Refused as error:
+            replies = [Result(error=str(error), status=error.status)] * len(numbers)
+        results += [replace(one, line=number) for one, number in zip(replies, numbers, strict=True)]
+    return sorted(results, key=lambda result: result.line or 0)
 
 
 def _publish_file(
@@ -114,38 +99,27 @@ def _publish_file(
     name = name_of(path)
     with nullcontext(sys.stdin.buffer) if is_stdin(path) else path.open("rb") as opened:
         file = cast(io.BufferedReader, opened)
-        syntax, start = (syntax, b"") if syntax else _syntax(path, file)
-        if syntax != "jsonl":
+        syntax, start = (syntax, b"") if syntax else find_syntax(path, file)
+        if syntax == "csv":
+            batches = table_lines(file, options["decimal"], options["text"])
+        elif syntax == "jsonl":
+            if key and not file.seekable():
+                raise click.UsageError("--idempotency-key needs JSON Lines in a file, not a pipe.")
+            batches = json_lines(file, start)
+        else:
             data = start + file.read()
-            report.add(name, client.submit(data, format=syntax, idempotency_key=key, **options), 0)
-            return
-        if key and not file.seekable():
-            raise click.UsageError("--idempotency-key needs JSON Lines in a file, not in a pipe.")
-        size, before = os.fstat(file.fileno()).st_size, report.accepted + report.refused
-        lines = done = 0
-        for batch in _line_batches(file, start or file.read1(_READ_BYTES)):
-            data = b"\n".join(batch)
-            if data.strip(b"\xef\xbb\xbf \t\r\n"):
-                try:
-                    part = key and f"{key}:{lines}"
-                    results = client.submit(data, format="jsonl", idempotency_key=part, **options)
-                except NoDaemon as error:
-                    raise NoDaemon(
-                        f"{name}: lines after {lines:,} are unconfirmed. {error}"
-                    ) from None
-                except (BadRequest, Unauthorized):
-                    raise
-                except Refused as error:
-                    results = [
-                        Result(error=str(error), status=error.status, line=number)
-                        for number, line in enumerate(batch, 1)
-                        if line.strip()
-                    ]
-                report.add(name, results, lines)
-            lines, done = lines + len(batch), done + len(data) + 1
-            report.progress(name, min(done, size), size)
-        if report.accepted + report.refused == before:
+            return report.add(
+                name, client.submit(data, format=syntax, idempotency_key=key, **options)
+            )
+        size, lines = os.fstat(file.fileno()).st_size, None
+        for lines in batches:
+            if lines.warning:
+                tell(f"warning: {name}: {lines.warning}")
+            report.add(name, _send_lines(client, lines, key, options))
+            report.progress(name, file.tell() if size else 0, size)
+        if lines is None:
             raise Refused("There is no message: every line is empty.")
+    return None
 
 
 @click.command()
@@ -165,6 +139,15 @@ def _publish_file(
     type=click.Choice(list(formats.INPUT), case_sensitive=False),
     help="Default: by suffix.",
 )
+@click.option("--series", metavar="NAME", help="Keep the numbers as time series too.")
+@click.option("--transient", is_flag=True, help="Stream it, but do not index it; it ages out.")
+@click.option("--attach", multiple=True, type=FILE, help="A file that travels with each assertion.")
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="CSV: the decimal mark, if in doubt."
+)
+@click.option(
+    "--text", multiple=True, metavar="COLUMN", help="CSV: a column that is never a number."
+)
 @click.option("--idempotency-key", "key", help="Makes it safe to run this very command again.")
 @json_option
 @with_client
@@ -178,11 +161,12 @@ def publish(
 ) -> None:
     """Sign and store FILES, and print one CID for each assertion.
 
-    A file is one assertion. In JSON Lines each line is one, and a bad line is reported while the
-    rest go in. - is stdin.
+    A file is one assertion. In JSON Lines and CSV each line is one, and a bad line is reported
+    while the rest go in. - is stdin.
     """
     if options["supersedes"] and len(files) > 1:
         raise click.UsageError("--supersedes takes one file.")
+    options["attach"] = [client.add_object(path) for path in options["attach"]]
     report = _Report(as_json, options["dry_run"])
     try:
         for number, path in enumerate(files):
@@ -192,11 +176,35 @@ def publish(
                 raise
             except (Refused, OSError) as error:
                 cause = f"{error.strerror}." if isinstance(error, OSError) else str(error)
-                report.add(name_of(path), [Result(error=cause)], 0)
+                report.add(name_of(path), [Result(error=cause)])
             report.progress("files", number + 1, len(files))
     finally:
         report.finish()
-    sys.exit(1 if report.refused else 0)
+    sys.exit(1 if report.refused or report.suspended else 0)
 
 
-COMMANDS = [publish]
+@click.group()
+def suspended() -> None:
+    """Look after messages that wait for a context or a worker."""
+
+
+@suspended.command("list")
+@json_option
+@with_client
+def list_suspended(client: Client, as_json: bool) -> None:
+    """Show each one, and what it waits for."""
+    say_records(
+        client.suspended(), "id domain since bytes reason", as_json, "Nothing is suspended."
+    )
+
+
+@suspended.command()
+@click.argument("numbers", nargs=-1, required=True, type=click.IntRange(0))
+@with_client
+def drop(client: Client, numbers: tuple[int, ...]) -> None:
+    """Give these up, so that they are never published."""
+    for number in numbers:
+        client.drop_suspended(number)
+
+
+COMMANDS = [publish, suspended]

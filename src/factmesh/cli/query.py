@@ -1,18 +1,16 @@
-"""`query`: SPARQL, with its results as a table, JSON, CSV or Turtle."""
+"""Asking: `query` for SPARQL, `series` for measurements and `tail` for streams."""
 
-import csv
-import io
-import re
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import click
 import msgspec
 
 from factmesh import formats
-from factmesh.cli.arguments import read, with_client
-from factmesh.cli.terminal import json_option, say, say_document, say_table, tell
+from factmesh.cli.arguments import text_of, with_client
+from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
+from factmesh.sheets import series_table, write_csv
 
 _ACCEPT = {
     "table": f"{formats.RESULTS_JSON}, {formats.TURTLE}",
@@ -20,7 +18,6 @@ _ACCEPT = {
     "csv": formats.RESULTS_JSON,
     "turtle": formats.TURTLE,
 }
-_FORMULA = re.compile(r"(?![+-]?[0-9.]+([eE][+-]?[0-9]+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
 def cells(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
@@ -31,31 +28,22 @@ def cells(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     ]
 
 
-def say_csv(names: list[str], rows: list[list[str]]) -> None:
-    """A spreadsheet would run a partner's text that starts like a formula, so that gets a '."""
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{cell}" if _FORMULA.match(cell) else cell for cell in row] for row in [names, *rows]
-    )
-    say_document(text.getvalue().encode())
-
-
 @click.command()
 @click.argument("sparql")
 @click.option(
     "--format", "style", type=click.Choice(list(_ACCEPT), case_sensitive=False), default="table"
 )
+@click.option("--as-of", metavar="TIME", help="What was issued by then, valid and not withdrawn.")
+@click.option("--domain", help="The prefix : stands for the keys of this domain's plain JSON.")
 @json_option
 @with_client
-def query(client: Client, sparql: str, style: str, as_json: bool) -> None:
+def query(client: Client, sparql: str, style: str, as_json: bool, **options: Any) -> None:
     """Run a SPARQL query over all current assertions. @FILE reads it from a file, - from stdin.
 
     GRAPH <ipfs://CID> is one assertion, and GRAPH <urn:factmesh:provenance> has the headers.
     """
-    if sparql == "-" or sparql.startswith("@"):
-        sparql = read(Path(sparql.removeprefix("@"))).decode("utf-8-sig", "surrogateescape")
     style = "json" if as_json else style
-    reply = client.query_as(sparql, _ACCEPT[style])
+    reply = client.query_as(text_of(sparql), _ACCEPT[style], **options)
     if style == "json" or reply.media_type != formats.RESULTS_JSON:
         return say_document(reply.body)
     results = msgspec.json.decode(reply.body)
@@ -63,9 +51,78 @@ def query(client: Client, sparql: str, style: str, as_json: bool) -> None:
         return say(str(results["boolean"]).lower())
     names, rows = cells(results)
     if style == "csv":
-        return say_csv(names, rows)
+        return say_document(write_csv(names, rows))
     say_table(names, rows)
     return None if rows else tell("No rows.")
 
 
-COMMANDS = [query]
+@click.command()
+@click.argument("domain")
+@click.argument("field", required=False)
+@click.option("--name", help="Only the series that were published under this name.")
+@click.option(
+    "--tag", "tags", multiple=True, metavar="KEY=VALUE", help="Only series with this tag."
+)
+@click.option("--source", metavar="DID", help="Only this site's series.")
+@click.option("--from", "start", metavar="TIME", help="The first instant.")
+@click.option("--until", metavar="TIME", help="The first instant that is left out.")
+@click.option("--every", metavar="SPAN", help="The length of a bucket, such as 15m, 1h or 1d.")
+@click.option(
+    "--aggregate",
+    type=click.Choice(["mean", "min", "max", "sum", "count"]),
+    help="Default with --every: mean.",
+)
+@click.option(
+    "--by", multiple=True, metavar="TAG", help="Merge series that differ only in other tags."
+)
+@click.option("--merge", is_flag=True, help="Merge series that differ only in their tags.")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "json", "csv"], case_sensitive=False),
+    default="table",
+)
+@json_option
+@with_client
+def series(
+    client: Client,
+    tags: tuple[str, ...],
+    by: tuple[str, ...],
+    merge: bool,
+    style: str,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Print the measurements of DOMAIN, or of one FIELD, as points or in buckets."""
+    if not all("=" in tag for tag in tags):
+        raise click.UsageError("--tag takes KEY=VALUE.")
+    wanted = dict(tag.partition("=")[::2] for tag in tags)
+    found = client.series(tags=wanted, by=by if by or merge else None, **options)
+    if as_json or style == "json":
+        return say_json(found)
+    if style == "csv":
+        return say_document(write_csv(*series_table(found)))
+    return say_table(*series_table(found)) if found else tell("No points.")
+
+
+@click.command()
+@click.argument("domain")
+@click.option(
+    "--stream",
+    type=click.Choice(["knowledge", "provenance", "response", "suspend"]),
+    default="knowledge",
+)
+@click.option("--after", metavar="ID", help="Resume after the event with this id.")
+@click.option("--new", is_flag=True, help="Leave out what has happened so far.")
+@click.option("--once", is_flag=True, help="Exit when caught up.")
+@click.option("--source", metavar="DID", help="Only this site's assertions.")
+@click.option("--json", is_flag=True, expose_value=False, help="It is JSON in any case.")
+@with_client
+def tail(client: Client, once: bool, **options: Any) -> None:
+    """Follow a stream of DOMAIN, one JSON event a line."""
+    with suppress(KeyboardInterrupt):
+        for line in client.tail_lines(follow=not once, **options):
+            say_document(line + b"\n")
+
+
+COMMANDS = [query, series, tail]

@@ -48,6 +48,26 @@ def say_table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     click.echo("\n".join(aligned([names, *rows])))
 
 
+def say_records(records: Sequence[object], names: str, as_json: bool, empty: str) -> None:
+    """A listing: all of each record as JSON, or the fields in `names` as a table."""
+
+    def cell(value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        return (
+            "-" if value is None else ", ".join(value) if isinstance(value, tuple) else str(value)
+        )
+
+    if as_json:
+        say_json(records)
+    elif records:
+        say_table(
+            names.split(), [[cell(getattr(one, n)) for n in names.split()] for one in records]
+        )
+    else:
+        tell(empty)
+
+
 def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
     cells = [[inert(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [min(100, max(map(_width, column))) for column in zip(*cells, strict=True)]

@@ -5,8 +5,8 @@ import os
 import select
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
@@ -15,6 +15,8 @@ import msgspec
 from factmesh import errors
 from factmesh.errors import FactmeshError, NoDaemon
 from factmesh.home import Home
+
+Parameters = Mapping[str, object]
 
 _BUSY_SECONDS = 120
 _ERRORS: dict[int | None, type[FactmeshError]] = {
@@ -57,50 +59,69 @@ class Connection:
         self,
         method: str,
         path: str,
-        parameters: Mapping[str, str | None] | None = None,
+        parameters: Parameters | None = None,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Reply:
-        given = {name: value for name, value in (parameters or {}).items() if value is not None}
-        target = f"{path}?{urlencode(given, errors='replace')}" if given else path
-        give_up = time.monotonic() + _BUSY_SECONDS
+        give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.05
         while True:
-            reply = self._exchange(method, target, body, headers or {})
+            with self._response(method, _target(path, parameters), body, headers or {}) as response:
+                reply = _reply(response)
             if reply.status != errors.Busy.status or time.monotonic() > give_up:
                 return reply
-            time.sleep(1)
+            time.sleep(pause := min(1, 2 * pause))
+
+    def events(
+        self, path: str, parameters: Parameters, headers: Mapping[str, str]
+    ) -> Iterator[dict[bytes, bytes]]:
+        """The fields of each server-sent event."""
+        with self._response("GET", _target(path, parameters), None, headers) as response:
+            if response.status != http.client.OK:
+                _reply(response).checked()
+            fields: dict[bytes, bytes] = {}
+            held = bytearray()
+            # Unlike `readline`, this raises if the stream is cut short.
+            while chunk := response.read1(1 << 16):
+                *lines, held = (held + chunk).split(b"\n")
+                for line in lines:
+                    if line:
+                        fields.update([bytes(line).partition(b": ")[::2]])
+                    else:
+                        yield fields
+                        fields = {}
 
     def close(self) -> None:
         with self._lock:
             while self._idle:
                 self._idle.pop().close()
 
-    def _exchange(
+    @contextmanager
+    def _response(
         self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
-    ) -> Reply:
+    ) -> Iterator[http.client.HTTPResponse]:
         connection = self._take()
-        self._token = self._token or self._home.read_token()
-        headers = {**headers, "Authorization": f"Bearer {self._token}"}
-        prefix = urlsplit(self._url or "").path.rstrip("/")
+        reusable = False
         try:
+            self._token = self._token or self._home.read_token()
+            headers = {**headers, "Authorization": f"Bearer {self._token}"}
             # If the daemon has refused the body unread, its reply says why.
             with suppress(BrokenPipeError, ConnectionResetError):
+                prefix = urlsplit(self._url or "").path.rstrip("/")
                 connection.request(method, prefix + target, body, headers)
-            response = connection.getresponse()
-            media_type = response.headers.get_content_type()
-            reply = Reply(response.status, media_type, response.read())
+            with connection.getresponse() as response:
+                yield response
+            reusable = response.status < http.client.BAD_REQUEST
         except (OSError, http.client.HTTPException) as error:
-            connection.close()
             raise NoDaemon(
                 f"The daemon at {connection.host}:{connection.port} does not answer ({error}). "
                 "Start it with `factmesh run`."
             ) from None
-        if reply.status >= http.client.BAD_REQUEST:
-            connection.close()  # It may hold an unread body.
-        else:
-            with self._lock:
-                self._idle.append(connection)
-        return reply
+        finally:
+            if reusable:
+                with self._lock:
+                    self._idle.append(connection)
+            else:
+                connection.close()
 
     def _take(self) -> http.client.HTTPConnection:
         with self._lock:
@@ -118,3 +139,17 @@ class Connection:
         parts = urlsplit(url)
         secure = parts.scheme == "https"
         return (http.client.HTTPSConnection if secure else http.client.HTTPConnection)(parts.netloc)
+
+
+def _target(path: str, parameters: Parameters | None) -> str:
+    given = {
+        name: "true" if value is True else value
+        for name, value in (parameters or {}).items()
+        if value is not None and value is not False
+    }
+    query = urlencode(given, doseq=True, errors="replace")
+    return f"{path}?{query}" if query else path
+
+
+def _reply(response: http.client.HTTPResponse) -> Reply:
+    return Reply(response.status, response.headers.get_content_type(), response.read())

@@ -1,7 +1,7 @@
-"""From messages to signed assertions: reading, contexts, models and validation."""
+"""From messages to signed assertions: reading, models, rules, pipelines and streams."""
 
-from factmesh.exchange.entry import Exchange
 from factmesh.exchange.message import Options
+from factmesh.exchange.service import Document, Exchange
 from factmesh.exchange.workers import Workers
 
-__all__ = ["Exchange", "Options", "Workers"]
+__all__ = ["Document", "Exchange", "Options", "Workers"]

@@ -1,5 +1,6 @@
 """A message as it enters: its bytes, and what the publisher says about it."""
 
+import io
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,13 +8,19 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from factmesh import formats
+from factmesh.errors import Refused
+from factmesh.limits import Limits
+from factmesh.replies import Result
+from factmesh.tabular import Table
 
 _BATCH_MESSAGES = 250
 _BATCH_BYTES = 1 << 20
 _FILLED = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
 
 
-class Options(Struct, frozen=True):
+class Options(Struct, frozen=True, omit_defaults=True):
+    """It is stored with a suspended message, so a field that is added needs a default."""
+
     media_type: str
     domain: str
     base: str | None = None
@@ -22,19 +29,57 @@ class Options(Struct, frozen=True):
     supersedes: str | None = None
     lenient: bool = False
     dry_run: bool = False
+    measurement: bool = False
+    transient: bool = False
+    attachments: tuple[tuple[str, str], ...] = ()
+    """The CID and the name of each file."""
+    labels: dict[str, str] = {}
+    """`name`, `disclosureId`, `requestorId` and `content`. Headers and responses repeat them."""
+    schema: bytes | None = None
+    """A JSON Schema that came with the message."""
+    decimal: str | None = None
+    text_columns: tuple[str, ...] = ()
 
 
 class Message(NamedTuple):
     line: int
-    """Its line in JSON Lines, or 0 for a whole document."""
+    """Its line in JSON Lines or CSV, or 0 for a whole document."""
     data: bytes
 
 
-def messages_in(body: bytes, media_type: str) -> list[Message]:
-    if media_type != formats.JSON_LINES:
-        return [Message(0, body)]
+class Split(NamedTuple):
+    messages: list[Message]
+    unreadable: list[Result]
+    warning: str | None = None
+
+
+def split(body: bytes, options: Options, limits: Limits) -> Split:
+    if options.media_type not in formats.MANY:
+        return Split([Message(0, body)], [])
+    if max(body.count(b"\n"), body.count(b"\r")) > limits.request_messages:
+        raise limits.exceeded("request_messages", "The number of lines")
+    if options.media_type == formats.CSV:
+        return _split_table(body, options, limits)
     lines = enumerate(body.split(b"\n"), 1)
-    return [Message(number, line) for number, line in lines if _FILLED.match(line)]
+    return Split([Message(number, line) for number, line in lines if _FILLED.match(line)], [])
+
+
+def _split_table(body: bytes, options: Options, limits: Limits) -> Split:
+    table = Table(
+        lambda: io.TextIOWrapper(io.BytesIO(body), "utf-8-sig", newline=""),
+        options.decimal,
+        options.text_columns,
+    )
+    result = Split([], [], table.warning)
+    room = limits.pending_bytes  # Every row repeats the header.
+    for line, row in table.rows():
+        if isinstance(row, Refused):
+            result.unreadable.append(Result(error=str(row), status=row.status, line=line))
+        elif (room := room - len(row)) < 0:
+            raise limits.exceeded("pending_bytes", "The table, as JSON,")
+        else:
+            result.messages.append(Message(line, row))
+    return result
 
 
 def batches(messages: list[Message]) -> Iterator[list[Message]]:

@@ -1,14 +1,107 @@
-"""A domain's message model, stored part by part."""
+"""A domain's message model: its parts as they are stored, and as a worker uses them."""
 
+import json
 import sqlite3
+from functools import cached_property
+from typing import Any
+
+from factmesh import replies
+from factmesh.assertion import Quad, quads
+from factmesh.errors import Refused, listing
+from factmesh.exchange.schemas import Schema
+from factmesh.exchange.shapes import SH, Shapes
+from factmesh.exchange.targets import Targets
 
 
-def set_parts(db: sqlite3.Connection, domain: str, parts: dict[str, bytes]) -> None:
-    db.executemany(
-        "INSERT OR REPLACE INTO models VALUES (?, ?, ?)",
-        [(domain, part, document) for part, document in parts.items()],
+def set_parts(
+    db: sqlite3.Connection, source: str, domain: str, parts: dict[str, bytes | None]
+) -> None:
+    """None removes a part."""
+    for part, document in parts.items():
+        db.execute(
+            "DELETE FROM models WHERE (source, domain, part) = (?, ?, ?)", (source, domain, part)
+        )
+        if document is not None:
+            db.execute("INSERT INTO models VALUES (?, ?, ?, ?)", (source, domain, part, document))
+
+
+def all_models(db: sqlite3.Connection) -> list[replies.Model]:
+    rows = db.execute(
+        "SELECT source, domain, group_concat(part) FROM models GROUP BY domain, source"
     )
+    return [
+        replies.Model(source, domain, tuple(parts.split(","))) for source, domain, parts in rows
+    ]
 
 
-def parts_of(db: sqlite3.Connection, domain: str) -> dict[str, bytes]:
-    return dict(db.execute("SELECT part, document FROM models WHERE domain = ?", (domain,)))
+class Model:
+    def __init__(self, db: sqlite3.Connection, source: str, domain: str) -> None:
+        query = "SELECT part, document FROM models WHERE source = ? AND domain = ?"
+        self._parts: dict[str, bytes] = dict(db.execute(query, (source, domain)))
+        self._domain = domain
+        self._ontology = self._parts.get("ontology", b"")
+
+    @cached_property
+    def context(self) -> Any:
+        text = self._parts.get("context")
+        return json.loads(text)["@context"] if text else None
+
+    @cached_property
+    def schema(self) -> Schema | None:
+        text = self._parts.get("schema")
+        return Schema(text, f"the schema of {self._domain}") if text else None
+
+    @cached_property
+    def rules_text(self) -> bytes:
+        """Rules often stand in the same file as shapes."""
+        shapes = self._parts.get("shapes", b"")
+        return (shapes if f" <{SH}rule> ".encode() in shapes else b"") + self._parts.get(
+            "rules", b""
+        )
+
+    def validate(self, content: list[Quad], most: int) -> tuple[int | None, list[str]]:
+        """Returns how many nodes were checked, and warnings. Raises `Refused` for a violation."""
+        if "shapes" not in self._parts:
+            return None, []
+        checked = self._targets.count(content)
+        findings = self._shapes.validate(quads.triples(content) + self._ontology)
+        if findings and self._ontology:
+            ours = {term for s, _, o, _ in content for term in (s, o)}
+            findings = [
+                one
+                for one in findings
+                if one.focus in ours or one.focus not in self._ontology_nodes
+            ]
+        if violations := [finding.text for finding in findings if finding.is_violation]:
+            count = "" if checked is None else f" ({checked:,} node{'s' * (checked != 1)} checked)"
+            heading = f"The message breaks the shapes of {self._domain}{count}:"
+            raise Refused(listing(heading, violations, most))
+        if checked == 0:
+            return 0, [
+                f"The shapes of {self._domain} apply to no node here, so nothing was checked."
+            ]
+        return checked, [finding.text for finding in findings[:most]]
+
+    def infer(self, content: list[Quad]) -> list[Quad]:
+        inferred = self._rules.infer(quads.triples(content) + self._ontology)
+        return [quad for quad in inferred if quad not in self._inferred_from_ontology]
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        return Shapes(self._parts["shapes"])
+
+    @cached_property
+    def _targets(self) -> Targets:
+        return Targets(self._parts["shapes"], quads.split(self._ontology.decode()))
+
+    @cached_property
+    def _ontology_nodes(self) -> set[str]:
+        return {term for s, _, o, _ in quads.split(self._ontology.decode()) for term in (s, o)}
+
+    @cached_property
+    def _rules(self) -> Shapes:
+        return Shapes(self.rules_text)
+
+    @cached_property
+    def _inferred_from_ontology(self) -> set[Quad]:
+        return set(self._rules.infer(self._ontology)) if self._ontology else set()

@@ -9,7 +9,7 @@ from factmesh.errors import BadRequest, Conflict, NotFound, Refused, excerpt
 from factmesh.ipfs import FILE_CID
 from factmesh.keys import Identity
 from factmesh.replies import Standing
-from factmesh.store import Entry, Log
+from factmesh.store import Entry, Log, remarks
 
 
 def find(log: Log, text: str) -> Entry:
@@ -17,13 +17,15 @@ def find(log: Log, text: str) -> Entry:
     cid = text.strip().strip("<>").lower().removeprefix("ipfs://")
     if not FILE_CID.fullmatch(cid):
         raise BadRequest(f"{excerpt(text)!r} is not an assertion's CID, which `publish` prints.")
-    if entry := log.get(cid):
-        return entry
-    raise NotFound(f"This site holds no assertion {cid}.")
+    if (entry := log.get(cid)) is None:
+        raise NotFound(f"This site holds no assertion {cid}.")
+    if not entry.assertion.data:
+        raise NotFound(f"{cid} was transient, and has aged out.")
+    return entry
 
 
-def standing(log: Log, assertion: Assertion) -> Standing:
-    header, now = assertion.header, times.now()
+def standing(log: Log, entry: Entry) -> Standing:
+    assertion, header, now = entry.assertion, entry.assertion.header, times.now()
     notices = log.notices(assertion)
     notice = next(
         (one for one in notices if one.header.replaced_by), notices[0] if notices else None
@@ -31,6 +33,8 @@ def standing(log: Log, assertion: Assertion) -> Standing:
     state: Any
     if notice:
         state = "superseded" if notice.header.replaced_by else "retracted"
+    elif entry.distrusted:
+        state = "distrusted"
     elif header.valid_at(now):
         state = "notice" if header.is_notice else "current"
     else:
@@ -43,6 +47,7 @@ def standing(log: Log, assertion: Assertion) -> Standing:
         state,
         notice.cid if notice else None,
         notice.header.replaced_by if notice else None,
+        remarks.files_of(assertion),
     )
 
 
@@ -61,24 +66,61 @@ def retract(db: sqlite3.Connection, identity: Identity, cid: str) -> str:
     target = withdrawable(log, identity.site, cid)
     if earlier := log.notices(target):
         return earlier[0].cid
-    notice = _notice(identity, target, times.now(), None)
+    notice = notice_for(identity, target, times.now())
     log.append([notice])
+    settle(db, identity)
     return notice.cid
 
 
 def check_replaceable(log: Log, target: Assertion) -> None:
     """Two replacements of one version would both be current."""
-    if replacement := standing(log, target).replaced_by:
-        raise Conflict(f"{target.cid} is already superseded. Supersede {replacement} instead.")
+    for notice in log.notices(target):
+        if replacement := notice.header.replaced_by:
+            raise Conflict(f"{target.cid} is already superseded. Supersede {replacement} instead.")
 
 
-def supersede(log: Log, identity: Identity, cid: str, replacement: Assertion) -> None:
-    target = withdrawable(log, identity.site, cid)
+def supersede(db: sqlite3.Connection, identity: Identity, replacement: Assertion) -> None:
+    log = Log(db)
+    target = withdrawable(log, identity.site, replacement.header.revision_of or "")
     check_replaceable(log, target)
-    log.append([_notice(identity, target, replacement.header.issued, replacement.cid), replacement])
+    notice = notice_for(identity, target, replacement.header.issued, replacement.cid)
+    log.append([notice, replacement])
+    settle(db, identity)
 
 
-def _notice(identity: Identity, target: Assertion, now: int, replacement: str | None) -> Assertion:
+def record_derivation(db: sqlite3.Connection, derived: Assertion) -> None:
+    rows = [(cid, derived.cid) for cid in derived.header.derived_from]
+    db.executemany("INSERT OR IGNORE INTO derivations VALUES (?, ?)", rows)
+
+
+_UNSETTLED = "FROM notices WHERE notices.position > (SELECT position FROM settled)"
+
+
+def unsettled(db: sqlite3.Connection) -> bool:
+    return bool(db.execute(f"SELECT 1 {_UNSETTLED}").fetchone())
+
+
+def settle(db: sqlite3.Connection, identity: Identity) -> None:
+    """Withdraw all that this site has derived from what has been withdrawn, however indirectly."""
+    log = Log(db)
+    query = f"SELECT position, target, source, issued {_UNSETTLED} ORDER BY position LIMIT 1000"
+    while rows := db.execute(query).fetchall():
+        for _, target, source, issued in rows:
+            derived = db.execute(
+                "SELECT derived FROM derivations WHERE input = ?", (target,)
+            ).fetchall()
+            if derived and (header := log.header(target)) and header.source == source:
+                for entry in (log.get(cid) for (cid,) in derived):
+                    if entry and entry.notice is None:
+                        when = max(min(issued, times.now()), entry.assertion.header.issued)
+                        log.append([notice_for(identity, entry.assertion, when)])
+                db.execute("DELETE FROM derivations WHERE input = ?", (target,))
+        db.execute("UPDATE settled SET position = ?", (rows[-1][0],))
+
+
+def notice_for(
+    identity: Identity, target: Assertion, now: int, replacement: str | None = None
+) -> Assertion:
     header = Header(
         identity.site,
         target.header.domain,
@@ -86,5 +128,6 @@ def _notice(identity: Identity, target: Assertion, now: int, replacement: str | 
         now,
         retracts=target.cid,
         replaced_by=replacement,
+        kind=target.header.kind,  # So that it shows on the same stream.
     )
     return seal(identity, header)

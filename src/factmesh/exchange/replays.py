@@ -13,6 +13,12 @@ from factmesh.limits import Limits
 from factmesh.replies import Result
 
 
+def request_digest(body: bytes, options: Options) -> bytes:
+    digest = sha256(msgspec.json.encode(options))
+    digest.update(body)
+    return digest.digest()
+
+
 @dataclass(frozen=True)
 class Replay:
     key: str
@@ -20,12 +26,8 @@ class Replay:
     since: int
 
     @classmethod
-    def of(cls, key: str, body: bytes, options: Options, limits: Limits) -> "Replay":
-        digest = sha256(msgspec.json.encode(options))
-        digest.update(body)
-        return cls(
-            key, digest.digest(), times.now() - int(limits.idempotency_seconds * times.SECOND)
-        )
+    def of(cls, key: str, digest: bytes, limits: Limits) -> "Replay":
+        return cls(key, digest, times.now() - int(limits.idempotency_seconds * times.SECOND))
 
     def stored(self, db: sqlite3.Connection) -> list[Result]:
         query = "SELECT digest, results FROM requests WHERE key = ? AND at >= ?"

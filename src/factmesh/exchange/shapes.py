@@ -1,9 +1,9 @@
-"""SHACL validation. pyshifty does it, and pySHACL stands in for shapes that pyshifty cannot run."""
+"""SHACL validation and rules. pyshifty runs them, and pySHACL those that pyshifty cannot."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import pyoxigraph as ox
@@ -20,9 +20,9 @@ SH = "http://www.w3.org/ns/shacl#"
 _RUN: dict[str, Any] = {
     "data_format": "nt",
     "graph_mode": "data",
-    "run_infer": False,
     "on_unsupported": "error",
 }
+_LABEL = re.compile(rb"_:([\w-]+)")
 _MILD = (f"{SH}Warning", f"{SH}Info")
 
 
@@ -31,6 +31,7 @@ class Finding(NamedTuple):
 
     is_violation: bool
     text: str
+    focus: str
 
 
 class Shapes:
@@ -55,35 +56,76 @@ class Shapes:
             raise Refused(f"The shapes are ill-formed: {error}") from None
         self._fast = None if prepared.diagnostics else prepared
 
-    def validate(self, content: Iterable[Quad]) -> list[Finding]:
-        """Check one message alone, with all its graphs merged."""
-        data = quads.triples(content)
+    def validate(self, data: bytes) -> list[Finding]:
+        """Check one graph, given as N-Triples."""
         if self._fast:
             with suppress(ValueError):
                 # This takes a third of the time, but only the other gives a standard report.
-                verdict = self._fast.validate_algebra(data, **_RUN)
+                verdict = self._fast.validate_algebra(data, run_infer=False, **_RUN)
                 if verdict.conforms and not verdict.diagnostics:
                     return []
-                report = self._fast.validate_w3c(data, **_RUN)
+                report = self._fast.validate_w3c(data, run_infer=False, **_RUN)
                 if not report.conforms and not report.diagnostics:
                     return _findings(report.report_turtle)
         return validate_by_pyshacl(data, self._turtle)
 
+    def infer(self, data: bytes) -> list[Quad]:
+        """What the rules add to one graph, whose blank nodes keep their labels."""
+        if self._fast:
+            with suppress(ValueError):
+                result = self._fast.validate_algebra(data, keep_inferred=True, **_RUN)
+                if not result.diagnostics:
+                    return quads.split_rdf11(result._inferred_ntriples)
+        return _infer_by_pyshacl(data, self._turtle)
 
-def validate_by_pyshacl(data: bytes, shapes: bytes) -> list[Finding]:
-    # These take half a second to import, and most workers never need them.
-    import pyshacl  # noqa: PLC0415
+
+# pySHACL and rdflib take half a second to import, and most workers never need them.
+
+
+def _rdflib_graphs(data: bytes, shapes: bytes) -> tuple[Any, Any]:
     import rdflib  # noqa: PLC0415
 
     rdflib.NORMALIZE_LITERALS = False
-    graphs = [rdflib.Graph().parse(data=turtle, format="turtle") for turtle in (data, shapes)]
-    try:
-        _, report, _ = pyshacl.validate(graphs[0], shacl_graph=graphs[1], do_owl_imports=False)
-    except (RuntimeError, re.error) as error:
-        report = error
-    if not isinstance(report, rdflib.Graph):
-        raise Refused(f"The shapes cannot be run: {excerpt(str(report), 300)}")
+    labels = {name.decode(): rdflib.BNode(name.decode()) for name in _LABEL.findall(data)}
+    return (
+        rdflib.Graph().parse(data=data, format="nt", bnode_context=labels),
+        rdflib.Graph().parse(data=shapes, format="turtle"),
+    )
+
+
+def validate_by_pyshacl(data: bytes, shapes: bytes) -> list[Finding]:
+    import pyshacl  # noqa: PLC0415
+
+    graph, shapes_graph = _rdflib_graphs(data, shapes)
+    with _as_refusal():
+        _, report, _ = pyshacl.validate(graph, shacl_graph=shapes_graph, do_owl_imports=False)
+        if isinstance(report, Exception):
+            raise report
     return _findings(report.serialize(format="nt"))
+
+
+def _infer_by_pyshacl(data: bytes, rules: bytes) -> list[Quad]:
+    """Each rule runs once, in order: one that makes blank nodes has no fixed point."""
+    import pyshacl  # noqa: PLC0415
+
+    graph, rules_graph = _rdflib_graphs(data, rules)
+    given = set(graph)
+    with _as_refusal():
+        pyshacl.shacl_rules(graph, shacl_graph=rules_graph, inplace=True, do_owl_imports=False)
+        graph -= given
+        text = quads.convert(
+            graph.serialize(format="nt"), ox.RdfFormat.N_QUADS, ox.RdfFormat.N_QUADS
+        )
+    return quads.split_rdf11(text.decode())
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    """pySHACL lets through whatever rdflib and its query parser raise."""
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001
+        raise Refused(f"The shapes or rules cannot be run: {excerpt(str(error), 300)}") from None
 
 
 def _rust_compiles(pattern: str) -> bool:
@@ -126,4 +168,4 @@ def _finding(result: dict[str, Any]) -> Finding:
         place.append(f"value {excerpt(str(value))}")
     message = excerpt(result["resultMessage"].value, 300) if "resultMessage" in result else "fails"
     text = f"{', '.join(place)}: {message} ({rule.removesuffix('ConstraintComponent')})"
-    return Finding(result["resultSeverity"].value not in _MILD, text)
+    return Finding(result["resultSeverity"].value not in _MILD, text, str(focus))

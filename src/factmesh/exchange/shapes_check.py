@@ -8,12 +8,13 @@ import pyoxigraph as ox
 
 from factmesh.assertion import quads
 from factmesh.assertion.quads import TYPE, Quad
-from factmesh.errors import Refused
+from factmesh.errors import Refused, listing
 from factmesh.exchange.shapes import SH, Shapes, validate_by_pyshacl
-from factmesh.store.sparql import refuse_service
+from factmesh.store.sparql import check_syntax
 
 _QUERIES = {f"<{SH}{name}>" for name in ("select", "ask", "construct")}
 _TARGETS = {f"<{SH}target{kind}>" for kind in ("", "Class", "Node", "SubjectsOf", "ObjectsOf")}
+_RULES = (("TripleRule", "subject", "predicate", "object"), ("SPARQLRule", "construct"))
 _CLASS = "<http://www.w3.org/2000/01/rdf-schema#Class>"
 
 
@@ -27,10 +28,11 @@ def check_shapes(graph: list[Quad], prefixes: dict[str, str]) -> bytes:
         )
     data = quads.triples(graph)
     if findings := validate_by_pyshacl(data, _asset("shacl-shacl.ttl")):
-        raise Refused("\n  ".join(["The shapes are ill-formed:", *(f.text for f in findings[:20])]))
+        raise Refused(listing("The shapes are ill-formed:", [one.text for one in findings], 20))
+    _check_rules(graph)
     _check_queries(graph, prefixes)
     turtle = "".join(f"@prefix {name}: <{iri}> .\n" for name, iri in prefixes.items()).encode()
-    Shapes(turtle + data).validate([])
+    Shapes(turtle + data).validate(b"")
     return turtle + data
 
 
@@ -55,6 +57,23 @@ def _check_terms(graph: list[Quad]) -> None:
         raise Refused(f"The shapes use terms that would check nothing: {', '.join(complaints)}.")
 
 
+def has_rules(graph: list[Quad]) -> bool:
+    return any(predicate == f"<{SH}rule>" for _, predicate, _, _ in graph)
+
+
+def _check_rules(graph: list[Quad]) -> None:
+    """The shapes for shapes know nothing of rules."""
+    said = {(s, p) for s, p, _, _ in graph} | {(s, o) for s, p, o, _ in graph if p == TYPE}
+    for _, predicate, rule, _ in graph:
+        if predicate == f"<{SH}rule>" and not any(
+            all((rule, f"<{SH}{name}>") in said for name in names) for names in _RULES
+        ):
+            raise Refused(
+                "A rule must be a sh:TripleRule with sh:subject, sh:predicate and sh:object, "
+                "or a sh:SPARQLRule with sh:construct."
+            )
+
+
 def _check_queries(graph: list[Quad], prefixes: dict[str, str]) -> None:
     values = {(s, p): quads.literal_parts(o)[0] for s, p, o, _ in graph if o[0] == '"'}
     declared = {
@@ -62,7 +81,6 @@ def _check_queries(graph: list[Quad], prefixes: dict[str, str]) -> None:
         for (s, p), name in values.items()
         if p == f"<{SH}prefix>"
     }
-    preamble = "".join(f"PREFIX {name}: <{iri}> " for name, iri in (prefixes | declared).items())
     for _, predicate, value, _ in graph:
         if predicate in _QUERIES and value[0] == '"':
-            refuse_service(preamble + quads.literal_parts(value)[0])
+            check_syntax(quads.literal_parts(value)[0].replace("$PATH", "a"), prefixes | declared)

@@ -1,33 +1,31 @@
-"""What a worker process does: read a message, check it and seal it. It writes nothing."""
+"""What a worker process does: read, check, derive and seal. It writes nothing."""
 
 import sys
-import uuid
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from factmesh import times
-from factmesh.assertion import Assertion, Header, Quad, new_nonce, seal
+from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
+from factmesh.assertion.header import FM
 from factmesh.child import Parent
-from factmesh.errors import FactmeshError, Refused
-from factmesh.exchange import contexts, models
-from factmesh.exchange.expansion import Expander, MissingContext
-from factmesh.exchange.flaws import Flaws
-from factmesh.exchange.json_text import decode_text, read_json
-from factmesh.exchange.jsonld import JsonLdReader
-from factmesh.exchange.literals import check_literals
+from factmesh.errors import FactmeshError, NotFound
+from factmesh.exchange.derivers import Deriver, Spec
+from factmesh.exchange.deriving import Deriving, Product, Step, check_query
+from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.message import Message, Options
-from factmesh.exchange.rdf_text import SYNTAXES, prefixes_in, read_rdf
-from factmesh.exchange.shapes import Shapes
-from factmesh.exchange.shapes_check import check_shapes
+from factmesh.exchange.models import Model
+from factmesh.exchange.reader import Reader
+from factmesh.exchange.schemas import Schema
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
-from factmesh.store import connect
+from factmesh.store import Log, Objects, connect, remarks
 
 
 class Sealed(NamedTuple):
     assertion: Assertion
-    triples: int
+    triples: int | None
+    checked: int | None
     warnings: tuple[str, ...]
 
 
@@ -38,12 +36,12 @@ class Worker:
     """It caches keys, contexts and models, and is made anew when any of them changes."""
 
     def __init__(self, home: Home, limits: Limits) -> None:
+        self.db = connect(home.log)
         self._limits = limits
         self._identity = Keyring.load(home).identity
-        self.db = connect(home.log)
-        self._expander = Expander(partial(contexts.pinned, self.db))
-        self._json_ld = JsonLdReader(self._expander, limits)
-        self._shapes = lru_cache(256)(self._load_shapes)
+        self._reader = Reader(self.db, limits)
+        self._model = lru_cache(256)(partial(Model, self.db))
+        self._deriving = Deriving(self._identity, Log(self.db), self._model, limits)
 
     def seal_all(self, messages: list[Message], options: Options) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -54,77 +52,61 @@ class Worker:
                 outcomes.append(error.with_traceback(None))
         return outcomes
 
-    def prepare_shapes(self, document: bytes, media_type: str) -> bytes:
-        text, base = decode_text(document), _new_base()
-        graph, flaws = self._read(text, media_type, base)
-        if flaws:
-            raise Refused(_listing("The shapes are flawed:", flaws.listed()))
-        return check_shapes(graph, prefixes_in(text, media_type, base))
+    def prepare_part(self, name: str, document: bytes, media_type: str) -> bytes:
+        return self._reader.part(name, document, media_type)
 
     def check_context(self, document: bytes) -> None:
-        contexts.check_document(document, self._limits)
-        context = read_json(decode_text(document), self._limits)["@context"]
-        try:
-            self._expander.expand({"@context": context}, Flaws("", 0), {"base": _new_base()})
-        except MissingContext:
-            return  # It builds on another, which may be pinned next.
+        self._reader.check_context(document)
+
+    def check_against(self, schema: bytes, message: bytes) -> None:
+        Schema(schema, "its messageSchema").check_text(
+            message.decode(), self._limits.listed_problems
+        )
+
+    def check_pipeline(self, spec: Spec) -> None:
+        check_query(spec)
+
+    def advance(self, deriver: Deriver, singly: bool) -> Step:
+        return self._deriving.advance(deriver, singly=singly)
+
+    def close_window(self, deriver: Deriver, start: int, previous: str | None) -> list[Product]:
+        return self._deriving.close_window(deriver, start, previous)
 
     def _seal(self, data: bytes, options: Options) -> Sealed:
-        if len(data) > self._limits.message_bytes:
-            raise self._limits.exceeded("message_bytes", f"The message ({len(data):,} bytes)")
-        base = options.base or _new_base()
-        content, flaws = self._read(decode_text(data), options.media_type, base)
-        warnings = flaws.listed()
-        if flaws and not (options.lenient and content):
-            hint = "Mend it, or publish the rest with --lenient." if content else "Nothing is left."
-            raise Refused(_listing(f"The message is flawed. {hint}", warnings))
-        if content and (shapes := self._shapes(options.domain)):
-            warnings += self._validate(shapes, content, options.domain)
-        used = options.base or base[:-1] in "".join(map("".join, content))
+        site, now = self._identity.site, times.now()
+        read = self._reader.message(data, options, self._model(site, options.domain))
+        until = options.valid_until
+        if options.transient:
+            latest = max(now, options.valid_from or now) + int(
+                self._limits.transient_seconds * times.SECOND
+            )
+            until = latest if until is None else min(until, latest)
         header = Header(
-            self._identity.site,
+            site,
             options.domain,
             new_nonce(),
-            times.now(),
+            now,
             valid_from=options.valid_from,
-            valid_until=options.valid_until,
-            base=base if used else None,
+            valid_until=until,
+            base=read.base,
             revision_of=options.supersedes,
+            kind="measurement" if options.measurement else None,
+            transient=options.transient or None,
+            attachments=tuple(sorted({cid for cid, _ in options.attachments})),
         )
-        assertion = seal(self._identity, header, content)
-        if len(assertion.data) > self._limits.assertion_bytes:
-            raise self._limits.exceeded("assertion_bytes", "The signed assertion")
-        return Sealed(assertion, len(set(content)) if options.dry_run else 0, tuple(warnings))
+        noted = [(f"<{FM}{name}>", quads.literal(text)) for name, text in options.labels.items()]
+        noted += remarks.of_json(read.json or "") + remarks.of_files(options.attachments)
+        assertion = seal(self._identity, header, read.content, noted)
+        size = len(assertion.data) + sum(map(self._object_size, header.attachments))
+        if size > self._limits.assertion_bytes:
+            raise self._limits.exceeded("assertion_bytes", "The assertion, with its attachments,")
+        triples = len(set(read.content)) if options.dry_run else None
+        return Sealed(assertion, triples, read.checked, tuple(read.warnings))
 
-    def _read(self, text: str, media_type: str, base: str) -> tuple[list[Quad], Flaws]:
-        flaws = Flaws(text, self._limits.listed_problems)
-        if media_type in SYNTAXES:
-            content = read_rdf(text, media_type, base, self._limits)
-        else:
-            content = self._json_ld.read(read_json(text, self._limits), base, flaws)
-        check_literals(content, flaws)
-        return content, flaws
-
-    def _validate(self, shapes: Shapes, content: list[Quad], domain: str) -> list[str]:
-        findings = shapes.validate(content)
-        most = self._limits.listed_problems
-        if violations := [finding.text for finding in findings if finding.is_violation]:
-            if len(violations) > most:
-                violations[most:] = [f"and {len(violations) - most:,} more"]
-            raise Refused(_listing(f"The message breaks the shapes of {domain}:", violations))
-        return [finding.text for finding in findings[:most]]
-
-    def _load_shapes(self, domain: str) -> Shapes | None:
-        turtle = models.parts_of(self.db, domain).get("shapes")
-        return Shapes(turtle) if turtle else None
-
-
-def _new_base() -> str:
-    return f"arcp://uuid,{uuid.uuid4()}/"
-
-
-def _listing(heading: str, items: list[str]) -> str:
-    return "\n  ".join([heading, *items])
+    def _object_size(self, cid: str) -> int:
+        if (size := Objects(self.db).size(cid)) is None:
+            raise NotFound(f"The attachment {cid} is not here. Send it to /v1/objects first.")
+        return size
 
 
 def main(daemon: Parent) -> None:
@@ -137,6 +119,7 @@ def main(daemon: Parent) -> None:
         if revision != loaded:
             worker.db.close()
             worker, loaded = Worker(home, limits), revision
+        daemon.send(None)
         try:
             daemon.send(method(worker, *arguments))
         except (FactmeshError, MissingContext) as error:

@@ -6,13 +6,23 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 import trio
 
 from factmesh.child import Child, ChildDied
-from factmesh.errors import Unavailable
+from factmesh.errors import TooLarge, Unavailable
 from factmesh.exchange.worker import Worker
 from factmesh.home import Home
 from factmesh.limits import Limits
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_START_SECONDS = 120
+
+
+class WorkerDied(Unavailable):
+    pass
+
+
+class Overran(TooLarge):
+    pass
 
 
 class Workers:
@@ -31,22 +41,25 @@ class Workers:
     async def run(self) -> None:
         """Start one worker. The others start when there is work for them."""
         try:
-            self._ready.append(await self._start())
+            async with self._turns:
+                self._ready.append(await self._take())
             await trio.sleep_forever()
         finally:
-            for child in self._ready:
-                await child.aclose()
+            while self._ready:
+                await self._ready.pop().aclose()
 
     async def call(
         self,
+        limit: str,
         method: Callable[Concatenate[Worker, Arguments], Result],
         *arguments: Arguments.args,
         **_: Arguments.kwargs,
     ) -> Result:
+        """`limit` names the limit on its time. Raises `WorkerDied`, `Overran` or what it raises."""
         async with self._turns:
             child = await self._take()
             try:
-                reply = await self._ask(child, (self._revision, method, arguments))
+                reply = await self._ask(child, (self._revision, method, arguments), limit)
             except BaseException:
                 await child.aclose()
                 raise
@@ -55,27 +68,29 @@ class Workers:
             raise reply
         return cast(Result, reply)
 
-    async def _ask(self, child: Child, job: object) -> Any:
+    async def _ask(self, child: Child, job: object, limit: str) -> Any:
+        seconds = getattr(self._limits, limit)
         try:
-            with trio.move_on_after(self._limits.message_seconds):
+            with trio.fail_after(_START_SECONDS):
                 await child.send(job)
+                await child.receive()  # The time that a new worker takes to start does not count.
+            with trio.move_on_after(seconds):
                 return await child.receive()
-        except ChildDied:
-            raise Unavailable(
-                "The worker died over this message, perhaps for want of memory "
-                "(limits.process_bytes). Try again, or see the daemon's log."
+        except (ChildDied, trio.TooSlowError):
+            raise WorkerDied(
+                "The worker died, perhaps for want of memory (limits.process_bytes)."
             ) from None
-        raise self._limits.exceeded("message_seconds", "The time taken to check the message")
+        raise Overran(f"It was stopped after {seconds:g} s (limits.{limit}).")
 
     async def _take(self) -> Child:
         while self._ready:
             if (child := self._ready.pop()).alive:
                 return child
             await child.aclose()
-        return await self._start()
-
-    async def _start(self) -> Child:
-        child = Child(Worker.__module__, self._limits.process_bytes)
-        with trio.CancelScope(shield=True):
-            await child.send((self._home, self._limits))
+        try:
+            child = Child(Worker.__module__, self._limits.process_bytes)
+            with trio.CancelScope(shield=True):
+                await child.send((self._home, self._limits))
+        except (OSError, ChildDied) as error:
+            raise WorkerDied(f"No worker can be started: {error}.") from None
         return child

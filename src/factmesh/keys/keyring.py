@@ -11,7 +11,7 @@ from factmesh.keys.did import Key
 from factmesh.keys.history import Identity, KeyHistory
 
 
-@dataclass(frozen=True)
+@dataclass
 class Keyring:
     """The keys that a running site needs. The next key is not among them: it may be offline."""
 

@@ -22,6 +22,7 @@ from factmesh.node.api import application
 from factmesh.node.settings import ApiSettings, Settings, load_settings
 from factmesh.node.site import Site
 from factmesh.store import Database, Index
+from factmesh.store.housekeeping import keep_house
 
 _logger = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ async def _serve(
     identity, limits = keyring.identity, settings.limits
     index = Index(database, home.index, limits)
     workers = Workers(settings.exchange.worker_count, home, limits)
-    exchange = Exchange(identity, database, workers, Fetcher(settings.fetch, limits), limits)
+    exchange = Exchange(keyring, database, workers, Fetcher(settings.fetch, limits), limits)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with (
             open_transport(keyring.transport, settings.peers, limits.peer_silence_seconds) as peers,
@@ -56,15 +57,28 @@ async def _serve(
             federation = Federation(identity, database, peers, limits)
             office = Office(identity, database, federation)
             url = _url(listener)
-            site = Site(identity, url, limits, database, index, exchange, federation, office)
-            for part in (index, workers, federation):
+            site = Site(
+                keyring,
+                url,
+                limits,
+                database,
+                index,
+                exchange,
+                federation,
+                office,
+                trio.Semaphore(limits.open_streams),
+                trio.Event(),
+            )
+            for part in (index, exchange, federation):
                 nursery.start_soon(part.run)
+            nursery.start_soon(keep_house, database, limits)
             home.announce(url)
             _logger.info("Site %s serves %s and %s", identity.site, url, " ".join(peers.addresses))
 
             async def stopping() -> None:
                 await anext(signals)
                 _logger.info("Stopping.")
+                site.stopping.set()
 
             await hypercorn.trio.serve(
                 application(site, home.read_token()),  # type: ignore[arg-type]

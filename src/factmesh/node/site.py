@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 
+import trio
+
 from factmesh.exchange import Exchange
 from factmesh.federation.office import Office
 from factmesh.federation.service import Federation
-from factmesh.keys import Identity
+from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.store import Database, Index, Log
 
 
 @dataclass(frozen=True)
 class Site:
-    identity: Identity
+    keyring: Keyring
     api_url: str
     limits: Limits
     database: Database
@@ -20,6 +22,13 @@ class Site:
     exchange: Exchange
     federation: Federation
     office: Office
+    followers: trio.Semaphore
+    """One for each stream that may yet be opened."""
+    stopping: trio.Event
+
+    @property
+    def id(self) -> str:
+        return self.keyring.identity.site
 
     @property
     def log(self) -> Log:

@@ -1,7 +1,22 @@
 """What a site keeps: the log, which is the only truth, and the index that is built from it."""
 
 from factmesh.store.database import Database, connect
-from factmesh.store.index import Index, Query
+from factmesh.store.events import Events
+from factmesh.store.index import Index
 from factmesh.store.log import Cursor, Entry, Log
+from factmesh.store.objects import Objects
+from factmesh.store.series import SeriesQuery
+from factmesh.store.sparql import Query
 
-__all__ = ["Cursor", "Database", "Entry", "Index", "Log", "Query", "connect"]
+__all__ = [
+    "Cursor",
+    "Database",
+    "Entry",
+    "Events",
+    "Index",
+    "Log",
+    "Objects",
+    "Query",
+    "SeriesQuery",
+    "connect",
+]

@@ -42,6 +42,8 @@ class Database:
         self.reader = connect(path)
         self.grown = Bell()
         """Rings after a commit that added to the log."""
+        self.committed = Bell()
+        """Rings after every commit."""
         self._head = _head(self._writer)
         self._waiting: list[_Write] = []
         self._committing = trio.StrictFIFOLock()
@@ -68,6 +70,7 @@ class Database:
                     if head != self._head:
                         self._head = head
                         self.grown.ring()
+                    self.committed.ring()
         return cast("outcome.Outcome[Result]", write.result).unwrap()
 
     def _commit(self, group: list[_Write]) -> int:
@@ -112,6 +115,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = FULL;
         PRAGMA fullfsync = ON;
+        PRAGMA secure_delete = ON;
         PRAGMA temp_store = MEMORY;
         PRAGMA cache_size = -65536;
         PRAGMA journal_size_limit = 67108864;

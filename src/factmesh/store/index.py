@@ -20,10 +20,9 @@ from factmesh.child import Child, ChildDied
 from factmesh.errors import Busy, FactmeshError, QueryStopped, Unavailable
 from factmesh.limits import Limits
 from factmesh.store.database import Database
+from factmesh.store.series import SeriesQuery
 from factmesh.store.sparql import Query
 from factmesh.waiting import Bell, shielded_for
-
-__all__ = ["Index", "Query"]
 
 _logger = logging.getLogger(__name__)
 
@@ -74,7 +73,7 @@ class Index:
             if channel := process.replies.get(number):
                 channel.send_nowait(reply)
 
-    async def query(self, query: Query) -> tuple[str, bytes]:
+    async def query(self, query: Query | SeriesQuery) -> tuple[str, bytes]:
         """The media type and bytes of the result, over all that was on disk before this call."""
         if self._turns.statistics().tasks_waiting >= self._limits.waiting_queries:
             raise Busy("Too many queries are waiting. Try again in a moment.")
@@ -95,7 +94,9 @@ class Index:
             "need more memory than limits.process_bytes; if not, see the daemon's log."
         )
 
-    async def _ask(self, process: _Process, position: int, query: Query) -> tuple[str, bytes]:
+    async def _ask(
+        self, process: _Process, position: int, query: Query | SeriesQuery
+    ) -> tuple[str, bytes]:
         number = next(self._numbers)
         process.replies[number], replies = trio.open_memory_channel[Any](2)
         try:

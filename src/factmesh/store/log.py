@@ -9,14 +9,18 @@ from typing import Any, NamedTuple
 import msgspec
 
 from factmesh.assertion import Assertion, Header
+from factmesh.keys import KeyHistory
 
 _read_header = msgspec.msgpack.Decoder(Header).decode
 
 _ENTRIES = """
     SELECT position, history, cid, header, data,
-        (SELECT min(position) FROM notices WHERE target = log.cid AND source = log.source)
+        (SELECT min(position) FROM notices WHERE target = log.cid AND source = log.source),
+        EXISTS (SELECT 1 FROM distrusted WHERE key = coalesce(log.signer, log.source))
     FROM log WHERE
 """
+_APPEND = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (cid) DO NOTHING"
+_ENTRY_BYTES = 1000  # What an entry weighs beside its data.
 
 
 class Cursor(NamedTuple):
@@ -31,17 +35,28 @@ class Entry(NamedTuple):
     assertion: Assertion
     notice: int | None
     """The position of the first notice that withdraws it."""
+    distrusted: bool
 
-    def current_at(self, instant: int) -> bool:
-        header = self.assertion.header
-        return self.notice is None and not header.is_notice and header.valid_at(instant)
+    @property
+    def hidden(self) -> bool:
+        """Whether its key is distrusted, or it was transient and only its header is left."""
+        return self.distrusted or not self.assertion.data
+
+    @property
+    def stands(self) -> bool:
+        """Whether it has content that counts, for as long as it is valid."""
+        return self.notice is None and not self.assertion.header.is_notice and not self.hidden
+
+
+def signer_of(header: Header) -> str:
+    return KeyHistory.read(header.key_history).current if header.key_history else header.source
 
 
 def _entry(row: Any) -> Entry:
-    position, history, cid, header, data, notice = row
+    position, history, cid, header, data, notice, distrusted = row
     header = _read_header(header)
     withdrawn = None if header.is_notice else notice  # Nothing withdraws a notice.
-    return Entry(Cursor(position, history), Assertion(cid, header, data), withdrawn)
+    return Entry(Cursor(position, history), Assertion(cid, header, data), withdrawn, distrusted)
 
 
 class Log:
@@ -55,21 +70,21 @@ class Log:
         for assertion in assertions:
             header = assertion.header
             following = sha256(history + assertion.cid.encode()).digest()[:16]
-            added = self._db.execute(
-                "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (cid) DO NOTHING",
-                (
-                    position + 1,
-                    assertion.cid,
-                    following,
-                    header.source,
-                    header.domain,
-                    header.valid_from,
-                    header.valid_until,
-                    msgspec.msgpack.encode(header),
-                    assertion.data,
-                ),
-            ).rowcount
-            if not added:
+            row = (
+                position + 1,
+                assertion.cid,
+                following,
+                header.source,
+                header.domain,
+                signer_of(header) if header.key_history else None,
+                header.issued,
+                header.valid_from,
+                header.valid_until,
+                header.valid_until if header.transient else None,
+                msgspec.msgpack.encode(header),
+                assertion.data,
+            )
+            if not self._db.execute(_APPEND, row).rowcount:
                 continue
             position, history = position + 1, following
             if header.is_notice:
@@ -77,6 +92,8 @@ class Log:
                     "INSERT INTO notices VALUES (?, ?, ?, ?)",
                     (header.retracts, header.source, position, header.issued),
                 )
+            for cid in header.attachments:
+                self._db.execute("INSERT INTO attachments VALUES (?, ?)", (cid, position))
         return position - start
 
     def head(self) -> Cursor:
@@ -92,22 +109,35 @@ class Log:
         row = self._db.execute(f"{_ENTRIES} cid = ?", (cid,)).fetchone()
         return _entry(row) if row else None
 
+    def header(self, cid: str) -> Header | None:
+        row = self._db.execute("SELECT header FROM log WHERE cid = ?", (cid,)).fetchone()
+        return _read_header(row[0]) if row else None
+
     def at(self, position: int) -> Entry:
         return _entry(self._db.execute(f"{_ENTRIES} position = ?", (position,)).fetchone())
 
+    def is_withdrawn(self, cid: str) -> bool:
+        query = "SELECT 1 FROM notices JOIN log ON cid = target AND log.source = notices.source"
+        return bool(self._db.execute(f"{query} WHERE target = ?", (cid,)).fetchone())
+
     def notices(self, target: Assertion) -> list[Assertion]:
         """The notices that withdraw `target`, oldest first."""
-        rows = self._db.execute(
-            "SELECT position FROM notices WHERE target = ? AND source = ?",
-            (target.cid, target.header.source),
-        ).fetchall()
-        return [] if target.header.is_notice else [self.at(at).assertion for (at,) in rows]
+        query = "SELECT position FROM notices WHERE target = ? AND source = ?"
+        positions = self._positions(query, (target.cid, target.header.source))
+        return [] if target.header.is_notice else [self.at(at).assertion for at in positions]
 
     def after(self, position: int, size: int) -> list[Entry]:
         """The next entries, up to the one that passes `size` bytes."""
         return self._take("position > ? ORDER BY position", (position,), size)
 
-    def domain_after(self, source: str, domain: str, position: int, size: int) -> list[Entry]:
+    def domain_after(
+        self, source: str | None, domain: str, position: int, size: int
+    ) -> list[Entry]:
+        """The same for one domain, or with no `source` for every domain of that name."""
+        if source is None:
+            return self._take(
+                "domain = ? AND position > ? ORDER BY position", (domain, position), size
+            )
         condition = "domain = ? AND source = ? AND position > ? ORDER BY position"
         return self._take(condition, (domain, source, position), size)
 
@@ -117,13 +147,48 @@ class Log:
 
     def turning(self, start: int, end: int) -> list[int]:
         """The positions of those whose validity begins or ends after `start` and by `end`."""
-        rows = self._db.execute(
-            """SELECT position FROM log WHERE valid_from > :start AND valid_from <= :end
-            UNION ALL
-            SELECT position FROM log WHERE valid_until > :start AND valid_until <= :end""",
-            {"start": start, "end": end},
+        query = """SELECT position FROM log WHERE valid_from > :start AND valid_from <= :end
+            UNION ALL SELECT position FROM log WHERE valid_until > :start AND valid_until <= :end"""
+        return self._positions(query, {"start": start, "end": end})
+
+    def issued_in(self, start: int, end: int, domain: tuple[str, str] | None = None) -> list[int]:
+        """The positions of those issued from `start` and before `end`, in one (source, name)."""
+        query = "SELECT position FROM log INDEXED BY log_issued WHERE issued >= ? AND issued < ?"
+        if domain:
+            query += " AND source = ? AND domain = ?"
+        return sorted(self._positions(query, (start, end, *(domain or ()))))
+
+    def withdrawn_after(self, instant: int) -> list[int]:
+        query = """SELECT log.position FROM notices CROSS JOIN log ON cid = target
+            WHERE notices.issued > ?"""
+        return self._positions(query, (instant,))
+
+    def signed_by(self, key: str) -> list[int]:
+        return self._positions(
+            "SELECT position FROM log WHERE coalesce(signer, source) = ?", (key,)
         )
-        return [position for (position,) in rows]
+
+    def distrusted(self) -> frozenset[str]:
+        return frozenset(key for (key,) in self._db.execute("SELECT key FROM distrusted"))
+
+    def set_distrusted(self, key: str, *, distrusted: bool) -> None:
+        add, remove = (
+            "INSERT OR IGNORE INTO distrusted VALUES (?)",
+            "DELETE FROM distrusted WHERE key = ?",
+        )
+        self._db.execute(add if distrusted else remove, (key,))
+
+    def due_for_discard(self, now: int) -> list[int]:
+        return self._positions("SELECT position FROM log WHERE discard_at <= ? LIMIT 5000", (now,))
+
+    def discard(self, position: int) -> None:
+        """The row stays, so that cursors hold and the assertion is not taken in again."""
+        self._db.execute(
+            "UPDATE log SET data = x'', discard_at = NULL WHERE position = ?", (position,)
+        )
+
+    def _positions(self, query: str, values: Any) -> list[int]:
+        return [position for (position,) in self._db.execute(query, values)]
 
     def _take(self, condition: str, values: tuple[object, ...], size: int) -> list[Entry]:
         entries = []
@@ -131,7 +196,7 @@ class Log:
         with closing(self._db.execute(f"{_ENTRIES} {condition}", values)) as rows:
             for row in rows:
                 entries.append(entry := _entry(row))
-                size -= len(entry.assertion.data)
+                size -= max(len(entry.assertion.data), _ENTRY_BYTES)
                 if size <= 0:
                     break
         return entries

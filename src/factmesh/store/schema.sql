@@ -6,12 +6,18 @@ CREATE TABLE log (
     history     BLOB NOT NULL,        -- a hash of the CIDs up to here
     source      TEXT NOT NULL,
     domain      TEXT NOT NULL,
+    signer      TEXT,                 -- the signing key, if that is not the source's first
+    issued      INTEGER NOT NULL,
     valid_from  INTEGER,
     valid_until INTEGER,
+    discard_at  INTEGER,              -- for a transient assertion, until it is discarded
     header      BLOB NOT NULL,        -- MessagePack; saves parsing `data`
-    data        BLOB NOT NULL         -- the assertion's file
+    data        BLOB NOT NULL         -- the assertion's file, or empty once discarded
 );
 CREATE INDEX log_domain ON log (domain, source);
+CREATE INDEX log_name ON log (domain);
+CREATE INDEX log_issued ON log (issued);
+CREATE INDEX log_discard_at ON log (discard_at) WHERE discard_at IS NOT NULL;
 CREATE INDEX log_valid_from ON log (valid_from) WHERE valid_from IS NOT NULL;
 CREATE INDEX log_valid_until ON log (valid_until) WHERE valid_until IS NOT NULL;
 
@@ -23,6 +29,71 @@ CREATE TABLE notices (
     issued   INTEGER NOT NULL,
     PRIMARY KEY (target, source, position)
 ) WITHOUT ROWID;
+CREATE INDEX notices_position ON notices (position);
+
+-- Keys whose assertions are hidden.
+CREATE TABLE distrusted (key TEXT PRIMARY KEY);
+
+-- Attached files. One that no assertion names is removed after a while.
+CREATE TABLE objects (cid TEXT PRIMARY KEY, added INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE TABLE attachments (
+    object   TEXT NOT NULL,
+    position INTEGER NOT NULL,
+    PRIMARY KEY (object, position)
+) WITHOUT ROWID;
+
+-- The response and suspend streams.
+CREATE TABLE events (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    domain TEXT NOT NULL,
+    stream TEXT NOT NULL,
+    at     INTEGER NOT NULL,
+    data   BLOB NOT NULL              -- JSON
+);
+CREATE INDEX events_stream ON events (domain, stream);
+
+CREATE TABLE suspended (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest  BLOB NOT NULL UNIQUE,     -- of the request and the line
+    at      INTEGER NOT NULL,
+    context TEXT,                     -- the URL that it waits for, or null if its worker died
+    reason  TEXT NOT NULL,
+    tries   INTEGER NOT NULL DEFAULT 0,
+    size    INTEGER NOT NULL,
+    options BLOB NOT NULL,            -- MessagePack
+    data    BLOB NOT NULL
+);
+CREATE INDEX suspended_context ON suspended (context, size);
+
+-- Rules and pipelines: each is a cursor over one domain.
+CREATE TABLE derivers (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    domain   TEXT NOT NULL,
+    name     TEXT NOT NULL,           -- for rules, the source
+    spec     BLOB NOT NULL,           -- MessagePack
+    position INTEGER NOT NULL,
+    produced INTEGER NOT NULL DEFAULT 0,
+    stops    INTEGER NOT NULL DEFAULT 0,  -- inputs in a row on which it had to be stopped
+    error    TEXT,
+    UNIQUE (domain, name)
+);
+CREATE TABLE windows (
+    deriver INTEGER NOT NULL,
+    start   INTEGER NOT NULL,
+    stale   INTEGER NOT NULL,         -- its inputs have changed since `result` was worked out
+    result  TEXT,
+    PRIMARY KEY (deriver, start)
+) WITHOUT ROWID;
+CREATE INDEX windows_stale ON windows (deriver, start) WHERE stale;
+
+-- What this site has derived from each input, and up to which notice it has withdrawn that.
+CREATE TABLE derivations (
+    input   TEXT NOT NULL,
+    derived TEXT NOT NULL,
+    PRIMARY KEY (input, derived)
+) WITHOUT ROWID;
+CREATE TABLE settled (position INTEGER NOT NULL);
+INSERT INTO settled VALUES (0);
 
 -- What was stored under an Idempotency-Key, one row for each commit of the request.
 CREATE TABLE requests (
@@ -41,10 +112,11 @@ CREATE TABLE contexts (
 );
 
 CREATE TABLE models (
+    source   TEXT NOT NULL,
     domain   TEXT NOT NULL,
     part     TEXT NOT NULL,
     document BLOB NOT NULL,
-    PRIMARY KEY (domain, part)
+    PRIMARY KEY (source, domain, part)
 );
 
 CREATE TABLE contracts (

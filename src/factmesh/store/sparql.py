@@ -11,6 +11,8 @@ from typing import Any
 import pyoxigraph as ox
 
 from factmesh import formats
+from factmesh.assertion.header import FM
+from factmesh.assertion.quads import PROV, RDF, XSD
 from factmesh.errors import BadRequest, NotAcceptable, excerpt
 from factmesh.limits import Limits
 
@@ -18,6 +20,13 @@ _SERVICE = re.compile("(?<=s)ervice", re.IGNORECASE | re.ASCII)
 _SERVICE_CLAUSE = re.compile(r"(?<![\w?$:/#\"'-])service\b[^{}\"']{1,500}\{", re.IGNORECASE)
 _UPDATE = re.compile(r"(?<![\w?$:/#])(insert|delete|load|clear|drop|create)\s", re.IGNORECASE)
 
+_PREFIXES = {
+    "fm": FM,
+    "prov": PROV,
+    "rdf": RDF,
+    "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
+    "xsd": XSD,
+}
 _TABLES = (formats.RESULTS_JSON, formats.RESULTS_XML, formats.CSV, formats.TSV, formats.JSON)
 _GRAPHS = (
     formats.TURTLE,
@@ -36,6 +45,13 @@ class Query:
     """Media ranges, the most wanted first."""
     default_graphs: tuple[str, ...] = ()
     named_graphs: tuple[str, ...] = ()
+    as_of: int | None = None
+    vocabulary: str | None = None
+    """What the prefix `:` stands for, unless the query declares it."""
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        return {**_PREFIXES, "": self.vocabulary} if self.vocabulary else _PREFIXES
 
 
 class BoundedBuffer(io.BytesIO):
@@ -51,36 +67,41 @@ class BoundedBuffer(io.BytesIO):
         return super().write(data)
 
 
-def refuse_service(text: str) -> None:
-    """Oxigraph would make the HTTP request, and cannot be told not to.
+def check_syntax(text: str, prefixes: dict[str, str]) -> object:
+    """Refuse what is not a query, or has SERVICE. Returns its result over no data.
 
-    Its parser needs no space around a keyword, so a tokeniser of our own could be fooled. Instead
-    the parser is given the query with each "service" spelled unguessably otherwise. That still
-    parses only if all of them were in names, strings or comments.
+    Oxigraph would make a SERVICE request, and cannot be told not to. Its parser needs no space
+    around a keyword, so a tokeniser of our own could be fooled. Instead the parser is given the
+    query with each "service" spelled unguessably otherwise. That still parses only if all of them
+    were in names, strings or comments.
     """
     spellings: dict[str, str] = defaultdict(
         lambda: "".join(secrets.choice(string.ascii_letters) for _ in "ervice")
     )
-    disarmed, found = _SERVICE.subn(lambda match: spellings[match[0]], text)
-    if found:
-        try:
-            ox.Store().query(disarmed)
-        except SyntaxError as error:
-            if _SERVICE_CLAUSE.search(text):
-                raise BadRequest("SERVICE is not allowed: a query reads only this site.") from None
-            raise _syntax_error(text, error) from None
-        except (OSError, RuntimeError):
-            pass  # It parsed, and the real run will fail in the same way.
+
+    def disarmed(text: str) -> str:
+        return _SERVICE.sub(lambda match: spellings[match[0]], text)
+
+    names = {disarmed(name): iri for name, iri in prefixes.items()}
+    try:
+        return ox.Store().query(disarmed(text), prefixes=names)
+    except SyntaxError as error:
+        if _SERVICE_CLAUSE.search(text):
+            raise BadRequest("SERVICE is not allowed: a query reads only this site.") from None
+        raise _syntax_error(text, error) from None
+    except (RuntimeError, ValueError) as error:
+        raise BadRequest(f"The query cannot be run: {error}") from None
 
 
 def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
     """The media type and the bytes of the result."""
-    refuse_service(query.text)
+    if _SERVICE.search(query.text):
+        check_syntax(query.text, query.prefixes)
     output = BoundedBuffer(
         limits.query_result_bytes, limits.exceeded("query_result_bytes", "The query's result")
     )
     try:
-        result = store.query(query.text, **_dataset(query))
+        result = store.query(query.text, prefixes=query.prefixes, **_dataset(query))
         if isinstance(result, ox.QueryTriples):
             media_type = _choose(query.accept, _GRAPHS)
             result.serialize(output, ox.RdfFormat.from_media_type(media_type))

@@ -4,7 +4,18 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from factmesh.node.api import assertions, contracts, models, sparql, status
+from factmesh.node.api import (
+    assertions,
+    contracts,
+    disclose,
+    models,
+    pipelines,
+    publish,
+    series,
+    sparql,
+    status,
+    streams,
+)
 from factmesh.node.api.boundary import ERROR_HANDLERS, Gate
 from factmesh.node.site import Site
 
@@ -13,7 +24,18 @@ def application(site: Site, token: str) -> Starlette:
     gate = Gate(site, token)
     routes = [
         Route(path, gate.guard(handler), methods=[method])
-        for module in (assertions, sparql, contracts, models, status)
+        for module in (
+            publish,
+            disclose,
+            assertions,
+            sparql,
+            series,
+            streams,
+            models,
+            pipelines,
+            contracts,
+            status,
+        )
         for method, path, handler in module.ROUTES
     ]
     routes.append(Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]))

@@ -2,8 +2,9 @@
 
 import hmac
 from collections.abc import Awaitable, Callable, Collection
+from functools import cache
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 import trio
@@ -17,8 +18,13 @@ from factmesh.node.site import Site
 
 Shape = TypeVar("Shape")
 
-_HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 _PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+@cache
+def _repeatable(shape: Any) -> set[str]:
+    return {one.encode_name for one in msgspec.structs.fields(shape) if "tuple" in str(one.type)}
 
 
 class Call:
@@ -61,11 +67,15 @@ class Call:
 
     def parameters(self, shape: type[Shape]) -> Shape:
         """A misspelt parameter is an error, as ignoring `dry-run` would publish."""
-        given = self.request.query_params
-        if len(given) < len(given.multi_items()):
-            raise BadRequest("A parameter is given twice.")
+        given: dict[str, Any] = {}
+        repeatable = _repeatable(cast(type, shape))
+        for name in self.request.query_params:
+            values = self.request.query_params.getlist(name)
+            if name not in repeatable and len(values) > 1:
+                raise BadRequest(f"The parameter {excerpt(name)} is given twice.")
+            given[name] = values if name in repeatable else values[0]
         try:
-            return msgspec.convert(dict(given), shape, strict=False)
+            return msgspec.convert(given, shape, strict=False)
         except msgspec.ValidationError as error:
             raise BadRequest(f"The parameters are not as this route expects: {error}.") from None
 
@@ -119,11 +129,11 @@ class Gate:
 
 
 def reply(body: bytes, media_type: str, headers: dict[str, str] | None = None) -> Response:
-    return Response(body, 200, {**_HEADERS, **(headers or {})}, media_type)
+    return Response(body, 200, {**HEADERS, **(headers or {})}, media_type)
 
 
-def json_reply(value: object) -> Response:
-    return reply(msgspec.json.encode(value), formats.JSON)
+def json_reply(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, HEADERS, formats.JSON)
 
 
 def problem(status: int, detail: str, **members: object) -> Response:
@@ -131,7 +141,7 @@ def problem(status: int, detail: str, **members: object) -> Response:
     document = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
     detail = detail.encode(errors="replace").decode()
     body = msgspec.json.encode({**document, "detail": detail, **members})
-    headers = {**_HEADERS, **_PROBLEM_HEADERS.get(status, {})}
+    headers = {**HEADERS, **_PROBLEM_HEADERS.get(status, {})}
     return Response(body, status, headers, "application/problem+json")
 
 

@@ -6,8 +6,8 @@ from starlette.responses import Response
 from factmesh import times
 from factmesh.assertion import domain_name
 from factmesh.federation.contract import Criteria
-from factmesh.node.api.assertions import absolute_iri
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.terms import absolute_iri
 
 
 class _Offering(Struct, forbid_unknown_fields=True):

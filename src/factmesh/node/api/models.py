@@ -1,30 +1,62 @@
 """Setting message models and pinning contexts."""
 
+from http import HTTPStatus
+from typing import Literal
+
 from msgspec import Struct
 from starlette.responses import Response
 
 from factmesh import formats
 from factmesh.assertion import domain_name
-from factmesh.node.api.boundary import Call
+from factmesh.errors import BadRequest, excerpt
+from factmesh.exchange import Document, models
+from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.terms import source_of
+from factmesh.replies import PARTS
+
+
+class _Part(Struct, forbid_unknown_fields=True):
+    text: str
+    format: Literal["json", "jsonld", "turtle", "trig", "ntriples", "nquads"] = "turtle"
+    name: str | None = None
+
+
+class _Of(Struct, forbid_unknown_fields=True):
+    source: str | None = None
 
 
 class _Pinning(Struct, forbid_unknown_fields=True):
     url: str
 
 
-async def set_shapes(call: Call) -> Response:
+async def set_model(call: Call) -> Response:
     domain = domain_name(call.request.path_params["domain"])
-    media_type = call.media_type(
-        [one for one in formats.INPUT.values() if one != formats.JSON_LINES]
-    )
-    await call.site.exchange.set_shapes(domain, await call.body("message_bytes"), media_type)
-    return Response(status_code=204)
+    source = source_of(call.site, call.parameters(_Of).source)
+    given = await call.json(dict[str, _Part | None])
+    if not given or given.keys() - set(PARTS):
+        raise BadRequest(f"Give some of a model's parts: {', '.join(PARTS)}.")
+    parts = {
+        name: Document(part.text.encode(), formats.INPUT[part.format], excerpt(part.name or name))
+        if part
+        else None
+        for name, part in given.items()
+    }
+    await call.site.exchange.set_model(source, domain, parts)
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+async def list_models(call: Call) -> Response:
+    return json_reply(models.all_models(call.site.database.reader))
 
 
 async def add_context(call: Call) -> Response:
     url = call.parameters(_Pinning).url
     await call.site.exchange.add_context(url, await call.body("fetch_bytes"))
-    return Response(status_code=204)
+    return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
-ROUTES = [("PUT", "/v1/models/{domain}/shapes", set_shapes), ("PUT", "/v1/contexts", add_context)]
+ROUTES = [
+    ("PATCH", "/v1/models/{domain}", set_model),
+    ("GET", "/v1/models", list_models),
+    ("PUT", "/v1/contexts", add_context),
+]

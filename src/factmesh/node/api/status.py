@@ -4,29 +4,34 @@ from importlib.metadata import version
 
 from starlette.responses import Response
 
+from factmesh.exchange.suspended import Suspended
 from factmesh.federation.ledger import Ledger
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.site import Site
 from factmesh.replies import Status
 
 _VERSION = version("factmesh")
 
 
-async def status(call: Call) -> Response:
-    site = call.site
+def status_of(site: Site) -> Status:
     addresses = site.federation.addresses
     contracts, refused = Ledger(site.database.reader).totals()
-    return json_reply(
-        Status(
-            id=site.identity.site,
-            address=addresses[0] if addresses else "",
-            addresses=addresses,
-            api=site.api_url,
-            assertions=site.database.head,
-            contracts=contracts,
-            refused=refused,
-            version=_VERSION,
-        )
+    return Status(
+        id=site.id,
+        address=addresses[0] if addresses else "",
+        addresses=addresses,
+        api=site.api_url,
+        assertions=site.database.head,
+        contracts=contracts,
+        refused=refused,
+        suspended=Suspended(site.database.reader).count(),
+        stages=site.exchange.stages.report(),
+        version=_VERSION,
     )
+
+
+async def status(call: Call) -> Response:
+    return json_reply(status_of(call.site))
 
 
 ROUTES = [("GET", "/v1/status", status)]

@@ -1,0 +1,101 @@
+"""Files and pipes of any length, cut into the requests that `publish` sends."""
+
+import io
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import msgspec
+
+from factmesh import formats
+from factmesh.client.documents import syntax_of
+from factmesh.errors import Refused
+from factmesh.replies import Result
+from factmesh.tabular import Table
+
+_READ_BYTES = 2 << 20
+_BATCH_LINES = 5000
+_BOM = b"\xef\xbb\xbf"
+
+
+class Lines(NamedTuple):
+    """JSON Lines for one request, with each one's number in the file."""
+
+    numbered: list[tuple[int, bytes]]
+    unreadable: tuple[Result, ...] = ()
+    warning: str | None = None
+
+
+def find_syntax(path: Path, file: io.BufferedReader) -> tuple[str, bytes]:
+    """The syntax, and what was read to tell. A whole object on the first line opens JSON Lines."""
+    start = b""
+    if path.suffix.lower() not in formats.SUFFIXES:
+        while not start.strip(_BOM + b" \t\r\n{[") and (line := file.readline()):
+            start += line
+    syntax = syntax_of(path.name, start)
+    if syntax == "json" and start:
+        try:
+            msgspec.json.decode(
+                start.removeprefix(_BOM).strip().partition(b"\n")[0], type=msgspec.Raw
+            )
+        except (ValueError, RecursionError):
+            return syntax, start
+        return "jsonl", start
+    return syntax, start
+
+
+def json_lines(file: io.BufferedReader, start: bytes) -> Iterator[Lines]:
+    """Whatever has arrived, so that the lines of a slow pipe do not wait for a full batch."""
+    numbers = itertools.count(1)
+    held: list[bytes] = []
+    chunks = itertools.chain([start], iter(lambda: file.read1(_READ_BYTES), b""), [b"\n"])
+    for chunk in chunks:
+        *whole, rest = chunk.split(b"\n")
+        if whole:
+            whole[0], held = b"".join([*held, whole[0]]), []
+            filled = [
+                row
+                for row in zip(whole, numbers, strict=False)
+                if row[0].removeprefix(_BOM).strip()
+            ]
+            for at in range(0, len(filled), _BATCH_LINES):
+                yield Lines([(number, line) for line, number in filled[at : at + _BATCH_LINES]])
+        held.append(rest)
+
+
+def table_lines(file: IO[bytes], decimal: str | None, text: Iterable[str]) -> Iterator[Lines]:
+    """A table is read twice, so one that comes through a pipe is kept in a temporary file."""
+    with ExitStack() as stack:
+        if not file.seekable():
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(file, copy)
+            file = copy
+        decoded = io.TextIOWrapper(file, "utf-8-sig", newline="")
+        stack.callback(decoded.detach)
+
+        def from_the_top() -> Iterable[str]:
+            decoded.seek(0)
+            return decoded
+
+        table = Table(from_the_top, decimal, text)
+        rows, warning = table.rows(), table.warning
+        while batch := _take(rows):
+            good = [(line, row) for line, row in batch if isinstance(row, bytes)]
+            bad = tuple(
+                Result(error=str(row), line=line) for line, row in batch if isinstance(row, Refused)
+            )
+            yield Lines(good, bad, warning)
+            warning = None
+
+
+def _take(rows: Iterator[tuple[int, bytes | Refused]]) -> list[tuple[int, bytes | Refused]]:
+    batch, size = [], 0
+    for line, row in itertools.islice(rows, _BATCH_LINES):
+        batch.append((line, row))
+        if isinstance(row, bytes) and (size := size + len(row)) > _READ_BYTES:
+            break
+    return batch

@@ -1,0 +1,67 @@
+"""What the parts of the client share."""
+
+import os
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from factmesh import formats
+from factmesh.client.connection import Connection, Parameters
+from factmesh.client.documents import encoded
+from factmesh.errors import Refused
+from factmesh.replies import Status
+
+Shape = TypeVar("Shape")
+
+
+class Base:
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        if url and not token:
+            raise Refused("A client that is given a url needs that site's token too.")
+        self._connection = Connection(home, url, token)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def status(self) -> Status:
+        return self._json("GET", "/v1/status", Status)
+
+    def _send(
+        self, method: str, path: str, body: Any = None, parameters: Parameters | None = None
+    ) -> bytes:
+        data = None if body is None else encoded(body)
+        headers = {"Content-Type": formats.JSON}
+        return self._connection.request(method, path, parameters, data, headers).checked().body
+
+    def _json(
+        self,
+        method: str,
+        path: str,
+        shape: type[Shape],
+        body: Any = None,
+        parameters: Parameters | None = None,
+    ) -> Shape:
+        return msgspec.json.decode(self._send(method, path, body, parameters), type=shape)
+
+
+def segment(text: str) -> str:
+    if "/" in text or not text.strip("."):
+        raise Refused(f"{text!r} is neither a CID nor a name that this site could know.")
+    return quote(text, "", errors="replace")
+
+
+def assertion_path(cid: str) -> str:
+    return f"/v1/assertions/{segment(cid.replace('ipfs://', ''))}"

@@ -1,0 +1,136 @@
+"""Publishing and retracting."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+from urllib.parse import quote
+
+import msgspec
+
+from factmesh import formats
+from factmesh.client.base import Base, assertion_path
+from factmesh.client.connection import error_for
+from factmesh.client.documents import Document, Time, encoded, media_type_of, time_text
+from factmesh.errors import Refused
+from factmesh.replies import Result, Results, Waiting
+
+_BATCH_BYTES = 4 << 20
+_BATCH_MESSAGES = 5000
+
+
+class Options(TypedDict, total=False):
+    """The options of `publish`, `publish_many` and `submit`. They are those of the command."""
+
+    domain: str | None
+    base: str | None
+    valid_from: Time | None
+    valid_until: Time | None
+    supersedes: str | None
+    lenient: bool
+    series: str | None
+    transient: bool
+    attach: Sequence[Path | str]
+    """Files, or what `add_object` has returned."""
+    decimal: Literal[".", ","] | None
+    text: Sequence[str]
+    idempotency_key: str | None
+
+
+class Publishing(Base):
+    def publish(
+        self, document: Document, *, format: str | None = None, **options: Unpack[Options]
+    ) -> str:
+        """Publish one document, and return its CID once it is on disk."""
+        data = encoded(document)
+        media_type = media_type_of(document, data, format)
+        if media_type in formats.MANY:
+            raise Refused("JSON Lines and CSV hold many messages. Use submit or publish_many.")
+        (result,) = self._submit(data, media_type, options, dry_run=False)
+        if result.cid is None:
+            raise error_for(result.status, result.error or "")
+        return result.cid
+
+    def publish_many(
+        self, messages: Iterable[Document], **options: Unpack[Options]
+    ) -> list[Result]:
+        """Publish JSON messages in batches. A bad one has an `error`, and the rest go in."""
+        results: list[Result] = []
+        key = options.get("idempotency_key")
+        for batch in _batches(messages):
+            options["idempotency_key"] = key and f"{key}:{len(results)}"
+            replies = self._submit(b"\n".join(batch), formats.JSON_LINES, options, dry_run=False)
+            start = len(results)
+            results += [
+                msgspec.structs.replace(one, line=start + (one.line or 1)) for one in replies
+            ]
+        return results
+
+    def submit(
+        self,
+        document: Document,
+        *,
+        format: str | None = None,
+        dry_run: bool = False,
+        **options: Unpack[Options],
+    ) -> list[Result]:
+        """One request, with the full result of each message in it: warnings and errors too."""
+        data = encoded(document)
+        return self._submit(data, media_type_of(document, data, format), options, dry_run=dry_run)
+
+    def disclose(self, wrapper: Mapping[str, Any] | bytes | Path) -> dict[str, Any]:
+        """Send a message in Proven's wrapper. The reply has `results`, or a `result`."""
+        return self._json("POST", "/v1/disclose", dict[str, Any], wrapper)
+
+    def add_object(self, file: Path | bytes, name: str | None = None) -> str:
+        """Store a file, and return what `attach` takes for it: its CID, a slash and its name."""
+        cid = self._json("POST", "/v1/objects", dict[str, str], file)["cid"]
+        return f"{cid}/{name or (file.name if isinstance(file, Path) else '')}"
+
+    def retract(self, cid: str) -> str:
+        """Withdraw one of this site's assertions, and return the CID of the notice."""
+        return self._json("POST", f"{assertion_path(cid)}/retract", dict[str, str])["cid"]
+
+    def suspended(self) -> list[Waiting]:
+        return self._json("GET", "/v1/suspended", list[Waiting])
+
+    def drop_suspended(self, number: int) -> None:
+        self._send("DELETE", f"/v1/suspended/{number:d}")
+
+    def _submit(
+        self, data: bytes, media_type: str, options: Options, *, dry_run: bool
+    ) -> list[Result]:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"unknown option {unknown.pop()!r}")
+        files = options.get("attach", ())
+        parameters: dict[str, Any] = {
+            **options,
+            "valid_from": time_text(options.get("valid_from")),
+            "valid_until": time_text(options.get("valid_until")),
+            "attach": [self.add_object(one) if isinstance(one, Path) else one for one in files],
+            "dry_run": dry_run,
+        }
+        headers = {"Content-Type": media_type}
+        if key := parameters.pop("idempotency_key", None):
+            headers["Idempotency-Key"] = quote(key, ":")
+        reply = self._connection.request("POST", "/v1/publish", parameters, data, headers)
+        try:
+            return msgspec.json.decode(reply.body, type=Results).results
+        except ValueError:
+            reply.checked()
+            raise
+
+
+def _batches(messages: Iterable[Document]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    for message in messages:
+        # In valid JSON a line break is only ever white space. A tab is too, and is just as invalid
+        # inside a string. An empty message must stay a line, to get its error.
+        line = encoded(message).strip().replace(b"\n", b"\t") or b"null"
+        if batch and (size + len(line) > _BATCH_BYTES or len(batch) >= _BATCH_MESSAGES):
+            yield batch
+            batch, size = [], 0
+        batch.append(line)
+        size += len(line)
+    if batch:
+        yield batch

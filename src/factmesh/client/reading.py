@@ -1,0 +1,155 @@
+"""Getting assertions, querying them, and following streams."""
+
+import json
+import time
+from collections.abc import Generator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+from factmesh import formats
+from factmesh.client.base import Base, assertion_path, segment
+from factmesh.client.connection import Reply
+from factmesh.client.documents import Time, chosen, encoded, time_text
+from factmesh.client.rows import Row, rows_of
+from factmesh.errors import NoDaemon, Refused
+from factmesh.replies import Series, Standing
+
+if TYPE_CHECKING:
+    import rdflib
+
+_RECONNECT_SECONDS = 60
+
+
+class Reading(Base):
+    def get(self, cid: str, *, content: bool = False, format: str = "jsonld") -> bytes:
+        """An assertion with its proof, or only its content."""
+        headers = {"Accept": chosen(formats.EXPORT, format)}
+        reply = self._connection.request(
+            "GET", assertion_path(cid), {"content": content}, None, headers
+        )
+        return reply.checked().body
+
+    def standing(self, cid: str) -> Standing:
+        """Who made an assertion, what is attached to it, and whether it still counts."""
+        return self._json("GET", f"{assertion_path(cid)}/standing", Standing)
+
+    def get_object(self, cid: str) -> bytes:
+        """An attached file."""
+        return self._send("GET", f"/v1/objects/{segment(cid)}")
+
+    def query(
+        self, sparql: str, *, as_of: Time | None = None, domain: str | None = None
+    ) -> list[Row]:
+        """The rows of a SELECT. Numbers and booleans are Python's, and other terms are text.
+
+        The prefix `:` stands for the keys of plain JSON in `domain`.
+        """
+        reply = self.query_as(sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain)
+        if "results" not in (results := msgspec.json.decode(reply.body)):
+            raise Refused("An ASK has no rows. Use ask().")
+        return rows_of(results)
+
+    def ask(self, sparql: str, *, as_of: Time | None = None, domain: str | None = None) -> bool:
+        reply = self.query_as(sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain)
+        if "boolean" not in (results := msgspec.json.decode(reply.body)):
+            raise Refused("A SELECT has rows. Use query().")
+        return bool(results["boolean"])
+
+    def construct(
+        self, sparql: str, *, as_of: Time | None = None, domain: str | None = None
+    ) -> "rdflib.Graph":
+        """The graph of a CONSTRUCT or DESCRIBE."""
+        import rdflib  # noqa: PLC0415
+
+        reply = self.query_as(sparql, formats.TURTLE, as_of=as_of, domain=domain)
+        return rdflib.Graph().parse(data=reply.body, format="turtle")
+
+    def query_as(
+        self, sparql: str, accept: str, *, as_of: Time | None = None, domain: str | None = None
+    ) -> Reply:
+        """The result of any query, in one of the media types that `accept` lists."""
+        headers = {"Content-Type": "application/sparql-query", "Accept": accept}
+        parameters = {"as_of": time_text(as_of), "domain": domain}
+        return self._connection.request(
+            "POST", "/sparql", parameters, encoded(sparql), headers
+        ).checked()
+
+    def series(
+        self,
+        domain: str,
+        field: str | None = None,
+        *,
+        name: str | None = None,
+        source: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        start: Time | None = None,
+        until: Time | None = None,
+        every: str | None = None,
+        aggregate: Literal["mean", "min", "max", "sum", "count"] | None = None,
+        by: Sequence[str] | None = None,
+    ) -> list[Series]:
+        """Points from `start` and before `until`, or their aggregate in buckets of `every` ("1h").
+
+        With `by`, series that differ only in other tags are merged.
+        """
+        parameters = {
+            "field": field,
+            "name": name,
+            "source": source,
+            "tag": [f"{key}={value}" for key, value in (tags or {}).items()],
+            "from": time_text(start),
+            "until": time_text(until),
+            "every": every,
+            "aggregate": aggregate,
+            "by": by if by is None else by or [""],
+        }
+        return self._json("GET", f"/v1/series/{segment(domain)}", list[Series], None, parameters)
+
+    def tail(
+        self,
+        domain: str,
+        stream: str = "knowledge",
+        *,
+        after: str | None = None,
+        new: bool = False,
+        follow: bool = True,
+        source: str | None = None,
+    ) -> Generator[dict[str, Any], None, None]:
+        """A stream's events, from its start, `after` an event's "id", or only `new` ones.
+
+        It resumes by itself if the daemon is back within a minute.
+        """
+        for line in self.tail_lines(
+            domain, stream, after=after, new=new, follow=follow, source=source
+        ):
+            yield json.loads(line)
+
+    def tail_lines(
+        self,
+        domain: str,
+        stream: str,
+        *,
+        after: str | None,
+        new: bool,
+        follow: bool,
+        source: str | None,
+    ) -> Generator[bytes, None, None]:
+        """The same events as JSON text, in which every number keeps its digits."""
+        path = f"/v1/streams/{segment(domain)}/{segment(stream)}"
+        parameters = {"new": new, "follow": str(follow).lower(), "source": source}
+        give_up = 0.0
+        while True:
+            try:
+                headers = {"Last-Event-ID": segment(after)} if after else {}
+                for event in self._connection.events(path, parameters, headers):
+                    give_up = time.monotonic() + _RECONNECT_SECONDS
+                    after = event.get(b"id", b"").decode() or after
+                    if data := event.get(b"data"):
+                        yield b'{"id":"%s",%s' % (event[b"id"], data[1:])
+                if not follow:
+                    return
+            except NoDaemon:
+                if time.monotonic() > give_up:
+                    raise
+            time.sleep(0.5)

@@ -1,0 +1,123 @@
+"""JSON with no context, rewritten as JSON-LD in its domain's vocabulary."""
+
+import re
+from functools import lru_cache
+from typing import Any
+from urllib.parse import quote
+
+from factmesh import times
+from factmesh.assertion import quads
+from factmesh.assertion.header import FM
+from factmesh.errors import Refused
+from factmesh.exchange.expansion import EMPTY_CONTEXT, ActiveContext
+from factmesh.store.points import read_time, time_key
+
+MESSAGE = f"{FM}Message"
+MEASUREMENT = f"{FM}Measurement"
+
+_ITEM = "item"
+_RESULT_TIME = "http://www.w3.org/ns/sosa/resultTime"
+_ABSOLUTE = re.compile("https?://|urn:|did:|ipfs://")
+
+
+def vocabulary(domain: str) -> str:
+    return f"{FM}domain:{domain}#"
+
+
+def is_json_ld(document: Any) -> bool:
+    """Whether it has a context, or is in expanded form and needs none."""
+    nodes = document if isinstance(document, list) else [document]
+    if not nodes or not all(isinstance(node, dict) for node in nodes):
+        return False
+    if any("@context" in node for node in nodes):
+        return True
+    keys = {key for node in nodes for key in node}
+    named = {key for key in keys if not key.startswith("@")}
+    return all(map(_is_absolute, named)) and bool(named or "@graph" in keys)
+
+
+@lru_cache(4096)
+def term(vocab: str, key: str) -> str:
+    """Letters and digits of any script stay as they are, and what an IRI forbids is escaped."""
+    escaped = "".join(
+        letter
+        if letter.isalnum() and _is_iri(f"a:{letter}")
+        else quote(letter, "", errors="surrogatepass")
+        for letter in key
+    )
+    return vocab + escaped
+
+
+def _is_iri(text: str) -> bool:
+    try:
+        return bool(quads.iri(text))
+    except ValueError:
+        return False
+
+
+def _is_absolute(value: Any) -> bool:
+    return isinstance(value, str) and bool(_ABSOLUTE.match(value)) and _is_iri(value)
+
+
+class PlainJson:
+    """`context` is that of the domain's model, if it has one, and `active` is that, processed."""
+
+    def __init__(
+        self, domain: str, context: Any = None, active: ActiveContext = EMPTY_CONTEXT
+    ) -> None:
+        self._vocab = active.get("@vocab", vocabulary(domain))
+        self._context = context
+        self._terms: dict[str, Any] = active["mappings"]
+
+    def as_json_ld(self, document: Any, *, measurement: bool) -> dict[str, Any]:
+        if not isinstance(document, dict | list):
+            raise Refused("A message is a JSON object or array, not a single value.")
+        if not document:
+            raise Refused("The graph is empty, so there is nothing to assert.")
+        root = self._object(
+            document if isinstance(document, dict) else {_ITEM: document}, measurement
+        )
+        classes = [MESSAGE, MEASUREMENT] if measurement else [MESSAGE]
+        root["@type"] = root.get("@type", []) + classes
+        return {"@context": self._context, **root}
+
+    def _object(self, members: dict[str, Any], timed: bool) -> dict[str, Any]:
+        node: dict[str, Any] = {}
+        for key, value in members.items():
+            if key == "@id" and (_is_absolute(value) or (self._context and isinstance(value, str))):
+                node[key] = value
+            elif key == "@type" and (types := _strings(value)):
+                node[key] = [self._name(one) for one in types]
+            elif key in self._terms:
+                node[key] = (
+                    value if _takes_data(self._terms[key] or {}) else self._value(value, timed)
+                )
+            else:
+                node[self._name(key)] = self._value(value, timed)
+        if timed and (clock := time_key(members)):
+            instant = times.write(read_time(members[clock]))
+            node.setdefault(_RESULT_TIME, {"@value": instant, "@type": f"{quads.XSD}dateTime"})
+        return node
+
+    def _name(self, key: str) -> str:
+        known = key in self._terms or (self._terms.get(key.partition(":")[0]) or {}).get("_prefix")
+        return key if known or _is_absolute(key) else term(self._vocab, key)
+
+    def _value(self, value: Any, timed: bool) -> Any:
+        if isinstance(value, dict):
+            return self._object(value, timed)
+        if not isinstance(value, list):
+            return value
+        items = [self._value(item, timed) for item in value if item is not None]
+        return [{"@list": item} if isinstance(item, list) else item for item in items]
+
+
+def _takes_data(definition: dict[str, Any]) -> bool:
+    """Whether the keys below a term are not ours to rename: in a map, say, or a JSON literal."""
+    containers = set(definition.get("@container") or ()) - {"@set", "@list"}
+    return bool(containers) or definition.get("@type") == "@json" or "@context" in definition
+
+
+def _strings(value: Any) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    return values if all(isinstance(one, str) for one in values) else []

@@ -1,0 +1,140 @@
+"""From the text of a message, or of a part of a model, to a checked graph."""
+
+import sqlite3
+import uuid
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from factmesh import formats
+from factmesh.assertion import Quad, quads
+from factmesh.errors import Refused, listing
+from factmesh.exchange import contexts
+from factmesh.exchange.expansion import EMPTY_CONTEXT, Expander, MissingContext
+from factmesh.exchange.flaws import Flaws
+from factmesh.exchange.json_text import decode_text, read_json
+from factmesh.exchange.jsonld import JsonLdReader
+from factmesh.exchange.literals import check_literals
+from factmesh.exchange.message import Options
+from factmesh.exchange.models import Model
+from factmesh.exchange.plain_json import PlainJson, is_json_ld
+from factmesh.exchange.rdf_text import SYNTAXES, prefixes_in, read_rdf
+from factmesh.exchange.schemas import Schema
+from factmesh.exchange.shapes_check import check_shapes, has_rules
+from factmesh.limits import Limits
+from factmesh.store.points import points_in
+
+
+class Read(NamedTuple):
+    content: list[Quad]
+    base: str | None
+    """None if no relative IRI needed one."""
+    json: str | None
+    """The text, if the graph alone could not give it back."""
+    checked: int | None
+    warnings: list[str]
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection, limits: Limits) -> None:
+        self._limits = limits
+        self._expander = Expander(partial(contexts.pinned, db))
+        self._json_ld = JsonLdReader(self._expander, limits)
+        self._plain = lru_cache(256)(self._plain_json)
+        self._schema = lru_cache(16)(partial(Schema, name="its messageSchema"))
+
+    def message(self, data: bytes, options: Options, model: Model) -> Read:
+        most = self._limits.listed_problems
+        if len(data) > self._limits.message_bytes:
+            raise self._limits.exceeded("message_bytes", f"The message ({len(data):,} bytes)")
+        text, base = decode_text(data), options.base or _new_base()
+        flaws = Flaws(text, most)
+        if options.media_type not in SYNTAXES:
+            document, kept = self._as_json_ld(text, options, model)
+            content = self._json_ld.read(document, base, flaws)
+        elif model.schema or options.measurement:
+            cause = "A measurement" if options.measurement else "A domain with a JSON Schema"
+            raise Refused(f"{cause} takes JSON or CSV, not {SYNTAXES[options.media_type].name}.")
+        else:
+            content, kept = read_rdf(text, options.media_type, base, self._limits), False
+        check_literals(content, flaws)
+        if flaws and not (options.lenient and content):
+            hint = "Mend it, or publish the rest with --lenient." if content else "Nothing is left."
+            raise Refused(listing(f"The message is flawed. {hint}", flaws.listed(), most + 1))
+        checked, warnings = model.validate(content, most) if content else (None, [])
+        used = options.base or base[:-1] in "".join(map("".join, content))
+        json = text.strip() if kept else None
+        return Read(content, base if used else None, json, checked, flaws.listed() + warnings)
+
+    def part(self, name: str, data: bytes, media_type: str) -> bytes:
+        """Check a part of a model, and give it in the form in which it is stored."""
+        text = decode_text(data)
+        if name == "context":
+            contexts.check_document(data, self._limits)
+            self._active_context(read_json(text, self._limits)["@context"])
+        elif name == "schema":
+            read_json(text, self._limits)
+            Schema(text, "a domain's schema")
+        else:
+            return self._graph_part(name, text, media_type)
+        return text.encode()
+
+    def check_context(self, document: bytes) -> None:
+        contexts.check_document(document, self._limits)
+        context = read_json(decode_text(document), self._limits)["@context"]
+        with suppress(MissingContext):  # It may build on another that is pinned next.
+            self._expander.expand({"@context": context}, Flaws("", 0), {"base": _new_base()})
+
+    def _as_json_ld(self, text: str, options: Options, model: Model) -> tuple[Any, bool]:
+        document = read_json(text, self._limits)
+        for schema in (options.schema and self._schema(options.schema), model.schema):
+            if schema:
+                schema.check_text(text, self._limits.listed_problems)
+        if options.measurement and not points_in(document):
+            raise Refused("A measurement needs a number. Write it without quotes.")
+        declared = options.media_type == formats.JSON_LD and model.context is None
+        if declared or (options.media_type != formats.CSV and is_json_ld(document)):
+            return document, options.measurement
+        plain = self._plain(options.domain, model)
+        return plain.as_json_ld(document, measurement=options.measurement), True
+
+    def _plain_json(self, domain: str, model: Model) -> PlainJson:
+        return PlainJson(domain, model.context, self._active_context(model.context))
+
+    def _active_context(self, context: Any) -> Any:
+        if context is None:
+            return EMPTY_CONTEXT
+        if active := self._expander.shared_context(context):
+            return active
+        self._expander.expand({"@context": context}, Flaws("", 0), {"base": _new_base()})
+        raise Refused("A model's context can have neither @import nor a relative @vocab.")
+
+    def _graph_part(self, name: str, text: str, media_type: str) -> bytes:
+        flaws, base = Flaws(text, self._limits.listed_problems), _new_base()
+        if media_type in SYNTAXES:
+            graph = read_rdf(text, media_type, base, self._limits)
+        else:
+            graph = self._json_ld.read(read_json(text, self._limits), base, flaws)
+        check_literals(graph, flaws)
+        if flaws or not graph:
+            raise Refused(listing("It is flawed:", flaws.listed() or ["it is empty"], 20))
+        graph = _relabelled(graph, f"{name}{uuid.uuid4().hex}x")
+        if name == "ontology":
+            return quads.triples(graph)
+        if name == "rules" and not has_rules(graph):
+            raise Refused("It holds no sh:rule.")
+        return check_shapes(graph, prefixes_in(text, media_type, base))
+
+
+def _new_base() -> str:
+    return f"arcp://uuid,{uuid.uuid4()}/"
+
+
+def _relabelled(graph: list[Quad], prefix: str) -> list[Quad]:
+    """Parts are joined with each other and with messages, and their blank nodes must not meet."""
+    labels: dict[str, str] = {}
+
+    def own(term: str) -> str:
+        return labels.setdefault(term, f"_:{prefix}{len(labels)}") if term[0] == "_" else term
+
+    return [(own(s), p, own(o), "") for s, p, o, _ in graph]

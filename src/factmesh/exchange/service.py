@@ -1,0 +1,133 @@
+"""The exchange as the daemon sees it: messages, models, rules and pipelines."""
+
+import re
+import sqlite3
+from typing import NamedTuple
+
+import trio
+
+from factmesh.errors import BadRequest, NotFound, Refused, excerpt
+from factmesh.exchange import contexts, models, notices
+from factmesh.exchange.derivation import Derivation
+from factmesh.exchange.derivers import Derivers, Spec
+from factmesh.exchange.entry import Entry
+from factmesh.exchange.expansion import MissingContext
+from factmesh.exchange.fetches import Fetches
+from factmesh.exchange.message import Options
+from factmesh.exchange.parts import Parts
+from factmesh.exchange.resumer import Resumer
+from factmesh.exchange.stages import Stages
+from factmesh.exchange.suspended import Suspended
+from factmesh.exchange.worker import Worker
+from factmesh.exchange.workers import Workers
+from factmesh.fetch import Fetcher
+from factmesh.keys import Keyring
+from factmesh.limits import Limits
+from factmesh.replies import Result
+from factmesh.store import Database
+
+_PIPELINE_NAME = re.compile(r"[\w][\w .-]{0,127}")
+
+
+class Document(NamedTuple):
+    data: bytes
+    media_type: str
+    name: str
+    """What an error calls it."""
+
+
+class Exchange:
+    def __init__(
+        self,
+        keyring: Keyring,
+        database: Database,
+        workers: Workers,
+        fetcher: Fetcher,
+        limits: Limits,
+    ) -> None:
+        self.stages = Stages(limits)
+        self._parts = Parts(keyring, database, workers, self.stages, limits)
+        self._fetcher = fetcher
+        self._resumer = Resumer(self._parts, fetcher)
+        self.entry = Entry(self._parts, fetcher, self._resumer)
+        self.derivation = Derivation(self._parts)
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for part in (self._parts.workers, self._resumer, self.derivation):
+                nursery.start_soon(part.run)
+
+    async def publish(self, body: bytes, options: Options, key: str | None = None) -> list[Result]:
+        self.derivation.check_room(options.domain)
+        return await self.entry.publish(body, options, key)
+
+    async def check_against(self, schema: bytes, message: bytes) -> None:
+        """A caller's schema may take long, so it runs in a worker too."""
+        await self._parts.workers.call("message_seconds", Worker.check_against, schema, message)
+
+    async def retract(self, cid: str) -> str:
+        parts = self._parts
+        return await parts.database.write(
+            lambda db: notices.retract(db, parts.keyring.identity, cid)
+        )
+
+    async def drop_suspended(self, number: int) -> None:
+        reason = "The operator has dropped it."
+        await self._parts.database.write(lambda db: Suspended(db).remove(number, error=reason))
+
+    async def add_context(self, url: str, document: bytes) -> None:
+        await self._parts.workers.call("message_seconds", Worker.check_context, document)
+        await self._parts.configure(lambda db: contexts.pin(db, url, url, document, replace=True))
+        await self._resumer.let_go_first()
+
+    async def set_model(self, source: str, domain: str, given: dict[str, Document | None]) -> None:
+        """Replace or remove these parts together, and keep the others."""
+        if source != self._parts.keyring.identity.site and given.keys() & {"context", "schema"}:
+            raise Refused(
+                "A partner checks its own messages. Give its domain rules and an ontology."
+            )
+        parts = {name: one and await self._prepare(name, one) for name, one in given.items()}
+
+        def write(db: sqlite3.Connection) -> None:
+            models.set_parts(db, source, domain, parts)
+            derivers = Derivers(db)
+            if models.Model(db, source, domain).rules_text:
+                derivers.put(Spec("rules", source, domain, source))
+            elif old := derivers.named(domain, source):
+                derivers.remove(old)
+
+        await self._parts.configure(write)
+        self.derivation.changed.ring()
+
+    async def set_pipeline(self, spec: Spec, *, from_start: bool = False) -> None:
+        if not _PIPELINE_NAME.fullmatch(spec.name):
+            raise BadRequest(f"{excerpt(spec.name)!r} is not a name. Use letters, digits and '-'.")
+        with self.stages.pipeline.admitting():
+            await self._parts.workers.call("rule_seconds", Worker.check_pipeline, spec)
+            await self._parts.database.write(
+                lambda db: Derivers(db).put(spec, from_start=from_start)
+            )
+        self.derivation.changed.ring()
+
+    async def remove_pipeline(self, domain: str, name: str) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            old = Derivers(db).named(domain, name)
+            if old is None or old.spec.kind == "rules":
+                raise NotFound(f"The domain {domain} has no pipeline {excerpt(name)!r}.")
+            Derivers(db).remove(old)
+
+        await self._parts.database.write(write)
+        self.derivation.changed.ring()
+
+    async def _prepare(self, part: str, document: Document) -> bytes:
+        fetches = Fetches(self._parts, self._fetcher)
+        while True:
+            try:
+                return await self._parts.workers.call(
+                    "message_seconds", Worker.prepare_part, part, document.data, document.media_type
+                )
+            except MissingContext as missing:
+                if failure := await fetches.pin(missing.url):
+                    raise failure from None
+            except Refused as error:
+                raise Refused(f"{document.name}: {error}") from None

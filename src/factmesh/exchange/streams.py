@@ -1,0 +1,143 @@
+"""A domain's four streams. Knowledge and provenance are views of the log; the others are events."""
+
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from factmesh import formats, times
+from factmesh.assertion import Assertion, export_content
+from factmesh.errors import BadRequest, NotFound, excerpt
+from factmesh.limits import Limits
+from factmesh.store import Cursor, Database, Entry, Events, Log, remarks
+from factmesh.waiting import first_of
+
+STREAMS = ("knowledge", "provenance", "response", "suspend")
+
+_READ_BYTES = 1 << 18
+_QUIET_SECONDS = 10
+
+
+class Event(NamedTuple):
+    id: str
+    data: bytes
+    """JSON, on one line."""
+
+
+class Stream:
+    def __init__(
+        self, database: Database, limits: Limits, domain: str, name: str, source: str | None
+    ) -> None:
+        if name not in STREAMS:
+            raise NotFound(
+                f"There is no stream {excerpt(name)!r}. Use one of: {', '.join(STREAMS)}."
+            )
+        self._database = database
+        self._limits = limits
+        self._log = Log(database.reader)
+        self._events = Events(database.reader)
+        self._domain, self._name, self._source = domain, name, source
+        self._in_log = name in STREAMS[:2]
+        self._last = 0
+
+    @property
+    def position(self) -> str:
+        """The id to resume after, in order to go on from here."""
+        return (
+            _id(self._log.at(self._last).cursor) if self._in_log and self._last else str(self._last)
+        )
+
+    def skip_to_end(self) -> None:
+        self._last = self._database.head if self._in_log else self._events.last()
+
+    def resume_after(self, id_: str) -> None:
+        """An id from before a restore points into another history, and the stream starts again."""
+        number, _, history = id_.partition("-")
+        try:
+            cursor = Cursor(int(number), bytes.fromhex(history))
+            known = (
+                self._log.has(cursor) if self._in_log else cursor.position <= self._events.last()
+            )
+        except (ValueError, OverflowError):
+            raise BadRequest(f"{excerpt(id_)!r} is not the id of an event.") from None
+        self._last = cursor.position if known else 0
+
+    async def read(self, *, follow: bool, until: trio.Event) -> AsyncGenerator[list[Event], None]:
+        """Batches of events. An empty one means that all has been quiet for a while."""
+        while not (follow and until.is_set()):
+            bell = self._database.grown if self._in_log else self._database.committed
+            changed, before = bell.next_ring, self._last
+            if events := await self._next():
+                yield events
+            elif self._last == before:
+                if not follow:
+                    return
+                with trio.move_on_after(_QUIET_SECONDS) as quiet:
+                    await first_of(changed, until)
+                if quiet.cancelled_caught:
+                    yield []
+
+    async def _next(self) -> list[Event]:
+        if not self._in_log:
+            rows = self._events.after(self._domain, self._name, self._last)
+            self._last = rows[-1][0] if rows else self._last
+            return [Event(str(id_), data) for id_, data in rows]
+        entries = self._log.domain_after(self._source, self._domain, self._last, _READ_BYTES)
+        if not entries:
+            return []
+        self._last = entries[-1].cursor.position
+        return await trio.to_thread.run_sync(
+            lambda: [self._event(one) for one in entries if self._shows(one)]
+        )
+
+    def _shows(self, entry: Entry) -> bool:
+        header = entry.assertion.header
+        aged_out = header.transient and (header.valid_until or 0) <= times.now()
+        return (
+            not entry.hidden
+            and not aged_out
+            and (header.kind == "provenance") == (self._name == "provenance")
+        )
+
+    def _event(self, entry: Entry) -> Event:
+        assertion, header = entry.assertion, entry.assertion.header
+        instants = {name: getattr(header, name) for name in ("issued", "valid_from", "valid_until")}
+        named = (
+            "source",
+            "domain",
+            "kind",
+            "types",
+            "derived_from",
+            "retracts",
+            "replaced_by",
+            "transient",
+            "attachments",
+        )
+        data = {
+            "event": "notice" if header.is_notice else "assertion",
+            "cid": assertion.cid,
+            **{name: getattr(header, name) for name in named},
+            **{name: times.write(at) for name, at in instants.items() if at is not None},
+            "withdrawn": entry.notice is not None,
+        }
+        if not header.is_notice and len(assertion.data) <= self._limits.event_bytes:
+            data["content"] = msgspec.Raw(
+                msgspec.json.format(content_as_json(assertion), indent=-1)
+            )
+        line = msgspec.json.encode({name: value for name, value in data.items() if value})
+        return Event(_id(entry.cursor), line)
+
+
+def _id(cursor: Cursor) -> str:
+    return f"{cursor.position}-{cursor.history.hex()}"
+
+
+def content_as_json(assertion: Assertion) -> bytes:
+    """A plain JSON message as it came, and any other as JSON-LD."""
+    data = (remarks.json_of(assertion) or "").encode()
+    try:
+        msgspec.json.decode(data, type=msgspec.Raw)  # A partner could have put any text there.
+    except (ValueError, RecursionError):
+        return export_content(assertion, formats.JSON_LD)
+    return data

@@ -1,0 +1,60 @@
+"""How many nodes a shapes graph applies to. A message that it misses wholly passes unchecked."""
+
+from collections import defaultdict
+
+import pyoxigraph as ox
+
+from factmesh.assertion.quads import TYPE, Quad
+from factmesh.exchange.shapes import SH
+
+_RDFS = "http://www.w3.org/2000/01/rdf-schema#"
+_SUBCLASS = f"<{_RDFS}subClassOf>"
+_CLASSES = (f"<{_RDFS}Class>", "<http://www.w3.org/2002/07/owl#Class>")
+
+
+class Targets:
+    def __init__(self, shapes: bytes, ontology: list[Quad]) -> None:
+        said: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        for quad in ox.parse(shapes, ox.RdfFormat.TURTLE):
+            said[str(quad.predicate)].append((str(quad.subject), str(quad.object)))
+        off = {shape for shape, value in said[f"<{SH}deactivated>"] if value.startswith('"true"')}
+
+        def values(name: str) -> set[str]:
+            return {value for shape, value in said[f"<{SH}{name}>"] if shape not in off}
+
+        shapes_named = {
+            s for s, o in said[TYPE] if o in (f"<{SH}NodeShape>", f"<{SH}PropertyShape>")
+        }
+        implicit = {s for s, o in said[TYPE] if o in _CLASSES} & shapes_named - off
+        self._hierarchy = [(s, o) for s, p, o, _ in ontology if p == _SUBCLASS]
+        self._classes = _with_subclasses(values("targetClass") | implicit, self._hierarchy)
+        self._nodes = values("targetNode")
+        self._subjects_of = values("targetSubjectsOf")
+        self._objects_of = values("targetObjectsOf")
+        self._by_query = bool(values("target"))
+
+    def count(self, content: list[Quad]) -> int | None:
+        """None if a query chooses some of the nodes."""
+        if self._by_query:
+            return None
+        classes = self._classes
+        if own := [(s, o) for s, p, o, _ in content if p == _SUBCLASS]:
+            classes = _with_subclasses(classes, self._hierarchy + own)
+        nodes = {
+            s for s, p, o, _ in content if (p == TYPE and o in classes) or p in self._subjects_of
+        }
+        if self._objects_of:
+            nodes.update(o for _, p, o, _ in content if p in self._objects_of)
+        return len(nodes | self._nodes)
+
+
+def _with_subclasses(classes: set[str], hierarchy: list[tuple[str, str]]) -> set[str]:
+    below = defaultdict(list)
+    for narrow, broad in hierarchy:
+        below[broad].append(narrow)
+    found, waiting = set(classes), list(classes)
+    while waiting:
+        fresh = set(below[waiting.pop()]) - found
+        found |= fresh
+        waiting += fresh
+    return found

@@ -1,0 +1,152 @@
+"""Proven's message wrapper, and the schemas of the wrapper and of each type of content."""
+
+import json
+from typing import Any, NamedTuple
+
+import msgspec
+
+from factmesh.assertion import domain_name
+from factmesh.errors import Refused, excerpt
+from factmesh.exchange.json_text import decode_text, read_json
+from factmesh.exchange.schemas import Schema
+from factmesh.limits import Limits
+
+DEFAULT_DOMAIN = "common.proven.pnnl.gov"
+KNOWLEDGE = ("explicit", "implicit", "static", "measurement")
+
+_LABELS = ("name", "disclosureId", "requestorId", "content")
+_TEXT = {"type": "string", "maxLength": 1000}
+_QUERY = {"type": "string", "minLength": 1}
+_MEMBERS: dict[str, Any] = {
+    "authToken": {"type": "string"},
+    "domain": _TEXT,
+    **dict.fromkeys(_LABELS, _TEXT),
+    "isStatic": {"type": "boolean"},
+    "isTransient": {"type": "boolean"},
+    "message": {"type": ["object", "array"]},
+    "messageSchema": {"type": "object"},
+    "queryType": {"enum": ["semantic", "timeseries", "stream", "hybrid"]},
+    "queryLanguage": {"enum": ["sparql", "influxql", "PredicateBuilder", "StreamQuery"]},
+}
+# The mask keeps authToken out of every error, wherever a client has put it.
+_WRAPPER = Schema(
+    json.dumps({"type": "object", "required": ["content", "message"], "properties": _MEMBERS}),
+    "the wrapper's schema",
+    mask="the value",
+)
+
+_STANDING = {
+    "type": "object",
+    "required": ["query"],
+    "additionalProperties": False,
+    "properties": {
+        "query": _QUERY,
+        "name": _TEXT,
+        "stream": {"enum": ["knowledge", "provenance"]},
+        "window": _TEXT,
+        "source": _TEXT,
+    },
+}
+_ONCE = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {
+        "query": _QUERY,
+        "asOf": _TEXT,
+        "queryType": _TEXT,
+        "queryMeasurement": _TEXT,
+        "queryFilter": {"type": "object", "additionalProperties": {"type": ["string", "number"]}},
+    },
+    "if": {"not": {"required": ["queryMeasurement"]}},
+    "then": {"required": ["query"]},
+}
+_CONTENT = {
+    name: Schema(json.dumps(schema), f"the schema of {name} messages")
+    for name, schema in {
+        "query": _ONCE,
+        "continuous": _STANDING,
+        "pipeline": _STANDING,
+        "module": {},
+    }.items()
+}
+
+
+class Wrapped(NamedTuple):
+    """It has no field for authToken, which goes no further than `unwrap`."""
+
+    content: str
+    domain: str
+    labels: dict[str, str]
+    message: bytes
+    schema: bytes | None
+    transient: bool
+    language: str | None
+    warnings: tuple[str, ...]
+
+
+class Unwrapping:
+    """What is known of a wrapper that may yet be refused, so that the refusal finds its stream."""
+
+    def __init__(self) -> None:
+        self.domain = DEFAULT_DOMAIN
+        self.labels: dict[str, str] = {}
+
+    def unwrap(self, body: bytes, limits: Limits) -> Wrapped:
+        text = decode_text(body)
+        wrapper = read_json(text, limits)
+        try:
+            raw = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+            members = {
+                key: msgspec.json.decode(raw[key])
+                for key in raw.keys() & _MEMBERS.keys() - {"message"}
+            }
+        except ValueError:
+            raise Refused("The wrapper must be a JSON object, in Unicode.") from None
+        self.labels = {
+            key: excerpt(one, 1000)
+            for key in _LABELS
+            if isinstance(one := members.get(key), str) and one
+        }
+        if isinstance(members.get("domain"), str):
+            self.domain = domain_name(members["domain"])
+        if "message" in wrapper:
+            members["message"] = (
+                type(wrapper["message"])() if isinstance(wrapper["message"], dict | list) else None
+            )
+        _WRAPPER.check(members, limits.listed_problems)
+        content = members["content"]
+        if content not in (*KNOWLEDGE, *_CONTENT):
+            known = ", ".join((*KNOWLEDGE, *_CONTENT))
+            raise Refused(
+                f"The content type {excerpt(content)!r} is not served. Use one of: {known}."
+            )
+        if members.get("isTransient") and (members.get("isStatic") or content == "static"):
+            raise Refused("A message cannot be both static and transient.")
+        schema = bytes(raw["messageSchema"]) if "messageSchema" in raw else None
+        unknown = sorted(raw.keys() - _MEMBERS.keys())[: limits.listed_problems]
+        return Wrapped(
+            content,
+            self.domain,
+            self.labels,
+            bytes(raw["message"]),
+            schema,
+            members.get("isTransient", False),
+            members.get("queryLanguage"),
+            tuple(
+                f"The wrapper's key {excerpt(key)!r} means nothing here and is not kept."
+                for key in unknown
+            ),
+        )
+
+
+def read_request(wrapped: Wrapped, limits: Limits) -> Any:
+    """The message of a wrapper that asks for something."""
+    message = json.loads(wrapped.message)
+    _CONTENT[wrapped.content].check(message, limits.listed_problems)
+    if (
+        "query" in message
+        and wrapped.content != "module"
+        and wrapped.language not in (None, "sparql")
+    ):
+        raise Refused(f"The query language {wrapped.language} is not served. Use sparql.")
+    return message

@@ -1,0 +1,129 @@
+"""Messages in Proven's wrapper. Each type of content has its own path through the stages."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import trio
+from msgspec import Struct
+from starlette.responses import Response
+
+from factmesh import formats
+from factmesh.errors import Refused, Unavailable
+from factmesh.exchange import Options
+from factmesh.exchange.plain_json import vocabulary
+from factmesh.exchange.wrapper import KNOWLEDGE, Unwrapping, Wrapped, read_request
+from factmesh.node.api import pipelines
+from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.publish import attachments, idempotency_key, reporting, results_reply
+from factmesh.node.api.status import status_of
+from factmesh.node.api.terms import instant
+from factmesh.node.site import Site
+from factmesh.store import Events, Query, SeriesQuery
+from factmesh.store.points import read_time
+
+_ANY_SERIES = "PROVEN_MEASUREMENT"
+
+
+class _Disclosing(Struct, forbid_unknown_fields=True):
+    attach: tuple[str, ...] = ()
+
+
+async def disclose(call: Call) -> Response:
+    site, known = call.site, Unwrapping()
+    async with reporting(call, lambda: Options("", known.domain, labels=known.labels)):
+        site.exchange.stages.disclosure.check_room(1)
+        body = await call.body("message_bytes")
+        wrapped = await trio.to_thread.run_sync(known.unwrap, body, site.limits)
+        if wrapped.content in KNOWLEDGE:
+            return await _publish(call, wrapped)
+        message = read_request(wrapped, site.limits)
+        if wrapped.schema:
+            await site.exchange.check_against(wrapped.schema, wrapped.message)
+        result = await _SERVICES[wrapped.content](site, wrapped, message)
+    await _respond(site, wrapped, result)
+    return json_reply(
+        {"result": msgspec.Raw(result), "warnings": wrapped.warnings, **wrapped.labels}
+    )
+
+
+async def _publish(call: Call, wrapped: Wrapped) -> Response:
+    options = Options(
+        formats.JSON,
+        wrapped.domain,
+        measurement=wrapped.content == "measurement",
+        transient=wrapped.transient,
+        attachments=attachments(call.parameters(_Disclosing).attach),
+        labels=wrapped.labels,
+        schema=wrapped.schema,
+    )
+    (result,) = await call.site.exchange.publish(wrapped.message, options, idempotency_key(call))
+    return results_reply(
+        [msgspec.structs.replace(result, warnings=wrapped.warnings + result.warnings)]
+    )
+
+
+async def _respond(site: Site, wrapped: Wrapped, result: bytes) -> None:
+    """The caller has the result in any case, so one that is too large for an event is left out."""
+    told = (
+        msgspec.Raw(msgspec.json.format(result, indent=-1))
+        if len(result) <= site.limits.event_bytes
+        else None
+    )
+    with site.exchange.stages.response.holding(), suppress(Unavailable):
+        await site.database.write(
+            lambda db: Events(db).add(
+                wrapped.domain, "response", "result", result=told, **wrapped.labels
+            )
+        )
+
+
+async def _query(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
+    query: Query | SeriesQuery
+    if "query" in message:
+        accept = (formats.RESULTS_JSON, formats.JSON_LD)
+        as_of = instant(message.get("asOf"))
+        query = Query(message["query"], accept, as_of=as_of, vocabulary=vocabulary(wrapped.domain))
+    else:
+        tags = dict(message.get("queryFilter", {}))
+        start, end = (
+            read_time(tags.pop(key)) if key in tags else None for key in ("startTime", "endTime")
+        )
+        name = message["queryMeasurement"]
+        query = SeriesQuery(
+            wrapped.domain,
+            name=None if name == _ANY_SERIES else name,
+            tags=tuple((key, str(value)) for key, value in tags.items()),
+            start=start,
+            end=None if end is None else end + 1,
+        )
+    with site.exchange.stages.pipeline.admitting():
+        await site.exchange.derivation.catch_up()
+        return (await site.index.query(query))[1]
+
+
+async def _stand(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
+    name = (
+        message.pop("name", None)
+        or wrapped.labels.get("name")
+        or wrapped.labels.get("disclosureId")
+    )
+    if not name:
+        raise Refused('A standing query needs a "name", by which it is replaced and removed.')
+    continuous = wrapped.content == "continuous"
+    given = msgspec.convert(message, pipelines.Standing)
+    await pipelines.install(
+        site, "continuous" if continuous else "pipeline", wrapped.domain, name, given
+    )
+    stream = f"/v1/streams/{wrapped.domain}/{'response' if continuous else 'knowledge'}"
+    return msgspec.json.encode({"name": name, "stream": stream})
+
+
+async def _module(site: Site, _wrapped: Wrapped, _message: Any) -> bytes:
+    with site.exchange.stages.module.admitting():
+        return msgspec.json.encode(status_of(site))
+
+
+_SERVICES = {"query": _query, "continuous": _stand, "pipeline": _stand, "module": _module}
+
+ROUTES = [("POST", "/v1/disclose", disclose)]

@@ -1,0 +1,57 @@
+"""Standing queries."""
+
+from http import HTTPStatus
+from typing import Literal
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from factmesh import times
+from factmesh.assertion import domain_name
+from factmesh.exchange.derivers import Spec
+from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.terms import source_of
+from factmesh.node.site import Site
+
+
+class Standing(Struct, forbid_unknown_fields=True):
+    query: str
+    stream: Literal["knowledge", "provenance"] = "knowledge"
+    window: str | None = None
+    source: str | None = None
+    from_start: bool = False
+
+
+async def install(
+    site: Site, kind: Literal["pipeline", "continuous"], domain: str, name: str, given: Standing
+) -> None:
+    window = None if given.window is None else times.read_duration(given.window)
+    spec = Spec(
+        kind, source_of(site, given.source), domain, name, given.query, given.stream, window
+    )
+    await site.exchange.set_pipeline(spec, from_start=given.from_start)
+
+
+async def put(call: Call) -> Response:
+    path = call.request.path_params
+    await install(
+        call.site, "pipeline", domain_name(path["domain"]), path["name"], await call.json(Standing)
+    )
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+async def remove(call: Call) -> Response:
+    path = call.request.path_params
+    await call.site.exchange.remove_pipeline(domain_name(path["domain"]), path["name"])
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+async def listed(call: Call) -> Response:
+    return json_reply(call.site.exchange.derivation.listed())
+
+
+ROUTES = [
+    ("PUT", "/v1/pipelines/{domain}/{name}", put),
+    ("DELETE", "/v1/pipelines/{domain}/{name}", remove),
+    ("GET", "/v1/pipelines", listed),
+]

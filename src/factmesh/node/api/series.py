@@ -1,0 +1,64 @@
+"""Time-series queries."""
+
+from typing import Literal
+
+import msgspec
+import trio
+from msgspec import Struct
+from starlette.responses import Response
+
+from factmesh import formats, times
+from factmesh.assertion import domain_name
+from factmesh.errors import BadRequest, NotAcceptable, excerpt
+from factmesh.node.api.boundary import Call, reply
+from factmesh.node.api.terms import instant, site_id
+from factmesh.replies import Series
+from factmesh.sheets import series_table, write_csv
+from factmesh.store import SeriesQuery
+
+
+class _Asking(Struct, forbid_unknown_fields=True):
+    source: str | None = None
+    name: str | None = None
+    field: str | None = None
+    tag: tuple[str, ...] = ()
+    start: str | None = msgspec.field(default=None, name="from")
+    until: str | None = None
+    every: str | None = None
+    aggregate: Literal["mean", "min", "max", "sum", "count"] | None = None
+    by: tuple[str, ...] | None = None
+
+
+def _query(domain: str, given: _Asking) -> SeriesQuery:
+    for tag in given.tag:
+        if "=" not in tag:
+            raise BadRequest(f"The tag {excerpt(tag)!r} is not KEY=VALUE.")
+    return SeriesQuery(
+        domain_name(domain),
+        given.source and site_id(given.source),
+        given.name,
+        given.field,
+        tuple(tag.partition("=")[::2] for tag in given.tag),
+        instant(given.start),
+        instant(given.until),
+        given.aggregate or ("mean" if given.every else None),
+        None if given.every is None else times.read_duration(given.every),
+        given.by,
+    )
+
+
+def _as_csv(body: bytes) -> bytes:
+    return write_csv(*series_table(msgspec.json.decode(body, type=list[Series])))
+
+
+async def series(call: Call) -> Response:
+    query = _query(call.request.path_params["domain"], call.parameters(_Asking))
+    if not (media_type := formats.choose(call.accept(), (formats.JSON, formats.CSV))):
+        raise NotAcceptable(f"Ask for {formats.JSON} or {formats.CSV}.")
+    _, body = await call.site.index.query(query)
+    if media_type == formats.CSV:
+        body = await trio.to_thread.run_sync(_as_csv, body)
+    return reply(body, media_type, {"Vary": "Accept"})
+
+
+ROUTES = [("GET", "/v1/series/{domain}", series)]

@@ -1,0 +1,114 @@
+"""Keeping the graphs and the series in step with the log and the clock.
+
+Neither store syncs its commits, so a checkpoint file names a cursor up to which both were flushed,
+and a restart replays the log from there. That is safe because each step makes the stores agree
+with what the log says now, whatever they held before.
+"""
+
+import shutil
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import pyoxigraph as ox
+
+from factmesh import times
+from factmesh.home import write_private
+from factmesh.store.graphs import Shown, show
+from factmesh.store.log import Cursor, Entry, Log
+from factmesh.store.series import Series
+
+CHECKPOINT = "checkpoint.json"
+
+_LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
+_BATCH_BYTES = 12 << 20
+
+
+class _Checkpoint(msgspec.Struct):
+    layout: int
+    cursor: tuple[int, bytes]
+    instant: int
+    distrusted: frozenset[str]
+
+
+class Indexer:
+    def __init__(self, folder: Path, log: Log) -> None:
+        self.series_path = folder / "series.sqlite"
+        self._log = log
+        self._checkpoint = folder / CHECKPOINT
+        self._rocks = folder / "oxigraph"
+        self._changed = False
+        try:
+            self._resume()
+        except (OSError, RuntimeError, ValueError, sqlite3.Error):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
+            self.cursor, self.instant, self._distrusted = Cursor(), times.now(), log.distrusted()
+
+    def _resume(self) -> None:
+        saved = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
+        self.cursor, self.instant = Cursor(*saved.cursor), saved.instant
+        self._distrusted = saved.distrusted
+        if saved.layout != _LAYOUT or not self._log.has(self.cursor):
+            raise ValueError("the index was built from another log")
+        for path in (self._rocks / "CURRENT", self.series_path):
+            path.stat()  # Either library would start afresh where its files are missing.
+        self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
+
+    def catch_up(self, position: int) -> None:
+        """Take in the log up to at least `position`, and follow the clock and the operator."""
+        self._revise()
+        while self.cursor.position < position:
+            entries = self._log.after(self.cursor.position, _BATCH_BYTES)
+            self._update(entries)
+            targets = (one.assertion.header.retracts for one in entries)
+            found = (self._log.get(cid) for cid in targets if cid)
+            self._update(target for target in found if target and target.notice)
+            self.cursor = entries[-1].cursor
+            if self.cursor.position < position:
+                self.save()  # A long rebuild must not start over when it is cut short.
+            self._revise()
+
+    def save(self) -> None:
+        if self._changed:
+            self.store.flush()
+            self._series.flush()
+            saved = _Checkpoint(_LAYOUT, self.cursor, self.instant, self._distrusted)
+            write_private(self._checkpoint, msgspec.json.encode(saved).decode())
+            self._changed = False
+
+    def _revise(self) -> None:
+        """Look again at what has changed its standing without a new entry in the log."""
+        now, distrusted = times.now(), self._log.distrusted()
+        positions = self._log.turning(*sorted((self.instant, now)))
+        keys = distrusted ^ self._distrusted
+        for key in keys:
+            positions += self._log.signed_by(key)
+        self.instant, self._distrusted = now, distrusted
+        self._update(self._log.at(at) for at in positions if at <= self.cursor.position)
+        if keys:
+            self.save()  # A replay would not undo it if the operator changed their mind.
+
+    def _update(self, entries: Iterable[Entry]) -> None:
+        changes: list[tuple[Entry, Shown]] = []
+        size = 0
+        for entry in entries:
+            changes.append((entry, self._shown(entry)))
+            if (size := size + len(entry.assertion.data)) > 2 * _BATCH_BYTES:
+                self._apply(changes)
+                changes, size = [], 0
+        if changes:
+            self._apply(changes)
+
+    def _apply(self, changes: list[tuple[Entry, Shown]]) -> None:
+        self._changed = True
+        show(self.store, ((entry.assertion, shown) for entry, shown in changes))
+        self._series.update((entry, shown is Shown.ALL) for entry, shown in changes)
+
+    def _shown(self, entry: Entry) -> Shown:
+        header = entry.assertion.header
+        if entry.hidden or header.transient:
+            return Shown.NOTHING
+        return Shown.ALL if entry.stands and header.valid_at(self.instant) else Shown.HEADER

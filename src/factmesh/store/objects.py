@@ -1,0 +1,37 @@
+"""Files that are attached to assertions, stored by CID."""
+
+import sqlite3
+
+
+class Objects:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def put(self, cid: str, data: bytes, now: int) -> None:
+        """`cid` must be the `file_cid` of `data`."""
+        if not self._db.execute("UPDATE objects SET added = ? WHERE cid = ?", (now, cid)).rowcount:
+            self._db.execute("INSERT INTO objects VALUES (?, ?, ?)", (cid, now, data))
+
+    def get(self, cid: str) -> bytes | None:
+        row = self._db.execute("SELECT data FROM objects WHERE cid = ?", (cid,)).fetchone()
+        return row[0] if row else None
+
+    def size(self, cid: str) -> int | None:
+        row = self._db.execute("SELECT length(data) FROM objects WHERE cid = ?", (cid,)).fetchone()
+        return row[0] if row else None
+
+    def detach(self, cid: str, position: int, uploaded_by: int) -> None:
+        """Remove the object too, unless it is named elsewhere or has since been uploaded again."""
+        self._db.execute(
+            "DELETE FROM attachments WHERE (object, position) = (?, ?)", (cid, position)
+        )
+        self._db.execute(f"DELETE {_UNNAMED} AND cid = ?", (uploaded_by, cid))
+
+    def has_unnamed(self, before: int) -> bool:
+        return bool(self._db.execute(f"SELECT 1 {_UNNAMED}", (before,)).fetchone())
+
+    def remove_unnamed(self, before: int) -> None:
+        self._db.execute(f"DELETE {_UNNAMED}", (before,))
+
+
+_UNNAMED = "FROM objects WHERE cid NOT IN (SELECT object FROM attachments) AND added <= ?"

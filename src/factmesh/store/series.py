@@ -1,0 +1,156 @@
+"""The points of current measurement messages, in an SQLite file that is rebuilt with the index."""
+
+import json
+import re
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from factmesh import formats, times
+from factmesh.errors import Refused
+from factmesh.limits import Limits
+from factmesh.store import remarks
+from factmesh.store.database import connect
+from factmesh.store.log import Entry
+from factmesh.store.points import points_in
+from factmesh.store.sparql import BoundedBuffer
+
+AGGREGATES = {"mean": "avg", "min": "min", "max": "max", "sum": "sum", "count": "count"}
+
+_SCHEMA = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS series (
+        id INTEGER PRIMARY KEY, domain TEXT, source TEXT, name TEXT, field TEXT, tags TEXT,
+        UNIQUE (domain, source, name, field, tags)
+    );
+    CREATE TABLE IF NOT EXISTS points (
+        series INTEGER, time INTEGER, position INTEGER, number INTEGER, value REAL,
+        PRIMARY KEY (series, time, position, number)
+    ) WITHOUT ROWID;
+"""
+_FOREVER = 1 << 62
+
+
+@dataclass(frozen=True)
+class SeriesQuery:
+    domain: str
+    source: str | None = None
+    name: str | None = None
+    field: str | None = None
+    """A whole path of keys, or its end."""
+    tags: tuple[tuple[str, str], ...] = ()
+    start: int | None = None
+    end: int | None = None
+    aggregate: str | None = None
+    every: int | None = None
+    by: tuple[str, ...] | None = None
+    """The tags that tell series apart. Those that differ only in others are merged."""
+
+
+class Series:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path, check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+
+    def update(self, changes: Iterable[tuple[Entry, bool]]) -> None:
+        """Make each entry's points present or absent."""
+        ids: dict[object, int] = {}
+        with self._db:
+            for entry, shown in changes:
+                if entry.assertion.header.kind != "measurement":
+                    continue
+                rows = list(self._rows(entry, ids))
+                if shown:
+                    self._db.executemany(
+                        "INSERT OR IGNORE INTO points VALUES (?, ?, ?, ?, ?)", rows
+                    )
+                else:
+                    self._db.executemany(
+                        "DELETE FROM points WHERE (series, time, position, number) = (?, ?, ?, ?)",
+                        [row[:4] for row in rows],
+                    )
+
+    def flush(self) -> None:
+        self._db.execute("PRAGMA wal_checkpoint(FULL)")
+
+    def _rows(self, entry: Entry, ids: dict[object, int]) -> Iterator[tuple[Any, ...]]:
+        assertion = entry.assertion
+        try:
+            points = points_in(msgspec.json.decode(remarks.json_of(assertion) or "null"))
+        except (Refused, ValueError, RecursionError):
+            return  # Only a partner's can be so. Its graph is still indexed.
+        name = min(remarks.texts(assertion, remarks.NAME), default="")[:256]
+        origin = (assertion.header.domain, assertion.header.source, name)
+        for number, (field, tags, time, value) in enumerate(points):
+            if (key := (origin, field, tags)) not in ids:
+                (ids[key],) = self._db.execute(
+                    """INSERT INTO series VALUES (NULL, ?, ?, ?, ?, ?)
+                    ON CONFLICT DO UPDATE SET id = id RETURNING id""",
+                    (*origin, field, json.dumps(dict(tags))),
+                ).fetchone()
+            yield ids[key], time, entry.cursor.position, number, value
+
+
+def answer_series(path: Path, query: SeriesQuery, limits: Limits) -> tuple[str, bytes]:
+    """A JSON array of series, each with its points as [time, value]."""
+    refusal = limits.exceeded("query_result_bytes", "The query's result")
+    output = BoundedBuffer(limits.query_result_bytes, refusal)
+    with closing(connect(path)) as db:
+        db.execute("BEGIN")
+        for (source, name, field, tags), ids in sorted(_matching(db, query).items()):
+            rows = _points(db, query, ids).fetchmany(limits.query_result_bytes // 32 + 1)
+            if rows:
+                points = [(None if at is None else times.write(at), value) for at, value in rows]
+                series = {"source": source, "name": name, "field": field, "tags": dict(tags)}
+                output.write(b"," if output.tell() else b"")
+                output.write(msgspec.json.encode({**series, "points": points}))
+    return formats.JSON, b"[" + output.getvalue() + b"]"
+
+
+def _loosely(key: str) -> str:
+    """Proven's filters say hasSimulationId for simulation_id."""
+    return re.sub(r"^has(?=[A-Z])|[_ -]", "", key).lower()
+
+
+def _matching(db: sqlite3.Connection, query: SeriesQuery) -> dict[Any, list[int]]:
+    groups = defaultdict(list)
+    rows = db.execute(
+        """SELECT id, source, name, field, tags FROM series WHERE domain = :domain
+        AND source = coalesce(:source, source) AND name = coalesce(:name, name)""",
+        vars(query),
+    )
+    by = None if query.by is None else {_loosely(key) for key in query.by}
+    for id_, source, name, field, text in rows:
+        if query.field and not f".{field}".lower().endswith(f".{query.field}".lower()):
+            continue
+        tags = json.loads(text).items()
+        loose = {(_loosely(key), value) for key, value in tags} if query.tags else set()
+        if all((_loosely(key), value) in loose for key, value in query.tags):
+            kept = tuple(tag for tag in tags if by is None or _loosely(tag[0]) in by)
+            groups[source, name, field, kept].append(id_)
+    return groups
+
+
+def _points(db: sqlite3.Connection, query: SeriesQuery, ids: list[int]) -> sqlite3.Cursor:
+    start = -_FOREVER if query.start is None else query.start
+    end = _FOREVER if query.end is None else query.end
+    listed = ",".join(map(str, ids))
+    chosen = f"FROM points WHERE series IN ({listed}) AND time >= {start} AND time < {end}"
+    if query.aggregate is None:
+        return db.execute(f"SELECT time, value {chosen} ORDER BY time, position, number")
+    value = f"{AGGREGATES[query.aggregate]}(value)"
+    if query.every is None:
+        return db.execute(
+            f"SELECT at, v FROM (SELECT min(time) at, {value} v {chosen}) WHERE at NOT NULL"
+        )
+    bucket = f"time - (time % {query.every} + {query.every}) % {query.every}"
+    return db.execute(
+        f"SELECT {bucket} AS bucket, {value} {chosen} GROUP BY bucket ORDER BY bucket"
+    )
