@@ -1,0 +1,62 @@
+import json
+
+import pyoxigraph as ox
+import pytest
+
+from factmesh.errors import BadRequest, NotAcceptable, TooLarge
+from factmesh.limits import Limits
+from factmesh.store.sparql import Query, answer
+
+
+@pytest.fixture
+def store():
+    store = ox.Store()
+    store.load('<urn:a> <urn:Service> "room service {" .', ox.RdfFormat.N_TRIPLES)
+    return store
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ASK { ?s <urn:Service> ?service FILTER BOUND($service) }",
+        'ASK { ?s ?p "room service {" } # SERVICE <urn:x> {',
+        "PREFIX service: <urn:> ASK { ?s service:Service ?o }",
+        "ASK { { SELECT ?service (COUNT(*) AS ?Service) { ?service ?p ?o } GROUP BY ?service } }",
+    ],
+)
+def test_the_word_service_is_allowed_where_it_is_no_keyword(store, text):
+    assert json.loads(answer(store, Query(text), Limits())[1])["boolean"] is True
+
+
+@pytest.mark.parametrize(
+    ("text", "accept", "media_type"),
+    [
+        ("SELECT * { ?s ?p ?o }", ("*/*",), "application/sparql-results+json"),
+        ("SELECT * { ?s ?p ?o }", ("application/json",), "application/json"),
+        ("SELECT * { ?s ?p ?o }", ("text/turtle", "text/csv"), "text/csv"),
+        ("SELECT * { ?s ?p ?o }", ("application/sparql-results+xml",), None),
+        ("DESCRIBE <urn:a>", ("*/*",), "text/turtle"),
+        ("DESCRIBE <urn:a>", ("application/ld+json",), None),
+        ("DESCRIBE <urn:a>", ("application/rdf+xml",), None),
+    ],
+)
+def test_the_result_has_an_accepted_format(store, text, accept, media_type):
+    chosen, body = answer(store, Query(text, accept), Limits())
+    assert chosen == (media_type or accept[0])
+    assert b"room service" in body
+
+
+@pytest.mark.parametrize(
+    ("query", "error", "words"),
+    [
+        (Query("SELECT * {\n?s ex:p ?o }"), BadRequest, "2:.*PREFIX"),
+        (Query("ASK { FILTER <urn:unknown>(1) }"), BadRequest, "urn:unknown"),
+        (Query("ASK {}", default_graphs=("no iri",)), BadRequest, "cannot be run"),
+        (Query("ASK {}", ("text/turtle",)), NotAcceptable, "sparql-results"),
+        (Query("SELECT * { ?s ?p ?o }"), TooLarge, "query_result_bytes"),
+        (Query("DESCRIBE <urn:a>"), TooLarge, "query_result_bytes"),
+    ],
+)
+def test_a_refusal_says_why(store, query, error, words):
+    with pytest.raises(error, match=words):
+        answer(store, query, Limits(query_result_bytes=30))

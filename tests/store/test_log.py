@@ -1,0 +1,110 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+import trio
+
+from factmesh.errors import Refused, Unavailable
+from factmesh.store import Cursor, Database, Log
+from tests.store.claims import OURS, THEIRS, claim, notice
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path / "a #1?.sqlite")) as database:
+        yield database
+
+
+@pytest.fixture
+def log(database):
+    return Log(database.reader)
+
+
+async def append(database, *assertions):
+    return await database.write(lambda db: Log(db).append(assertions))
+
+
+def listed(entries):
+    return [entry.assertion for entry in entries]
+
+
+async def test_an_assertion_is_held_once_in_order_of_arrival(database, log):
+    first, second = claim(), claim()
+    assert await append(database, first, first) == 1
+    assert await append(database, second, first) == 1
+    assert listed(log.after(0, 1 << 20)) == [first, second]
+    assert listed(log.after(0, 1)) == [first]
+    assert database.head == log.head().position == 2
+
+
+async def test_a_domain_belongs_to_its_source(database, log):
+    ours = claim()
+    await append(database, claim(by=THEIRS), claim(domain="other"), ours)
+    assert listed(log.domain_after(OURS.site, "d", 0, 1 << 20)) == [ours]
+    assert [log.count_after(OURS.site, "d", position) for position in (0, 3)] == [1, 0]
+
+
+async def test_only_the_source_withdraws_and_nothing_withdraws_a_notice(database, log):
+    kept, gone = claim(), claim()
+    early = notice(gone)
+    await append(database, early, notice(early), notice(kept, by=THEIRS), kept, gone)
+    assert log.get(kept.cid).current_at(0)
+    assert not log.get(gone.cid).current_at(0)
+    assert [log.notices(one) for one in (kept, gone, early)] == [[], [early], []]
+
+
+async def test_a_cursor_names_the_history_behind_it(database, log, tmp_path):
+    shared, last = claim(), claim()
+    await append(database, shared, claim(), last)
+    with closing(Database(tmp_path / "restored.sqlite")) as restored:
+        await append(restored, shared, claim(), last)
+        other = Log(restored.reader)
+        assert other.has(Cursor())
+        assert other.has(log.at(1).cursor)
+        assert not other.has(log.at(3).cursor)
+
+
+async def test_a_failed_write_takes_no_other_with_it(database, log):
+    claims = [claim() for _ in range(20)]
+
+    async def fail():
+        def work(db):
+            Log(db).append([claim()])
+            raise Refused("no")
+
+        with pytest.raises(Refused):
+            await database.write(work)
+
+    async def succeed(assertion):
+        await append(database, assertion)
+        assert log.get(assertion.cid)
+
+    async with trio.open_nursery() as nursery:
+        for assertion in claims:
+            nursery.start_soon(succeed, assertion)
+            nursery.start_soon(fail)
+    assert {one.cid for one in listed(log.after(0, 1 << 20))} == {one.cid for one in claims}
+    assert database.head == 20
+
+
+async def test_a_full_disk_acknowledges_nothing_and_writing_resumes(database, log):
+    async def allow(pages):
+        await database.write(lambda db: db.execute(f"PRAGMA max_page_count = {pages}").fetchall())
+
+    large = claim(*range(5000))
+    await allow(1)
+    with pytest.raises(Unavailable, match="disk"):
+        await append(database, claim(), large)
+    assert database.head == log.head().position == 0
+    await allow(10_000)
+    assert await append(database, large) == 1
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    path = tmp_path / "log.sqlite"
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 999")
+    before = path.read_bytes()
+    with pytest.raises(Refused, match="newer factmesh"):
+        Database(path)
+    assert path.read_bytes() == before
