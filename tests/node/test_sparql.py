@@ -1,0 +1,239 @@
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from factmesh.errors import BadRequest, FactmeshError, QueryStopped
+from tests.node.steps import (
+    ENDLESS,
+    EX,
+    PROV,
+    PROVENANCE,
+    busy_index,
+    fresh,
+    held,
+    message,
+    problem,
+    running,
+    values,
+    web_server,
+)
+from tests.support import wait_for
+
+
+def test_the_default_graph_is_a_set_union(site):
+    subject = fresh()
+    first, second = (site.client.publish(message(subject, [1, n])) for n in (2, 3))
+    assert values(site, subject) == [1, 2, 3]
+    own = f"SELECT ?v {{ GRAPH <ipfs://{first}> {{ ?s ?p ?v }} }} ORDER BY ?v"
+    assert site.client.query(own) == [{"v": 1}, {"v": 2}]
+    site.client.retract(first)
+    assert values(site, subject) == [1, 3]
+    assert site.client.query(own) == []
+    site.client.retract(second)
+    assert values(site, subject) == []
+
+
+def test_blank_nodes_of_two_assertions_stay_apart(site):
+    subject = fresh()
+    for _ in range(2):
+        site.client.publish(f"<{subject}> <{EX}value> _:same .")
+    assert len(set(values(site, subject))) == 2
+
+
+def test_headers_are_in_the_provenance_graph_alone(site):
+    cid = site.client.publish(message(fresh()))
+    pattern = f"<ipfs://{cid}> <{PROV}wasAttributedTo> ?who"
+    assert site.client.query(f"SELECT * {{ GRAPH {PROVENANCE} {{ {pattern} }} }}") == [
+        {"who": site.id}
+    ]
+    assert not site.client.ask(f"ASK {{ {pattern} }}")
+
+
+def test_a_document_names_no_graph_in_the_index(site):
+    victim, subject = site.client.publish(message(fresh())), fresh()
+    claim = f"<ipfs://{victim}> <{PROV}wasAttributedTo> <{subject}>"
+    names = [PROVENANCE, f"<ipfs://{victim}>", f"<{EX}graph>"]
+    cid = site.client.publish("\n".join(f"{name} {{ {claim} }}" for name in names))
+    assert site.client.query(f"SELECT ?g {{ GRAPH ?g {{ {claim} }} }}") == [{"g": f"ipfs://{cid}"}]
+
+
+def test_content_that_repeats_a_header_is_withdrawn_without_it(site):
+    claim = f"<ipfs://{site.client.publish(message(fresh()))}> <{PROV}wasAttributedTo> <{site.id}>"
+    cid = site.client.publish(f"{claim} .")
+    assert site.client.ask(f"ASK {{ {claim} }}")
+    site.client.retract(cid)
+    assert not site.client.ask(f"ASK {{ {claim} }}")
+    assert site.client.ask(f"ASK {{ GRAPH {PROVENANCE} {{ {claim} }} }}")
+
+
+def test_each_writer_reads_its_writes(site):
+    def write_and_read(subject):
+        for n in range(10):
+            cid = site.client.publish(message(subject, n))
+            assert values(site, subject) == [n]
+            site.client.retract(cid)
+            assert values(site, subject) == []
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write_and_read, [fresh() for _ in range(4)]))
+
+
+def test_a_query_sees_one_version_while_they_replace_each_other(site):
+    subject, finished = fresh(), threading.Event()
+    cid = site.client.publish(message(subject, 0))
+
+    # The padding makes parsing slow, so the index can move on before the query takes its snapshot.
+    padding = " ".join(f"FILTER (?v != -{n})" for n in range(1, 100))
+    query = f"SELECT ?v {{ <{subject}> <{EX}value> ?v {padding} }}"
+
+    def watch():
+        counts = {len(site.client.query(query))}
+        while not finished.is_set():
+            counts.add(len(site.client.query(query)))
+        return counts
+
+    with ThreadPoolExecutor() as pool:
+        watchers = [pool.submit(watch) for _ in range(4)]
+        try:
+            for n in range(1, 400):
+                version = message(subject, n, more=list(range(50)))
+                cid = site.client.publish(version, supersedes=cid)
+        finally:
+            finished.set()
+    assert set().union(*(watcher.result() for watcher in watchers)) == {1}
+
+
+def test_the_three_ways_to_ask_agree(site):
+    cid = site.client.publish(message(fresh(), "é + &"))
+    fields = {"query": "SELECT ?v { ?s ?p ?v }", "default-graph-uri": f"ipfs://{cid}"}
+    with site.http() as api:
+        replies = [
+            api.get("/sparql", params=fields),
+            api.post("/sparql", data=fields),
+            api.post(
+                "/sparql",
+                content=fields.pop("query"),
+                params=fields,
+                headers={"Content-Type": "application/sparql-query"},
+            ),
+        ]
+    for reply in replies:
+        assert reply.headers["Content-Type"].startswith("application/sparql-results+json")
+        assert reply.json()["results"]["bindings"] == [{"v": {"type": "literal", "value": "é + &"}}]
+
+
+def test_updates_change_nothing_and_fetch_nothing(site):
+    site.client.publish(message(subject := fresh()))
+    before = held(site)
+    with web_server() as server, site.http() as api:
+        for update in (
+            f"INSERT DATA {{ <{subject}> <{EX}value> 2 }}",
+            "DELETE WHERE { ?s ?p ?o }",
+            "DROP ALL",
+            f"LOAD <http://{server.host}/data>",
+        ):
+            assert "read-only" in problem(api.post("/sparql", data={"query": update}), 400)
+            assert "read-only" in problem(api.post("/sparql", data={"update": update}), 400)
+            headers = {"Content-Type": "application/sparql-update"}
+            assert problem(api.post("/sparql", content=update, headers=headers), 415)
+    assert server.requests == []
+    assert (values(site, subject), held(site)) == ([1], before)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * { SERVICE <URL> { ?s ?p ?o } }",
+        "ASK{sErViCe SILENT<URL>{?s ?p ?o}}",
+        "PREFIX : <URL> SELECT * { SERVICE:x { ?s ?p ?o } }",
+        "SELECT * { BIND (<URL> AS ?u) SERVICE # {\n ?u { ?s ?p ?o } }",
+        "ASK { FILTER EXISTS { SERVICE <URL> { ?s ?p ?o } } }",
+        r"SELECT * { \u0053ERVICE <URL> { ?s ?p ?o } }",
+        r"SELECT * { SERV\U00000049CE <URL> { ?s ?p ?o } }",
+    ],
+)
+def test_service_is_refused_and_asks_nobody(site, query):
+    with web_server() as server, pytest.raises(BadRequest):
+        site.client.query_as(query.replace("URL", f"http://{server.host}/"), "*/*")
+    assert server.requests == []
+
+
+def test_from_fetches_nothing(site):
+    with web_server() as server:
+        assert site.client.query(f"SELECT * FROM <http://{server.host}/> {{ ?s ?p ?o }}") == []
+    assert server.requests == []
+
+
+def test_a_deeply_nested_query_is_an_error_and_the_next_is_answered(site):
+    with pytest.raises(FactmeshError, match="nested"):
+        site.client.ask("ASK " + "{" * 500_000 + "}" * 500_000)
+    assert site.client.ask("ASK {}")
+
+
+def test_the_time_limit_ends_the_work_and_spares_other_queries(new_site):
+    site, subject = new_site({"limits": {"query_seconds": 2}}), fresh()
+    site.client.publish(message(subject))
+    with ThreadPoolExecutor() as pool:
+        index, endless = busy_index(site, lambda: pool.submit(site.client.query, ENDLESS))
+        # One query after another, so that the stop is all but sure to cut into one.
+        digits = " ".join(f"VALUES ?v{n} {{ 0 1 2 3 4 5 6 7 8 9 }}" for n in range(5))
+        while not endless.done():
+            rows = site.client.query(f"SELECT (COUNT(*) AS ?n) {{ <{subject}> ?p ?o {digits} }}")
+            assert rows == [{"n": 100_000}]
+    assert isinstance(endless.exception(), QueryStopped)
+    assert "limits.query_seconds" in str(endless.exception())
+    wait_for("the busy process to end", lambda: not running(index))
+    assert values(site, subject) == [1]
+    (successor,) = site.children("index_process")
+    wait_for("an idle index", lambda: successor.cpu_percent(0.2) == 0)
+
+
+def test_a_killed_index_process_is_replaced(site):
+    subject = fresh()
+    old = site.client.publish(message(subject, 1))
+    assert values(site, subject) == [1]
+    (index,) = site.children("index_process")
+    index.kill()
+    site.client.publish(message(subject, 2), supersedes=old)
+    assert values(site, subject) == [2]
+
+
+def overwrite(pattern, change):
+    def damage(folder):
+        paths = list(folder.rglob(pattern))
+        assert paths
+        for path in paths:
+            path.write_bytes(change(path.read_bytes()))
+
+    return damage
+
+
+def flip_middle_bytes(data):
+    """RocksDB reads a table's end when it opens, and the rest only when a query needs it."""
+    if len(data) < 20_000:
+        return data
+    at = len(data) // 2
+    return data[:at] + bytes(byte ^ 0xFF for byte in data[at : at + 20]) + data[at + 20 :]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(shutil.rmtree, id="deleted"),
+        pytest.param(overwrite("*.json", lambda _: b"{"), id="checkpoint"),
+        pytest.param(overwrite("*.sst", lambda data: data[:50]), id="tables cut short"),
+        pytest.param(overwrite("*.sst", flip_middle_bytes), id="bytes flipped in tables"),
+    ],
+)
+def test_a_damaged_index_is_rebuilt_from_the_log(new_site, damage):
+    site, subject = new_site(), fresh()
+    texts = [f"text number {n:04}, too long to be stored inline" for n in range(3000)]
+    site.client.publish(message(subject, texts))
+    site.client.retract(site.client.publish(message(subject, "withdrawn")))
+    assert values(site, subject) == texts
+    site.stop()
+    damage(site.home.index)
+    site.restart()
+    assert values(site, subject) == texts
