@@ -1,0 +1,31 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.node.steps import done
+from tests.support import ROOT, command
+
+
+def test_the_demo_tells_the_main_job_and_leaves_nothing(tmp_path):
+    environment = os.environ | {"TMPDIR": str(tmp_path), "FACTMESH_HOME": str(tmp_path / "home")}
+    story = done(command("demo", cwd=tmp_path, env=environment))
+    before, after = re.split(r"\d+\. The laboratory retracts", story)
+    assert "Say when the sample was taken." in before
+    assert re.search(r"School Lane +lead +48\.2", before)
+    assert "School Lane" not in after
+    assert re.search(r"North Field +nitrate +61\.4", after)
+    assert "verifies offline" in after
+    assert "altered" in after
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.skipif(not shutil.which("nats-server"), reason="the baseline needs nats-server")
+def test_the_benchmark_runs():
+    line = [sys.executable, "-m", "bench.main_job", "--messages", "200", "--rounds", "1"]
+    table = done(subprocess.run(line, cwd=ROOT, capture_output=True, text=True, check=False))
+    for system in ("factmesh", "pySHACL glue", "pyshifty glue"):
+        assert re.search(rf"{system} +[\d,]+ +[\d.]+x", table)
