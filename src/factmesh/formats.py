@@ -45,6 +45,9 @@ def choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str | None:
     """The first of `offered` that falls in the earliest possible media range of `accept`."""
     for wanted in accept:
         for media_type in offered:
-            if wanted in (media_type, f"{media_type.partition('/')[0]}/*", "*/*"):
+            if (
+                wanted in (media_type, f"{media_type.partition('/')[0]}/*", "*/*")
+                and f"!{media_type}" not in accept
+            ):
                 return media_type
     return None

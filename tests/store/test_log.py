@@ -48,8 +48,8 @@ async def test_only_the_source_withdraws_and_nothing_withdraws_a_notice(database
     kept, gone = claim(), claim()
     early = notice(gone)
     await append(database, early, notice(early), notice(kept, by=THEIRS), kept, gone)
-    assert log.get(kept.cid).current_at(0)
-    assert not log.get(gone.cid).current_at(0)
+    assert log.get(kept.cid).stands
+    assert not log.get(gone.cid).stands
     assert [log.notices(one) for one in (kept, gone, early)] == [[], [early], []]
 
 

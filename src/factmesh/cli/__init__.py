@@ -1,5 +1,6 @@
 """The `factmesh` command. Apart from `init`, `run` and `verify`, it works through the client."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -35,6 +36,8 @@ for _module in (site, publish, assertions, query, models, contracts, demo):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli(prog_name="factmesh")
     except FactmeshError as error:

@@ -2,8 +2,10 @@
 
 import io
 import itertools
+import re
 import shutil
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,7 +21,7 @@ from factmesh.tabular import Table
 
 _READ_BYTES = 2 << 20
 _BATCH_LINES = 5000
-_BOM = b"\xef\xbb\xbf"
+_QUAD = re.compile(rb'([<_]\S+[ \t]+){2}(".*"\S*|[<_]\S+)[ \t]+[<_]\S+[ \t]*\.\s*$')
 
 
 class Lines(NamedTuple):
@@ -34,13 +36,19 @@ def find_syntax(path: Path, file: io.BufferedReader) -> tuple[str, bytes]:
     """The syntax, and what was read to tell. A whole object on the first line opens JSON Lines."""
     start = b""
     if path.suffix.lower() not in formats.SUFFIXES:
-        while not start.strip(_BOM + b" \t\r\n{[") and (line := file.readline()):
+        while not start.strip(BOM_UTF8 + b" \t\r\n{[") and (line := file.readline()):
             start += line
     syntax = syntax_of(path.name, start)
+    if syntax == "trig" and start and _QUAD.match(start.removeprefix(BOM_UTF8).lstrip()):
+        return "nquads", start
+    if syntax == "jsonl" and re.fullmatch(
+        rb"\s*[\[{]\s*", (start := file.readline()).removeprefix(BOM_UTF8)
+    ):
+        raise Refused("It opens like one JSON document, not like JSON Lines. Use --format json.")
     if syntax == "json" and start:
         try:
             msgspec.json.decode(
-                start.removeprefix(_BOM).strip().partition(b"\n")[0], type=msgspec.Raw
+                start.removeprefix(BOM_UTF8).strip().partition(b"\n")[0], type=msgspec.Raw
             )
         except (ValueError, RecursionError):
             return syntax, start
@@ -60,7 +68,7 @@ def json_lines(file: io.BufferedReader, start: bytes) -> Iterator[Lines]:
             filled = [
                 row
                 for row in zip(whole, numbers, strict=False)
-                if row[0].removeprefix(_BOM).strip()
+                if row[0].removeprefix(BOM_UTF8).strip()
             ]
             for at in range(0, len(filled), _BATCH_LINES):
                 yield Lines([(number, line) for line, number in filled[at : at + _BATCH_LINES]])

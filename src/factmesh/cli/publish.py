@@ -79,16 +79,11 @@ def _send_lines(client: Client, lines: Lines, key: str | None, options: Any) -> 
     if lines.numbered:
         numbers, data = zip(*lines.numbered, strict=True)
         try:
-            part = key and f"{key}:{numbers[0]}"
-            replies = client.submit(
-                b"\n".join(data), format="jsonl", idempotency_key=part, **options
+            replies = client.publish_many(
+                data, idempotency_key=key and f"{key}:{numbers[0]}", **options
             )
         except NoDaemon as error:
             raise NoDaemon(f"Line {numbers[0]:,} and later are unconfirmed. {error}") from None
-        except (BadRequest, Unauthorized):
-            raise
-        except Refused as error:
-            replies = [Result(error=str(error), status=error.status)] * len(numbers)
         results += [replace(one, line=number) for one, number in zip(replies, numbers, strict=True)]
     return sorted(results, key=lambda result: result.line or 0)
 

@@ -1,13 +1,14 @@
 """Asking: `query` for SPARQL, `series` for measurements and `tail` for streams."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
 from factmesh import formats
-from factmesh.cli.arguments import text_of, with_client
+from factmesh.cli.arguments import blaming, text_of, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
 from factmesh.sheets import series_table, write_csv
@@ -43,7 +44,8 @@ def query(client: Client, sparql: str, style: str, as_json: bool, **options: Any
     GRAPH <ipfs://CID> is one assertion, and GRAPH <urn:factmesh:provenance> has the headers.
     """
     style = "json" if as_json else style
-    reply = client.query_as(text_of(sparql), _ACCEPT[style], **options)
+    with blaming(Path(sparql[1:])) if sparql.startswith("@") else nullcontext():
+        reply = client.query_as(text_of(sparql), _ACCEPT[style], **options)
     if style == "json" or reply.media_type != formats.RESULTS_JSON:
         return say_document(reply.body)
     results = msgspec.json.decode(reply.body)

@@ -1,5 +1,6 @@
 """Publishing and retracting."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -11,7 +12,7 @@ from factmesh import formats
 from factmesh.client.base import Base, assertion_path
 from factmesh.client.connection import error_for
 from factmesh.client.documents import Document, Time, encoded, media_type_of, time_text
-from factmesh.errors import Refused
+from factmesh.errors import BadRequest, Refused, Unauthorized
 from factmesh.replies import Result, Results, Waiting
 
 _BATCH_BYTES = 4 << 20
@@ -51,18 +52,26 @@ class Publishing(Base):
         return result.cid
 
     def publish_many(
-        self, messages: Iterable[Document], **options: Unpack[Options]
+        self, messages: Iterable[Document], *, dry_run: bool = False, **options: Unpack[Options]
     ) -> list[Result]:
         """Publish JSON messages in batches. A bad one has an `error`, and the rest go in."""
         results: list[Result] = []
         key = options.get("idempotency_key")
         for batch in _batches(messages):
             options["idempotency_key"] = key and f"{key}:{len(results)}"
-            replies = self._submit(b"\n".join(batch), formats.JSON_LINES, options, dry_run=False)
-            start = len(results)
-            results += [
-                msgspec.structs.replace(one, line=start + (one.line or 1)) for one in replies
-            ]
+            try:
+                if isinstance(batch, Refused):
+                    raise batch
+                replies = self._submit(
+                    b"\n".join(batch), formats.JSON_LINES, options, dry_run=dry_run
+                )
+            except (BadRequest, Unauthorized):
+                raise
+            except Refused as error:
+                count = 1 if isinstance(batch, Refused) else len(batch)
+                replies = [Result(error=str(error), status=error.status)] * count
+            numbered = enumerate(replies, len(results) + 1)
+            results += [msgspec.structs.replace(one, line=number) for number, one in numbered]
         return results
 
     def submit(
@@ -120,13 +129,21 @@ class Publishing(Base):
             raise
 
 
-def _batches(messages: Iterable[Document]) -> Iterator[list[bytes]]:
+def _batches(messages: Iterable[Document]) -> Iterator[list[bytes] | Refused]:
+    """Runs of lines, and between them the refusal of any message that is no JSON."""
     batch: list[bytes] = []
     size = 0
     for message in messages:
-        # In valid JSON a line break is only ever white space. A tab is too, and is just as invalid
-        # inside a string. An empty message must stay a line, to get its error.
-        line = encoded(message).strip().replace(b"\n", b"\t") or b"null"
+        try:
+            # In valid JSON a line break is only ever white space. A tab is too, and is just as
+            # invalid inside a string. An empty message must stay a line, to get its error.
+            line = encoded(message).removeprefix(BOM_UTF8).strip().replace(b"\n", b"\t") or b"null"
+        except Refused as error:
+            if batch:
+                yield batch
+            yield error
+            batch, size = [], 0
+            continue
         if batch and (size + len(line) > _BATCH_BYTES or len(batch) >= _BATCH_MESSAGES):
             yield batch
             batch, size = [], 0

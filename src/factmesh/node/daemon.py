@@ -34,16 +34,21 @@ def run(home: Home) -> None:
     logging.getLogger("factmesh").setLevel(logging.INFO)
     logging.getLogger("libp2p").setLevel(logging.CRITICAL)  # We report lost links ourselves.
     settings = load_settings(home.settings)
-    keyring = Keyring.load(home)
+    keyring, token = Keyring.load(home), home.read_token()
     with home.lock(), closing(_listen(settings.api)) as listener:
         home.data.mkdir(exist_ok=True)
         with closing(Database(home.log)) as database:
-            trio.run(_serve, home, settings, keyring, database, listener)
+            trio.run(_serve, home, settings, keyring, token, database, listener)
     _logger.info("Stopped.")
 
 
 async def _serve(
-    home: Home, settings: Settings, keyring: Keyring, database: Database, listener: socket.socket
+    home: Home,
+    settings: Settings,
+    keyring: Keyring,
+    token: str,
+    database: Database,
+    listener: socket.socket,
 ) -> None:
     identity, limits = keyring.identity, settings.limits
     index = Index(database, home.index, limits)
@@ -81,7 +86,7 @@ async def _serve(
                 site.stopping.set()
 
             await hypercorn.trio.serve(
-                application(site, home.read_token()),  # type: ignore[arg-type]
+                application(site, token),  # type: ignore[arg-type]
                 _http_config(listener, settings),
                 shutdown_trigger=stopping,
             )

@@ -50,6 +50,8 @@ def _settings(local: bool, listen: str | None, api: str | None) -> Settings:
         served = ApiSettings(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
     except ValueError as error:
         raise BadRequest(f"{error}.") from None
+    if local and not (_is_loopback(address.host) and _is_loopback(host)):
+        raise BadRequest("--local means loopback only. Leave it out, or listen on 127.0.0.1.")
     return Settings(served, peers, FetchSettings(public=not local))
 
 
@@ -57,10 +59,19 @@ def _check_agrees(home: Home, local: bool, listen: str | None, api: str | None) 
     settings = load_settings(home.settings)
     if (
         (local and not settings.peers.local)
-        or (listen and listen not in settings.peers.listen)
-        or (api and api != settings.api.listen)
+        or (listen and not any(_matches(listen, one) for one in settings.peers.listen))
+        or (api and not _matches(api, settings.api.listen))
     ):
         raise Conflict(f"{home.settings} exists and says otherwise. Edit it instead.")
+
+
+def _matches(wanted: str, given: str) -> bool:
+    any_port = wanted.endswith((":0", "/tcp/0"))
+    return given.startswith(wanted[:-1]) if any_port else given == wanted
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
 
 
 def _free_port() -> int:

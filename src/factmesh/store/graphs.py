@@ -12,6 +12,7 @@ import pyoxigraph as ox
 
 from factmesh.assertion import Assertion
 from factmesh.assertion.header import KEY_HISTORY, NONCE, VERSION
+from factmesh.assertion.quads import split
 from factmesh.store import remarks
 
 PROVENANCE = "<urn:factmesh:provenance>"
@@ -20,6 +21,8 @@ _UNINDEXED = {VERSION, NONCE, KEY_HISTORY, remarks.JSON}
 # A bulk load costs a third as much for each quad as a transaction, and 20 ms to begin.
 _BULK_QUADS = 2000
 _LOAD_QUADS = 200_000
+_TOGETHER_QUADS = 20_000
+_TOGETHER_STEPS = 100
 
 _HIDE = """
     DELETE {{ ?s ?p ?o }} WHERE {{
@@ -39,26 +42,47 @@ class Shown(enum.Enum):
 def show(store: ox.Store, changes: Iterable[tuple[Assertion, Shown]]) -> None:
     """Make the store hold just so much of each assertion, whatever it held before."""
     lines: list[str] = []
+    # A version that goes and the one that follows it change in one transaction, or a query could
+    # see neither.
+    together: list[str] = []
     for assertion, shown in changes:
-        if shown is not Shown.ALL:
-            graph = ox.NamedNode(f"ipfs://{assertion.cid}")
-            if store.contains_named_graph(graph):
-                store.update(_HIDE.format(graph=graph, provenance=PROVENANCE))
-        if shown is not Shown.NOTHING:
-            lines += _lines(assertion, content=shown is Shown.ALL)
-        elif not assertion.header.transient:
-            for quad in ox.parse("".join(_lines(assertion, content=False)), ox.RdfFormat.N_QUADS):
-                store.remove(quad)
+        header, graph = assertion.header, ox.NamedNode(f"ipfs://{assertion.cid}")
+        if shown is not Shown.ALL and store.contains_named_graph(graph):
+            if len(together) >= _TOGETHER_STEPS:
+                _update(store, together)
+            together.append(_HIDE.format(graph=graph, provenance=PROVENANCE))
+        own = _lines(assertion, content=shown is Shown.ALL)
+        if shown is Shown.NOTHING:
+            together += [] if header.transient else [f"DELETE DATA {_block(own)}"]
+        elif together and (header.revision_of or header.valid_from) and len(own) < _TOGETHER_QUADS:
+            together.append(f"INSERT DATA {_block(own)}")
+        else:
+            lines += own
         if len(lines) >= _LOAD_QUADS:
             _load(store, lines)
-            lines = []
+        if len(together) >= 2 * _TOGETHER_STEPS:
+            _update(store, together)
     _load(store, lines)
+    _update(store, together)
+
+
+def _block(lines: list[str]) -> str:
+    quads = split("".join(lines))
+    triples = (f"GRAPH {g} {{ {s} {p} {o} }}" if g else f"{s} {p} {o} ." for s, p, o, g in quads)
+    return f"{{ {' '.join(triples)} }}"
+
+
+def _update(store: ox.Store, steps: list[str]) -> None:
+    if steps:
+        store.update(";\n".join(steps))
+        steps.clear()
 
 
 def _load(store: ox.Store, lines: list[str]) -> None:
     if lines:
         load = store.load if len(lines) < _BULK_QUADS else store.bulk_load
         load("".join(lines), ox.RdfFormat.N_QUADS, lenient=True)
+        lines.clear()
 
 
 def _lines(assertion: Assertion, *, content: bool) -> list[str]:

@@ -2,11 +2,11 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import time
-import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from factmesh.store.indexer import Indexer
 from factmesh.store.log import Log
 from factmesh.store.past import store_as_of
 from factmesh.store.series import SeriesQuery, answer_series
-from factmesh.store.sparql import Query, answer
+from factmesh.store.sparql import Query, answer, is_damage
 
 # With no query waiting, new assertions are left to gather, as large batches cost far less each.
 _GATHER_SECONDS = 0.5
@@ -40,10 +40,10 @@ class _Server:
     def serve(self) -> None:
         threading.stack_size(64 << 20)  # Oxigraph recurses once for each pattern of a query.
         pool = ThreadPoolExecutor(self._limits.running_queries + 1)
-        pool.submit(self._follow).add_done_callback(lambda done: _die(done.exception()))
+        pool.submit(self._follow).add_done_callback(self._die_on_error)
         while request := self._parent.receive():
             running = pool.submit(self._answer, *request)
-            running.add_done_callback(lambda done: _die(done.exception()))
+            running.add_done_callback(self._die_on_error)
         with self._writing:
             self._indexer.save()
             os._exit(0)
@@ -84,13 +84,15 @@ class _Server:
             self._indexer.store.backup(folder)
             return self._indexer.cursor.position, self._indexer.instant
 
-
-def _die(error: BaseException | None) -> None:
-    """After a failed write the store's state is unknown, so start again from the checkpoint."""
-    if error:
-        traceback.print_exception(error)
-        os._exit(1)
+    def _die_on_error(self, done: Future[None]) -> None:
+        """After a failed write the store's state is unknown, so start again from the checkpoint."""
+        if error := done.exception():
+            if is_damage(error):
+                self._indexer.condemn()
+            print(f"ERROR The index has failed: {error!r}", file=sys.stderr, flush=True)
+            os._exit(1)
 
 
 def main(daemon: Parent) -> None:
-    _Server(daemon, *daemon.receive()).serve()
+    if setup := daemon.receive():
+        _Server(daemon, *setup).serve()

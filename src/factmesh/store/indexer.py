@@ -7,7 +7,7 @@ with what the log says now, whatever they held before.
 
 import shutil
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -18,8 +18,6 @@ from factmesh.home import write_private
 from factmesh.store.graphs import Shown, show
 from factmesh.store.log import Cursor, Entry, Log
 from factmesh.store.series import Series
-
-CHECKPOINT = "checkpoint.json"
 
 _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
 _BATCH_BYTES = 12 << 20
@@ -36,7 +34,7 @@ class Indexer:
     def __init__(self, folder: Path, log: Log) -> None:
         self.series_path = folder / "series.sqlite"
         self._log = log
-        self._checkpoint = folder / CHECKPOINT
+        self._checkpoint = folder / "checkpoint.json"
         self._rocks = folder / "oxigraph"
         self._changed = False
         try:
@@ -62,10 +60,7 @@ class Indexer:
         self._revise()
         while self.cursor.position < position:
             entries = self._log.after(self.cursor.position, _BATCH_BYTES)
-            self._update(entries)
-            targets = (one.assertion.header.retracts for one in entries)
-            found = (self._log.get(cid) for cid in targets if cid)
-            self._update(target for target in found if target and target.notice)
+            self._update(self._with_targets(entries))
             self.cursor = entries[-1].cursor
             if self.cursor.position < position:
                 self.save()  # A long rebuild must not start over when it is cut short.
@@ -79,6 +74,17 @@ class Indexer:
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
             self._changed = False
 
+    def condemn(self) -> None:
+        """Have the next start rebuild everything."""
+        self._checkpoint.unlink(missing_ok=True)
+
+    def _with_targets(self, entries: list[Entry]) -> Iterator[Entry]:
+        for entry in entries:
+            retracts = entry.assertion.header.retracts
+            if retracts and (target := self._log.get(retracts)) and target.notice:
+                yield target
+            yield entry
+
     def _revise(self) -> None:
         """Look again at what has changed its standing without a new entry in the log."""
         now, distrusted = times.now(), self._log.distrusted()
@@ -87,8 +93,9 @@ class Indexer:
         for key in keys:
             positions += self._log.signed_by(key)
         self.instant, self._distrusted = now, distrusted
-        self._update(self._log.at(at) for at in positions if at <= self.cursor.position)
+        self._update(self._log.at(at) for at in sorted(positions) if at <= self.cursor.position)
         if keys:
+            self._changed = True
             self.save()  # A replay would not undo it if the operator changed their mind.
 
     def _update(self, entries: Iterable[Entry]) -> None:

@@ -20,6 +20,10 @@ _SERVICE = re.compile("(?<=s)ervice", re.IGNORECASE | re.ASCII)
 _SERVICE_CLAUSE = re.compile(r"(?<![\w?$:/#\"'-])service\b[^{}\"']{1,500}\{", re.IGNORECASE)
 _UPDATE = re.compile(r"(?<![\w?$:/#])(insert|delete|load|clear|drop|create)\s", re.IGNORECASE)
 
+_QUOTED = re.compile(r"""<[^\s<>]*>|"[^"]*"|'[^']*'|#.*""")
+_PREFIXED = re.compile(r"(?<![\w:.-])([A-Za-z][\w.-]{0,50}):")
+_DECLARED = re.compile(r"prefix\s*([\w.-]{0,51}):", re.IGNORECASE)
+
 _PREFIXES = {
     "fm": FM,
     "prov": PROV,
@@ -111,8 +115,15 @@ def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
     except SyntaxError as error:
         raise _syntax_error(query.text, error) from None
     except (RuntimeError, ValueError) as error:
+        if is_damage(error):
+            raise
         raise BadRequest(f"The query cannot be run: {error}") from None
     return media_type, output.getvalue()
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether RocksDB or SQLite has found its files damaged. Neither has a type for that."""
+    return str(error).startswith(("Corruption", "database disk image", "file is not a database"))
 
 
 def _dataset(query: Query) -> dict[str, Any]:
@@ -128,12 +139,19 @@ def _choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str:
     if media_type := formats.choose(accept, offered):
         return media_type
     kind = "a graph" if offered is _GRAPHS else "a table"
-    raise NotAcceptable(f"The query's result is {kind}. Ask for one of: {', '.join(offered)}.")
+    styles = "turtle or json" if offered is _GRAPHS else "table, json or csv"
+    raise NotAcceptable(
+        f"The query's result is {kind}. Use --format {styles}, or accept: {', '.join(offered)}."
+    )
 
 
 def _syntax_error(text: str, error: SyntaxError) -> BadRequest:
+    undeclared = set(_PREFIXED.findall(_QUOTED.sub(" ", text))) - set(_DECLARED.findall(text))
+    if missing := sorted(undeclared - {"", *_PREFIXES}):
+        place = str(error).partition(": ")[0]
+        return BadRequest(f"The query is not SPARQL: {place}: it lacks PREFIX {missing[0]}: <…>.")
     if _UPDATE.search(text):
         hint = "The endpoint is read-only: change data with `publish` and `retract`."
     else:
-        hint = "Check that place, and that each prefix has its PREFIX line."
+        hint = "Check the query at that line and column."
     return BadRequest(f"The query is not SPARQL: {excerpt(' '.join(str(error).split()))}. {hint}")

@@ -19,6 +19,7 @@ from factmesh.node.site import Site
 Shape = TypeVar("Shape")
 
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+_DISCARD_SECONDS = 10
 _PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -35,6 +36,7 @@ class Call:
         self.request = request
         self.held = 0
         self._gate = gate
+        self._unread = True
 
     async def body(self, limit: str = "request_bytes") -> bytes:
         """The body, which counts against `pending_bytes` until the request is answered."""
@@ -42,12 +44,22 @@ class Call:
         self._hold(int(self.request.headers.get("Content-Length", 0)), limit)
         chunks, size = [], 0
         with trio.move_on_after(limits.request_seconds):
-            async for chunk in self.request.stream():
-                chunks.append(chunk)
+            while self._unread:
+                message = await self.request.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                self._unread = message.get("more_body", False)
+                chunks.append(chunk := message.get("body", b""))
                 size += len(chunk)
                 self._hold(size, limit)
             return b"".join(chunks)
         raise limits.exceeded("request_seconds", "The time taken to send the request")
+
+    async def discard_body(self) -> None:
+        """Many clients send all before they read, and would see a broken pipe and no reason."""
+        with trio.move_on_after(_DISCARD_SECONDS):
+            while self._unread:
+                self._unread = (await self.request.receive()).get("more_body", False)
 
     def _hold(self, size: int, limit: str) -> None:
         limits = self.site.limits
@@ -88,7 +100,7 @@ class Call:
         return given
 
     def accept(self) -> tuple[str, ...]:
-        """The media ranges that the caller takes, the most wanted first."""
+        """The media ranges that the caller takes, the most wanted first. ! marks a refused one."""
         ranked: list[tuple[float, int, int, str]] = []
         for item in (self.request.headers.get("Accept") or "*/*").lower().split(","):
             media_range, *parameters = (part.strip() for part in item.split(";"))
@@ -96,8 +108,8 @@ class Call:
                 weight = float(next((p[2:] for p in parameters if p.startswith("q=")), 1))
             except ValueError:
                 continue
-            if weight > 0:
-                ranked.append((-weight, media_range.count("*"), len(ranked), media_range))
+            written = media_range if weight > 0 else f"!{media_range}"
+            ranked.append((-weight, media_range.count("*"), len(ranked), written))
         return tuple(entry[-1] for entry in sorted(ranked))
 
 
@@ -122,6 +134,10 @@ class Gate:
             call = Call(self, request)
             try:
                 return await handler(call)
+            except FactmeshError:
+                if "Content-Length" in request.headers or "Transfer-Encoding" in request.headers:
+                    await call.discard_body()
+                raise
             finally:
                 self.held -= call.held
 

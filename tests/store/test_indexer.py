@@ -8,7 +8,7 @@ import pytest
 
 from factmesh import times
 from factmesh.store import Database, Log
-from factmesh.store.graphs import Graphs
+from factmesh.store.indexer import Indexer
 from tests.store.claims import OURS, THEIRS, claim, notice
 
 
@@ -17,11 +17,11 @@ class World:
         self.now = 1000
         self.database, self.folder = database, folder
         self.numbers, self.held, self.withdrawn = {}, {}, set()
-        self.graphs = None
+        self.indexer = None
 
     def open(self):
-        self.graphs = None  # Lets go of the store's lock, and saves no checkpoint.
-        self.graphs = Graphs(self.folder, Log(self.database.reader))
+        self.indexer = None  # Lets go of the store's lock, and saves no checkpoint.
+        self.indexer = Indexer(self.folder, Log(self.database.reader))
 
     def claim(self, numbers, **terms):
         assertion = claim(*numbers, **terms)
@@ -35,7 +35,7 @@ class World:
             self.withdrawn.add((assertion.header.retracts, assertion.header.source))
 
     def check(self):
-        self.graphs.catch_up(self.database.head)
+        self.indexer.catch_up(self.database.head)
         current = {
             (f"ipfs://{cid}", number)
             for cid, header in self.held.items()
@@ -49,7 +49,7 @@ class World:
         assert set(headers) == {(f"ipfs://{cid}",) for cid in self.held}
 
     def rows(self, query):
-        found = self.graphs.store.query(f"SELECT {query}")
+        found = self.indexer.store.query(f"SELECT {query}")
         return Counter(tuple(term.value for term in row) for row in found)
 
 
@@ -60,7 +60,7 @@ def world(tmp_path, monkeypatch):
         monkeypatch.setattr(times, "now", lambda: world.now)
         world.open()
         yield world
-        world.graphs = None
+        world.indexer = None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -87,7 +87,7 @@ async def test_the_index_agrees_with_the_model(world, seed):
         elif step == "tick":
             world.now += chance.randint(1, 2)
         elif step == "save":
-            world.graphs.save()
+            world.indexer.save()
         elif step == "reopen":
             world.open()
         else:
@@ -105,10 +105,10 @@ async def test_a_clock_that_is_set_back_is_followed(world):
 async def test_a_clock_that_is_set_back_between_two_runs_is_followed(world):
     await world.add(world.claim([1], valid_until=1005), world.claim([2], valid_from=1005))
     world.check()
-    world.graphs.save()
+    world.indexer.save()
     world.now = 1010
     world.check()
-    world.graphs.save()
+    world.indexer.save()
     world.now = 1000
     world.open()
     world.check()
@@ -124,7 +124,7 @@ async def test_a_bulk_load_is_withdrawn_like_any_other(world):
 async def test_an_index_of_another_log_is_rebuilt(world, tmp_path):
     await world.add(world.claim([1]))
     world.check()
-    world.graphs.save()
+    world.indexer.save()
     with closing(Database(tmp_path / "other.sqlite")) as world.database:
         world.held.clear()
         await world.add(world.claim([2]), world.claim([3]))
