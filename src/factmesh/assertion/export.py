@@ -9,7 +9,7 @@ from pyoxigraph import RdfFormat
 
 from factmesh.assertion import quads
 from factmesh.assertion.header import FM
-from factmesh.assertion.proof import CRYPTOSUITE, Proof, detach
+from factmesh.assertion.proof import CRYPTOSUITE, Proof, detach, relabelled
 from factmesh.assertion.quads import PROV, RDF, TYPE, XSD, Quad
 from factmesh.assertion.signed import Assertion, verify
 from factmesh.errors import Refused
@@ -50,11 +50,21 @@ def read_export(data: bytes) -> Assertion:
     try:
         if re.match(r'\s*\{\s*"', text):
             return verify(_file_from_json(text))
-        syntax = RdfFormat.TRIG if re.search(r"\}\s*$", text) else RdfFormat.N_QUADS
-        dataset = quads.split_rdf11(quads.convert(text, syntax, RdfFormat.N_QUADS).decode())
+        dataset = quads.split_rdf11(_as_n_quads(text).decode())
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise Refused(f"The file is not an exported assertion: {error}") from None
-    return verify(quads.canonical(dataset))  # The proof's lines sort last.
+    return verify(quads.canonical(relabelled(dataset)))  # The proof's lines sort last.
+
+
+def _as_n_quads(text: str) -> bytes:
+    """Of two failures, the one further into the text is that of the syntax it was meant to have."""
+    failures = []
+    for syntax in (RdfFormat.N_QUADS, RdfFormat.TRIG):
+        try:
+            return quads.convert(text, syntax, RdfFormat.N_QUADS)
+        except SyntaxError as error:
+            failures.append(error)
+    raise max(failures, key=lambda error: (error.lineno or 0, error.offset or 0))
 
 
 def _dump(document: object) -> bytes:

@@ -3,14 +3,14 @@
 import base64
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from factmesh import times
-from factmesh.assertion.quads import PROV, TYPE, XSD, Quad
+from factmesh.assertion.quads import PROV, TYPE, XSD, Quad, iri
 from factmesh.errors import BadRequest, Refused, excerpt
 from factmesh.ipfs import FILE_CID
 
@@ -85,7 +85,7 @@ def _text(pattern: str) -> _Form:
     return _Form(re.compile(f'"({pattern})"'), '"{}"'.format)
 
 
-_IRI = _Form(re.compile("<(.*)>"), "<{}>".format)
+_IRI = _Form(re.compile("<(.*)>"), iri)
 _LINK = _Form(re.compile(f"<ipfs://({FILE_CID.pattern})>"), "<ipfs://{}>".format)
 _TIME = _Form(
     re.compile(
@@ -95,7 +95,9 @@ _TIME = _Form(
     times.read,
 )
 _TRUE = _Form(
-    re.compile(rf'"(true)"\^\^<{re.escape(XSD)}boolean>'), lambda _: f'"true"^^<{XSD}boolean>', bool
+    re.compile(rf'"(true)"\^\^<{re.escape(XSD)}boolean>'),
+    lambda value: f'"{str(value).lower()}"^^<{XSD}boolean>',
+    bool,
 )
 _BYTES = _Form(  # A key history is a multiple of three bytes long, so it has no padding.
     re.compile('"((?:[A-Za-z0-9_-]{4})+)"'),
@@ -122,6 +124,7 @@ _TERMS = {
     f"<{FM}attachment>": ("attachments", _LINK),
 }
 _REPEATED = ("types", "derived_from", "attachments")
+_CLASSES = frozenset({f"<{FM}Notice>", f"<{FM}Assertion>"})
 _REQUIRED = tuple(_TERMS)[:4]
 
 
@@ -129,14 +132,42 @@ def _class_of(header: Header) -> str:
     return f"<{FM}Notice>" if header.is_notice else f"<{FM}Assertion>"
 
 
-def write_header(header: Header, node: str) -> list[Quad]:
+def write_header(header: Header, node: str, remarks: Sequence[tuple[str, str]] = ()) -> list[Quad]:
+    """Refuses what `read_header` would, since a signed mistake cannot be mended."""
     subject = f"<{node}>"
     quads = [(subject, TYPE, _class_of(header), ""), (subject, VERSION, _ONE, "")]
     for predicate, (field, form) in _TERMS.items():
         if (value := getattr(header, field)) is not None:
             for one in value if field in _REPEATED else (value,):
-                quads.append((subject, predicate, form.write(one), ""))
+                quads.append((subject, predicate, _write_value(predicate, form, one), ""))
+    for predicate, value in remarks:
+        known = predicate in _TERMS or predicate == VERSION
+        if known or value[0] == "_" or (predicate == TYPE and value in _CLASSES):
+            raise _unfit(predicate, f"the remark {value}")
+        quads.append((subject, predicate, value, ""))
     return quads
+
+
+def _write_value(predicate: str, form: _Form, value: object) -> str:
+    try:
+        if form.pattern.fullmatch(term := form.write(value)):
+            return term
+    except (ValueError, OverflowError):
+        pass
+    raise _unfit(predicate, repr(value))
+
+
+def _read_value(predicate: str, form: _Form, term: str) -> Any:
+    try:
+        if match := form.pattern.fullmatch(term):
+            return form.read(match[1])
+    except BadRequest:
+        pass  # The pattern of a time lets 30 February through.
+    raise _unfit(predicate, term)
+
+
+def _unfit(predicate: str, shown: str) -> Refused:
+    return Refused(f"The header's {predicate} cannot be {excerpt(shown)}.")
 
 
 def read_header(quads: list[Quad]) -> Header:
@@ -157,8 +188,7 @@ def read_header(quads: list[Quad]) -> Header:
     header = _read_terms(values)
     if subject != f"<{header.node}>":
         raise Refused("The assertion's own IRI is not the hash of its source and nonce.")
-    classes = {f"<{FM}Notice>", f"<{FM}Assertion>"}.intersection(values.get(TYPE, ()))
-    if classes != {_class_of(header)}:
+    if _CLASSES.intersection(values.get(TYPE, ())) != {_class_of(header)}:
         raise Refused(f"The header must be of the type {_class_of(header)} and not the other.")
     return header
 
@@ -172,11 +202,7 @@ def _read_terms(values: dict[str, list[str]]) -> Header:
         if predicate not in _TERMS:
             continue
         field, form = _TERMS[predicate]
-        read = []
-        for term in terms:
-            if not (match := form.pattern.fullmatch(term)):
-                raise Refused(f"The header's {predicate} cannot be {excerpt(term)}.")
-            read.append(form.read(match[1]))
+        read = [_read_value(predicate, form, term) for term in terms]
         if field not in _REPEATED and len(read) > 1:
             raise Refused(f"The header has {predicate} more than once.")
         fields[field] = tuple(sorted(read)) if field in _REPEATED else read[0]

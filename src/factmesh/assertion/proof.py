@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import libipld
 
-from factmesh.assertion.quads import TYPE
+from factmesh.assertion.quads import TYPE, Quad
 from factmesh.errors import Refused
 from factmesh.keys import Key, public_key, signature_holds
 
@@ -52,6 +52,17 @@ def detach(data: bytes) -> tuple[bytes, Proof]:
         if data[start:] == proof.lines():
             return data[:start], proof
     raise Refused("The file does not end with a proof in the prescribed form.")
+
+
+def relabelled(dataset: list[Quad]) -> list[Quad]:
+    """Gives the proof its prescribed labels again, since RDF tools rename blank nodes."""
+    blank = {(s, g) for s, _, _, g in dataset if s[0] == g[:1] == "_"}
+    if len(blank) != 1:
+        return dataset
+    return [
+        ("_:proof", p, o, "_:proofGraph") if (s, g) in blank else (s, p, o, g)
+        for s, p, o, g in dataset
+    ]
 
 
 def _method(did: str) -> str:

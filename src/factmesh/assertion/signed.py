@@ -66,6 +66,9 @@ def seal(
     header = replace(
         header,
         types=tuple(sorted({o[1:-1] for _, p, o, _ in content if p == TYPE and o[0] == "<"})),
+        derived_from=tuple(sorted(set(header.derived_from))),
+        attachments=tuple(sorted(set(header.attachments))),
+        transient=header.transient or None,
         key_history=None if identity.key.did == identity.site else identity.history.data,
     )
     _check_rules(header, bool(content), identity.key.did)
@@ -78,8 +81,7 @@ def seal(
             labels[label] = f"<{node}#b{len(labels)}>"
         return labels[label]
 
-    dataset = write_header(header, node)
-    dataset += [(f"<{node}>", predicate, value, "") for predicate, value in remarks]
+    dataset = write_header(header, node, remarks)
     dataset += [
         (
             skolem(s) if s[0] == "_" else s,
