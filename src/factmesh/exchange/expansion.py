@@ -13,14 +13,14 @@ from pyld import jsonld
 from pyld.context_resolver import ContextResolver
 
 from factmesh.errors import Refused, excerpt
-from factmesh.exchange.flaws import Flaws
+from factmesh.exchange.flaws import Flaws, quoted
 
 Result = TypeVar("Result")
 ActiveContext = Any
 
 # PyLD caches a processed context without the base that a relative @vocab was resolved against,
 # and @import changes the cached copy of what it imports. Either would leak into later messages.
-_UNSHAREABLE = re.compile(r'"@import":|"@vocab":"(?![A-Za-z_][A-Za-z0-9+.-]*:)')
+_UNSHAREABLE = re.compile(r'"@import":|"@vocab":"(?![A-Za-z][A-Za-z0-9+.-]*:[^\s"\\]*")')
 
 
 class MissingContext(BaseException):
@@ -35,7 +35,22 @@ class _Unshareable(BaseException):
     pass
 
 
-class _SharingResolver(ContextResolver):  # type: ignore[misc]
+class _Resolver(ContextResolver):  # type: ignore[misc]
+    """Caches a context apart for the places where it may override protected terms.
+
+    PyLD does not, so a context that was once let through there would be let through anywhere.
+    """
+
+    overriding = False
+
+    def _get(self, key: str) -> Any:
+        return super()._get((key, self.overriding))
+
+    def _cache_resolved_context(self, key: str, resolved: Any, tag: str) -> Any:
+        return super()._cache_resolved_context((key, self.overriding), resolved, tag)
+
+
+class _SharingResolver(_Resolver):
     def _cache_resolved_context(self, key: str, resolved: Any, tag: str) -> Any:
         if _UNSHAREABLE.search(key):
             raise _Unshareable
@@ -56,14 +71,43 @@ class _Processor(jsonld.JsonLdProcessor):  # type: ignore[misc]
 
     def _expand_iri(self, active_ctx: ActiveContext, value: Any, *rest: Any, **named: Any) -> Any:
         self._last_expanded = value
-        return super()._expand_iri(active_ctx, value, *rest, **named)
+        expanded = super()._expand_iri(active_ctx, value, *rest, **named)
+        if expanded and expanded is not value:
+            self._flaws.spellings[expanded] = value
+        return expanded
+
+    def _expand_value(self, active_ctx: ActiveContext, key: Any, value: Any, options: Any) -> Any:
+        if type(value) is int:  # PyLD would try it as a float, which may overflow.
+            expanded = super()._expand_value(active_ctx, key, 0, options)
+            return {**expanded, "@value": value} if isinstance(expanded, dict) else value
+        return super()._expand_value(active_ctx, key, value, options)
 
     def _expand(self, active_ctx: Any, key: Any, element: Any, *rest: Any, **named: Any) -> Any:
         expanded = super()._expand(active_ctx, key, element, *rest, **named)
         is_null = element is None or (isinstance(element, dict) and None in element.values())
         if expanded is None and not is_null:
             self._flaws.stray_value(element)
+        elif isinstance(expanded, list) and isinstance(element, dict):  # A @set, now unwrapped.
+            for name, value in element.items():
+                if self._expand_iri(active_ctx, name, vocab=True) == "@index":
+                    self._flaws.dropped_keyword("@index", value)
         return expanded
+
+    def _process_context(self, active_ctx: Any, local: Any, options: Any, **named: Any) -> Any:
+        resolver = options["contextResolver"]
+        resolver.overriding = named.get("override_protected", False)
+        local = self.arrayify(local)
+        if any(isinstance(one, dict) and "@context" in one for one in local):
+            # PyLD may take that member for the context, and ignore the others.
+            raise jsonld.JsonLdError('a context cannot hold the key "@context".', "syntax")
+        if local and isinstance(local[0], str):
+            # PyLD looks for @propagate in the URL, and not in the context that it names.
+            found = [
+                one.document for one in resolver.resolve(active_ctx, local[0], options["base"])
+            ]
+            if not found or "@propagate" in (found[0] or ()):
+                local = [*found, *local[1:]]
+        return super()._process_context(active_ctx, local, options, **named)
 
     def _clone_active_context(self, active_ctx: ActiveContext) -> _Context:
         clone = _Context(super()._clone_active_context(active_ctx))
@@ -89,7 +133,7 @@ class Expander:
 
     def __init__(self, pinned: Callable[[str], tuple[str, bytes]]) -> None:
         self._pinned = pinned
-        self._cache: LRUCache[str, Any] = LRUCache(64)
+        self._cache: LRUCache[tuple[str, bool], Any] = LRUCache(128)
 
     def shared_context(self, local: Any) -> ActiveContext | None:
         """The active context that `local` gives under any base, or None if the base matters."""
@@ -121,16 +165,20 @@ class Expander:
     def _run(
         self, step: Callable[[dict[str, Any]], Result], options: dict[str, Any], *, shared: bool
     ) -> Result:
+        resolver: _Resolver
         if shared:
             resolver = _SharingResolver(self._cache, self._load, 32)
         else:
-            resolver = ContextResolver({}, self._load, 32)
+            resolver = _Resolver({}, self._load, 32)
         try:
             return step({**options, "documentLoader": self._load, "contextResolver": resolver})
         except jsonld.JsonLdError as error:
             raise Refused(f"Not JSON-LD: {_explain(error)}") from None
-        except (TypeError, KeyError, AttributeError, ValueError, IndexError) as error:
-            raise Refused(f"Not JSON-LD: a keyword has a value it cannot take ({error}).") from None
+        except RecursionError:
+            raise Refused("The context defines terms through too long a chain of others.") from None
+        except (TypeError, LookupError, AttributeError, ValueError, ArithmeticError) as error:
+            cause = quoted(str(error))
+            raise Refused(f"Not JSON-LD: a keyword has a value it cannot take ({cause}).") from None
 
     def _load(self, url: str, _options: object) -> dict[str, Any]:
         location, document = self._pinned(url)

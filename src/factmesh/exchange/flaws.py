@@ -13,6 +13,8 @@ class Flaws:
         self._most = most
         self._found: dict[str, str] = {}
         self._unlisted = 0
+        self.spellings: dict[str, str] = {}
+        """How the user wrote each IRI that expansion has changed."""
 
     def __bool__(self) -> bool:
         return bool(self._found)
@@ -26,6 +28,10 @@ class Flaws:
 
     def dropped_key(self, key: str) -> None:
         self.add(f"the key {quoted(key)} maps to no IRI in the context, so it is dropped", key)
+
+    def dropped_keyword(self, name: str, value: object) -> None:
+        written = value if isinstance(value, str) else json.dumps(value)
+        self.add(f"RDF 1.1 has no place for {name} {quoted(written)}", written)
 
     def stray_value(self, value: object) -> None:
         self.add(f"{excerpt(json.dumps(value))} is the value of no property, so it is dropped", "")

@@ -10,17 +10,25 @@ from factmesh.errors import Refused
 from factmesh.exchange.flaws import quoted
 from factmesh.limits import Limits
 
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+# An unclosed string must match too, or each quote in it would start a new search to its end.
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
-class LongNumber(float):
-    """A number that a double cannot hold. PyLD takes it for a float, and `exact` has its digits."""
+class WrittenNumber(float):
+    """A number with other digits than its double's shortest. PyLD takes it for a float."""
 
     exact: Decimal
 
+
+class LongNumber(WrittenNumber):
+    """One that is no spelling of a double at all."""
+
     def __eq__(self, other: object) -> bool:
         return self.exact == (other.exact if isinstance(other, LongNumber) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     __hash__ = float.__hash__
 
@@ -41,10 +49,10 @@ def _number(text: str) -> float:
     if repr(value) == text:
         return value
     exact = Decimal(text)
-    # Programs print a double with its shortest digits or with seventeen.
-    if exact in (Decimal(repr(value)), Decimal(f"{value:.17g}")):
+    if exact == Decimal(repr(value)):
         return value
-    number = LongNumber(value)
+    # Programs print a double with its shortest digits or with seventeen.
+    number = (WrittenNumber if exact == Decimal(f"{value:.17g}") else LongNumber)(value)
     number.exact = exact
     return number
 
@@ -62,7 +70,7 @@ def decode_text(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise Refused(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
 
 

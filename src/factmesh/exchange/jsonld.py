@@ -22,6 +22,7 @@ from factmesh.exchange.literals import BOOLEAN, number_literal
 from factmesh.limits import Limits
 
 _FIRST, _REST, _NIL = (f"<{RDF}{name}>" for name in ("first", "rest", "nil"))
+_STRING = f"^^<{XSD}string>"
 _ABSOLUTE = re.compile("[A-Za-z][A-Za-z0-9+.-]*://")
 _PLAIN_CONTAINERS = (None, ["@set"], ["@list"])
 
@@ -96,7 +97,10 @@ class JsonLdReader:
 
     def read_expanding(self, document: Any, flaws: Flaws, options: dict[str, Any]) -> list[Quad]:
         walk = _Walk(None, flaws, self._limits, expanded=True)
-        walk.graph(self._expander.expand(document, flaws, options), "")
+        try:
+            walk.graph(self._expander.expand(document, flaws, options), "")
+        except _NeedsExpansion:
+            raise Refused("Not JSON-LD: a keyword has a value it cannot take.") from None
         return walk.quads
 
     def _scope(self, local: Any) -> _Scope:
@@ -186,14 +190,10 @@ class _Walk:
                 else:
                     self._flaws.dropped_key(key)
         else:
-            self._dropped_keyword(name, value)
+            self._flaws.dropped_keyword(name, value)
 
     def _is_scoped(self, type_: str) -> bool:
         return "@context" in (self.scope.context["mappings"].get(type_) or ())
-
-    def _dropped_keyword(self, name: str, value: Any) -> None:
-        written = value if isinstance(value, str) else json.dumps(value)
-        self._flaws.add(f"RDF 1.1 has no place for {name} {quoted(written)}", written)
 
     def _object(self, item: Any, term: _Term, graph: str | None) -> str | None:
         if isinstance(item, str):
@@ -216,8 +216,11 @@ class _Walk:
     def _value_object(self, members: dict[str, Any], term: _Term, graph: str | None) -> str | None:
         value, datatype, language = map(members.get, ("@value", "@type", "@language"))
         if self._expanded:
-            for name in members.keys() - {"@value", "@type", "@language", "@list"}:
-                self._dropped_keyword(name, members[name])
+            if isinstance(datatype, list) and "@value" in members:
+                raise Refused(f"Not JSON-LD: the value {quoted(str(value))} has several types.")
+            kept = {"@list"} if "@list" in members else {"@value", "@type", "@language"}
+            for name in sorted(members.keys() - kept):
+                self._flaws.dropped_keyword(name, members[name])
         elif "@list" in members:
             if len(members) > 1 or not isinstance(members["@list"], list):
                 raise _NeedsExpansion
@@ -251,16 +254,18 @@ class _Walk:
         if suffix is None:
             kind, written = ("datatype", datatype) if datatype else ("language tag", language)
             self._flaws.add(f"{quoted(written or '')} is no {kind}, so its values are dropped", "")
-        elif isinstance(value, bool):
-            return f'"{str(value).lower()}"{suffix or BOOLEAN}'
+            return None
+        if isinstance(value, bool):
+            term = f'"{str(value).lower()}"{suffix or BOOLEAN}'
         elif not isinstance(value, str):
-            return number_literal(value, suffix)
+            term = number_literal(value, suffix)
         else:
             try:
-                return literal(value, "" if suffix == f"^^<{XSD}string>" else suffix)
+                term = literal(value, suffix)
             except ValueError:
                 self._flaws.add(f"{quoted(value)} holds half of a surrogate pair", "")
-        return None
+                return None
+        return term.removesuffix(_STRING)  # The canonical form leaves it out.
 
     def _json(self, value: Any) -> str | None:
         try:
@@ -282,6 +287,7 @@ class _Walk:
         try:
             return iri(value or "")
         except ValueError:
+            written = written and self._flaws.spellings.get(written, written)
             shown = "a name that starts with @" if written is None else quoted(written)
             self._flaws.add(f"{shown} is not an IRI, so its triples are dropped", written or "")
             return None

@@ -9,30 +9,36 @@ from decimal import Decimal
 from factmesh.assertion.quads import RDF, XSD, Quad, literal_parts
 from factmesh.errors import excerpt
 from factmesh.exchange.flaws import Flaws
-from factmesh.exchange.json_text import LongNumber
+from factmesh.exchange.json_text import LongNumber, WrittenNumber
 
 BOOLEAN = f"^^<{XSD}boolean>"
 INTEGER = f"^^<{XSD}integer>"
 DECIMAL = f"^^<{XSD}decimal>"
 DOUBLE = f"^^<{XSD}double>"
 
+_SIGNS = ("positive", "negative", "nonPositive", "nonNegative")
+_UNBOUNDED_INTEGERS = {INTEGER, *(f"^^<{XSD}{sign}Integer>" for sign in _SIGNS)}
+
 
 def number_literal(number: float, datatype: str = "") -> str:
     """As JSON-LD writes a number, but never with fewer digits than keep its value."""
-    if isinstance(number, LongNumber):
-        exact = number.exact
-    elif datatype != DOUBLE and abs(number) < 1e21 and number == int(number):
-        return f'"{int(number)}"{datatype or INTEGER}'
-    else:
-        exact = Decimal(repr(number))
-        if datatype in ("", DOUBLE) and abs(number) < 1e308:
+    if type(number) is int and datatype != DOUBLE and abs(number) < 1e21:
+        return f'"{number}"{datatype or INTEGER}'
+    exact = number.exact if isinstance(number, WrittenNumber) else Decimal(repr(number))
+    whole_number = exact == exact.to_integral_value()
+    if whole_number and datatype != DOUBLE and (exact.adjusted() < 21 or not exact):
+        return f'"{int(exact)}"{datatype or INTEGER}'
+    if datatype in ("", DOUBLE):
+        if not isinstance(number, LongNumber) and abs(number) < 1e308:
             # Sixteen digits, as every JSON-LD processor writes, so that they verify our exports.
             usual = f"{number:.15E}"
             if float(usual) == number and (isinstance(number, float) or Decimal(usual) == exact):
                 exact = Decimal(usual)
-    plain = datatype == DECIMAL or (datatype == INTEGER and exact == exact.to_integral_value())
-    if plain and abs(exact.adjusted()) < 5000:
-        return f'"{exact:f}"{datatype}'  # JSON-LD's exponent would be ill-typed here.
+    elif abs(exact.adjusted()) < 5000:  # JSON-LD's exponent would be ill-typed in these.
+        if whole_number and datatype in _UNBOUNDED_INTEGERS:
+            return f'"{exact.to_integral_value():f}"{datatype}'
+        if datatype == DECIMAL:
+            return f'"{exact:f}"{datatype}'
     mantissa, exponent = f"{exact:E}".split("E")
     whole, _, fraction = mantissa.partition(".")
     power = int(exponent) if exact else 0
@@ -66,7 +72,7 @@ def _dated(pattern: str) -> Callable[[str], object]:
 
 def _is_json(text: str) -> bool:
     try:
-        json.loads(text, parse_constant=int)
+        json.loads(text, parse_constant=int, parse_int=str)
     except (ValueError, RecursionError):
         return False
     return True
@@ -109,7 +115,7 @@ _XSD: dict[str, Callable[[str], object]] = {
     "dayTimeDuration": _pattern(f"-?P(?=.){_SECONDS}"),
     "hexBinary": _pattern("(?:[0-9A-Fa-f]{2})*+"),
     "base64Binary": _pattern(
-        f"(?:(?:{_B64}){{4}})*+(?:(?:{_B64}){{2}}[AEIMQUYcgkosw048] ?=|{_B64}[AQgw] ?= ?=)?"
+        f"(?:(?:{_B64}){{4}})*+(?:(?:{_B64}){{2}}[AEIMQUYcgkosw048] ?=|{_B64}[AQgw] ?= ?=)?(?<! )"
     ),
     "language": _pattern("[A-Za-z]{1,8}(-[A-Za-z0-9]{1,8})*"),
 }
