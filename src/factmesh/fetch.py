@@ -2,6 +2,7 @@
 
 import ipaddress
 import ssl
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -10,11 +11,16 @@ import httpx
 import trio
 from msgspec import Meta, Struct
 
-from factmesh.errors import Refused, Unavailable
+from factmesh.errors import Refused, Unavailable, excerpt
 from factmesh.limits import Limits
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+# Not public, though some or all versions of `ipaddress` call them global.
+_RESERVED = [
+    ipaddress.ip_network(network)
+    for network in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "3fff::/20")
+]
 
 
 class FetchSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -43,7 +49,7 @@ def is_public(address: str) -> bool:
             return is_public(str(inner))
         if ip not in _GLOBAL_UNICAST:
             return False
-    return ip.is_global and not ip.is_multicast
+    return ip.is_global and not ip.is_multicast and not any(ip in one for one in _RESERVED)
 
 
 class Fetcher:
@@ -76,9 +82,12 @@ class Fetcher:
     async def _addresses(self, url: httpx.URL) -> list[str]:
         if url.scheme not in ("http", "https") or not url.host:
             raise Refused("Only http and https URLs are fetched.")
-        port = url.port or {"http": 80, "https": 443}[url.scheme]
+        port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
+        if not 0 < port < 65536:
+            raise Refused(f"It is not a URL: there is no port {port}.")
         hosts = {host.lower() for host in self._settings.allow_hosts}
-        allowed = not hosts.isdisjoint((url.host, f"{url.host}:{port}"))
+        names = (url.host, url.raw_host.decode(), f"[{url.host}]")
+        allowed = any(name in hosts or f"{name}:{port}" in hosts for name in names)
         if not allowed and not self._settings.public:
             raise Refused("This site fetches nothing from outside (fetch.public in node.toml).")
         found = await trio.socket.getaddrinfo(url.raw_host, port, type=trio.socket.SOCK_STREAM)
@@ -118,10 +127,35 @@ class Fetcher:
             if not response.is_success:
                 passing = response.is_server_error or response.status_code in (408, 429)
                 raise (Unavailable if passing else Refused)(f"It answers {response.status_code}.")
-            body = bytearray()
-            async for chunk in response.aiter_bytes():
+            body = await self._body(response)
+            media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+            return Fetched(str(url), media_type, body, list(response.links.values()))
+
+    async def _body(self, response: httpx.Response) -> bytes:
+        """httpx would inflate each chunk whole, and a small one can fill all memory."""
+        body = bytearray()
+        with trio.CancelScope() as reading:
+            async for chunk in response.aiter_raw():
                 body += chunk
                 if len(body) > self._limits.fetch_bytes:
-                    raise self._limits.exceeded("fetch_bytes", "It")
-            media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-            return Fetched(str(url), media_type, bytes(body), list(response.links.values()))
+                    reading.cancel()  # Unlike a break, this unwinds all of httpx's generators.
+        self._check_size(body)
+        coding = response.headers.get("Content-Encoding", "").strip().lower()
+        if coding in ("", "identity"):
+            return bytes(body)
+        # Some hosts store their files compressed, and send them so whatever was asked for.
+        if coding not in ("gzip", "x-gzip", "deflate"):
+            raise Refused(f"It comes in the encoding {excerpt(coding)!r}, which was not asked for.")
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # With a gzip or a zlib header.
+        try:
+            inflated = inflater.decompress(body, self._limits.fetch_bytes + 1)
+        except zlib.error:
+            inflated = b""
+        self._check_size(inflated)
+        if not inflater.eof or inflater.unused_data:
+            raise Refused(f"It is not the one whole {coding} stream that it claims to be.")
+        return inflated
+
+    def _check_size(self, body: bytes | bytearray) -> None:
+        if len(body) > self._limits.fetch_bytes:
+            raise self._limits.exceeded("fetch_bytes", "It")
