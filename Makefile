@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NODE_PACKAGES := tests/interop/node_modules/.installed
 
 .PHONY: install demo test lint bench lock
 
@@ -8,7 +9,7 @@ install: .venv/installed
 demo: .venv/installed
 	@$(BIN)/factmesh demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev $(if $(shell command -v npm),$(NODE_PACKAGES))
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
@@ -31,6 +32,11 @@ bench: .venv/installed-dev
 .venv/installed-dev: .venv/installed requirements-dev.txt
 	@$(BIN)/pip install -qq --disable-pip-version-check --no-deps -r requirements-dev.txt
 	@touch $@
+
+# Without these, the tests that need them skip, so a failure here does not stop the rest.
+$(NODE_PACKAGES): tests/interop/package.json
+	-cd tests/interop && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund \
+		&& touch node_modules/.installed
 
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:
