@@ -31,9 +31,10 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
         bounded = itertools.islice(parsed, limits.message_triples + 1)
         ox.serialize(bounded, output, ox.RdfFormat.N_QUADS)
     except SyntaxError as error:
+        name = "Turtle or TriG" if media_type == formats.TRIG else syntax.name
         place = f"line {error.lineno}, column {error.offset}"
         cause = excerpt(_PLACE.sub("", error.msg), 200)
-        raise Refused(f"Not {syntax.name} at {place}: {cause}.") from None
+        raise Refused(f"Not {name} at {place}: {cause}.") from None
     except MemoryError:
         raise TooLarge("One triple is over 8 MiB, which the format forbids.") from None
     quads = split_rdf11(output.getvalue().decode())

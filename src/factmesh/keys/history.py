@@ -15,6 +15,7 @@ from factmesh.keys.did import Key, did_of, signature_holds
 _PURPOSE = b"factmesh key history 1\n"
 _RECORD = struct.Struct("32s32sB64s")  # key, hash of the next key, previous key stolen, signature
 _SIGNATURE_BYTES = 64
+_MOST_KEYS = 255
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class KeyHistory:
     def read(data: bytes) -> "KeyHistory":
         if not data or len(data) % _RECORD.size:
             raise Refused("The key history is cut short.")
+        if len(data) > _MOST_KEYS * _RECORD.size:
+            raise Refused(f"A key history has at most {_MOST_KEYS} keys.")
         keys: list[str] = []
         stolen = set()
         committed = None

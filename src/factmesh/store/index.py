@@ -26,6 +26,8 @@ from factmesh.waiting import Bell, shielded_for
 
 _logger = logging.getLogger(__name__)
 
+_MOST_CRASHES = 3  # Two may be spent on finding that the index is damaged.
+
 
 @dataclass
 class _Process:
@@ -80,7 +82,7 @@ class Index:
         position = self._database.head
         crashes = 0
         async with self._turns:
-            while crashes < 2:
+            while crashes < _MOST_CRASHES:
                 while (process := self._process) is None or process.killed:
                     await self._started.next_ring.wait()
                 restarted = self._started.next_ring
@@ -90,7 +92,7 @@ class Index:
                     crashes += not process.killed
                     await restarted.wait()
         raise Unavailable(
-            "The index process died twice over this query. The query may be nested too deeply or "
+            "The index process keeps dying over this query. The query may be nested too deeply or "
             "need more memory than limits.process_bytes; if not, see the daemon's log."
         )
 

@@ -21,6 +21,7 @@ from factmesh.store.series import Series
 
 _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
 _BATCH_BYTES = 12 << 20
+_OPENING_TRIES = 2
 
 
 class _Checkpoint(msgspec.Struct):
@@ -53,7 +54,14 @@ class Indexer:
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
             path.stat()  # Either library would start afresh where its files are missing.
+        # RocksDB can abort the process over a damaged file, so count the tries that do not return.
+        tries = self._checkpoint.with_name("opening")
+        with tries.open("ab") as file:
+            if file.tell() >= _OPENING_TRIES:
+                raise ValueError("the index cannot be opened")
+            file.write(b".")
         self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
+        tries.unlink()
 
     def catch_up(self, position: int) -> None:
         """Take in the log up to at least `position`, and follow the clock and the operator."""
