@@ -49,6 +49,12 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     request_fetches: Annotated[int, _limit("New contexts that one request may fetch.")] = 32
     peer_silence_seconds: Annotated[float, _limit("Silence after which a link is dropped.")] = 30
     peer_retry_seconds: Annotated[float, _limit("The longest pause between two dials.")] = 15
+    public_contracts: Annotated[int, _limit("Public subscriptions that are remembered.")] = 10_000
+    public_links: Annotated[int, _limit("Strangers that are linked at once.")] = 64
+    public_links_per_host: Annotated[int, _limit("Strangers linked from one IP address.")] = 8
+    public_bytes_per_second: Annotated[int, _limit("Log read for all strangers.")] = 8 * MIB
+    stranger_seconds: Annotated[float, _limit("Time for a stranger to ask for something.")] = 10
+    relay_circuits: Annotated[int, _limit("Connections relayed to one site at once.")] = 64
     stop_seconds: Annotated[float, _limit("Time for open requests to end on SIGTERM.")] = 5
 
     def exceeded(self, name: str, what: str) -> TooLarge:

@@ -19,6 +19,8 @@ class Status(Struct, frozen=True):
     address: str
     """The address at which a partner is likeliest to reach this site."""
     addresses: tuple[str, ...]
+    peer: str
+    """Its libp2p peer id."""
     api: str
     assertions: int
     """All that the log holds: this site's and its partners', withdrawn ones and notices too."""
@@ -117,15 +119,36 @@ class Contract(Struct, frozen=True):
     id: str
     role: Literal["publisher", "subscriber"]
     partner: str
-    source: str
-    domain: str
-    types: tuple[str, ...]
+    sources: tuple[str, ...]
+    domains: tuple[str, ...]
     forwarding: bool
     until: str | None
-    state: Literal["offered", "active", "expired"]
+    terms: tuple[str, ...]
+    """In plain words, a sentence each."""
+    state: Literal["offered", "active", "ended", "expired"]
     connected: bool
     lag: int | None
-    """Assertions of the domain that the subscriber has yet to be asked for, if that is known."""
+    """Assertions that the publisher has yet to send or pass over, if that is known."""
     delivered: int
     refused: int
     last_error: str | None
+
+
+class Explanation(Struct, frozen=True):
+    fits: bool
+    sent: bool | None
+    """None if it may have been sent before whatever bars it now."""
+    reason: str
+
+
+class PublicDomain(Struct, frozen=True):
+    source: str
+    domain: str
+    since: str
+
+
+class KnownKey(Struct, frozen=True):
+    key: str
+    site: str | None
+    state: Literal["current", "retired", "stolen", "unknown"]
+    distrusted: bool

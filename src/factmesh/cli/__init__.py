@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import factmesh
-from factmesh.cli import assertions, contracts, demo, models, publish, query, site
+from factmesh.cli import assertions, contracts, demo, keys, models, publish, query, site
 from factmesh.cli.terminal import tell
 from factmesh.errors import FactmeshError, NoDaemon
 from factmesh.home import Home
@@ -30,7 +30,7 @@ def cli(context: click.Context, home: Path | None) -> None:
     context.obj = Home(home)
 
 
-for _module in (site, publish, assertions, query, models, contracts, demo):
+for _module in (site, publish, assertions, query, models, contracts, keys, demo):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

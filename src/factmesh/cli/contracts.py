@@ -1,32 +1,39 @@
-"""`contract`: agreeing with a partner on what it is sent."""
+"""Agreeing with other sites on what they are sent."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from factmesh.cli.arguments import read, with_client
-from factmesh.cli.terminal import json_option, say, say_json, say_table, tell
+from factmesh.cli.arguments import text_of, with_client
+from factmesh.cli.criteria import with_criteria
+from factmesh.cli.terminal import json_option, say, say_fields, say_json, say_records, tell
 from factmesh.client import Client
+from factmesh.replies import Contract
+
+_source_option = click.option("--source", metavar="DID", help="That site's domain, as a forwarder.")
 
 
 @click.group()
 def contract() -> None:
-    """Offer, accept and list contracts."""
+    """Offer, accept, look into and end contracts."""
 
 
 @contract.command()
-@click.option("--to", required=True, metavar="DID", help="The subscriber's id, from its `status`.")
-@click.option("--domain", required=True)
+@click.option("--to", metavar="DID", help="The subscriber's id, from its `status`.")
+@click.option("--domain", "domains", multiple=True)
 @click.option(
-    "--type",
-    "types",
+    "--source",
+    "sources",
     multiple=True,
-    metavar="IRI",
-    help="Only assertions that hold a node of this class. Repeat it to allow several.",
+    metavar="DID",
+    help="Offer that site's domain, as a forwarder.",
 )
 @click.option("--until", metavar="TIME", help="When the contract expires.")
 @click.option("--allow-forwarding", is_flag=True, help="Let the subscriber pass assertions on.")
+@click.option("--allow-public", is_flag=True, help="Let it also make them public.")
+@click.option(
+    "--share-derived", is_flag=True, help="Send what is derived from inputs that are not sent."
+)
 @click.option(
     "--address",
     "addresses",
@@ -34,14 +41,24 @@ def contract() -> None:
     metavar="MULTIADDR",
     help="The subscriber's address, if it cannot dial this site.",
 )
+@with_criteria
 @with_client
 def offer(client: Client, **terms: Any) -> None:
-    """Print a one-line ticket that only the subscriber can accept."""
-    say(client.offer(**terms).ticket)
+    """Print a one-line ticket that only the subscriber can accept.
+
+    Repeat an option to allow several values. An IRI that ends in * stands for all that start so.
+    """
+    if not terms["to"] or not terms["domains"]:
+        raise click.UsageError("Say which site gets which domain, with --to and --domain.")
+    offered = client.offer(**terms)
+    tell(f"Offered contract {offered.id}. Hand this ticket to the subscriber:")
+    say(offered.ticket)
 
 
 @contract.command()
 @click.argument("ticket")
+@click.option("--domain", "domains", multiple=True, help="Only this one of the offered domains.")
+@click.option("--source", "sources", multiple=True, metavar="DID", help="Only this source.")
 @click.option(
     "--address",
     "addresses",
@@ -49,13 +66,20 @@ def offer(client: Client, **terms: Any) -> None:
     metavar="MULTIADDR",
     help="The publisher's address, if the ticket's does not reach it.",
 )
+@with_criteria
 @with_client
-def accept(client: Client, ticket: str, addresses: tuple[str, ...]) -> None:
-    """Countersign, start delivery and print the contract's id. @FILE reads a file, - stdin."""
-    if ticket == "-" or ticket.startswith("@"):
-        ticket = read(Path(ticket.removeprefix("@"))).decode("utf-8-sig", "replace")
-    accepted = client.accept(ticket, addresses=addresses)
-    tell(f"Accepted the domain {accepted.domain} from {accepted.partner}.")
+def accept(client: Client, ticket: str, **options: Any) -> None:
+    """Countersign, start delivery and print the contract's id. @FILE reads a file, - stdin.
+
+    Criteria narrow the offer: they hold as well as the publisher's.
+    """
+    _announce(client.accept(text_of(ticket), **options))
+
+
+def _announce(accepted: Contract) -> None:
+    tell("\n".join(accepted.terms))
+    if accepted.last_error:
+        tell(f"note: {accepted.last_error}")
     say(accepted.id)
 
 
@@ -64,30 +88,106 @@ def accept(client: Client, ticket: str, addresses: tuple[str, ...]) -> None:
 @with_client
 def list_contracts(client: Client, as_json: bool) -> None:
     """Show each contract's state, lag and last error."""
-    contracts = client.contracts()
-    if as_json:
-        return say_json(contracts)
-    if not contracts:
-        return tell("No contracts yet. Make one with `factmesh contract offer`.")
-    names = (
-        "id",
-        "role",
-        "partner",
-        "domain",
-        "state",
-        "connected",
-        "lag",
-        "delivered",
-        "refused",
-        "last_error",
+    names = "id role partner domains state connected lag delivered refused last_error"
+    say_records(
+        client.contracts(), names, as_json, "No contracts yet. See `factmesh contract offer`."
     )
-    return say_table(names, [[_cell(getattr(one, name)) for name in names] for one in contracts])
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "-" if value is None else str(value)
+@contract.command()
+@click.argument("id")
+@json_option
+@with_client
+def show(client: Client, id: str, as_json: bool) -> None:
+    """Print a contract's terms in plain words."""
+    found = client.contract(id)
+    if as_json:
+        return say_json(found)
+    say("\n".join([*found.terms, ""]))
+    names = ("id", "role", "state", "connected", "lag", "delivered", "refused", "last_error")
+    return say_fields({name: getattr(found, name) for name in names})
 
 
-COMMANDS = [contract]
+@contract.command()
+@click.argument("id")
+@click.argument("cid")
+@json_option
+@with_client
+def explain(client: Client, id: str, cid: str, as_json: bool) -> None:
+    """Say why an assertion was or was not sent under a contract."""
+    found = client.explain(id, cid)
+    return say_json(found) if as_json else say(found.reason)
+
+
+@contract.command()
+@click.argument("id")
+@with_client
+def end(client: Client, id: str) -> None:
+    """End a contract at once, from either side, or take back an offer."""
+    ended = client.end(id)
+    told = "is told now" if ended.connected else "is told when the two sites next meet"
+    tell(f"Contract {ended.id} is {ended.state}. The other side {told}.")
+
+
+@contract.command()
+@click.argument("id")
+@click.argument("multiaddr")
+@with_client
+def address(client: Client, id: str, multiaddr: str) -> None:
+    """Say where the partner has moved to, if it cannot dial this site and say so itself."""
+    client.add_address(id, multiaddr)
+
+
+@click.command()
+@click.argument("address")
+@click.option("--domain", required=True)
+@click.option("--source", metavar="DID", help="That site's domain, which the other passes on.")
+@with_criteria
+@with_client
+def subscribe(client: Client, **options: Any) -> None:
+    """Make a contract on a public domain of the site at ADDRESS, and print its id."""
+    _announce(client.subscribe(**options))
+
+
+@click.command()
+@click.argument("cid")
+@click.option("--domain", help="Default: this site's domain with the original's name.")
+@with_client
+def republish(client: Client, cid: str, domain: str | None) -> None:
+    """Sign a partner's content anew as this site's own, and print the new CID."""
+    say(client.republish(cid, domain=domain))
+
+
+@click.group()
+def domain() -> None:
+    """Make domains public, or private again."""
+
+
+@domain.command("open")
+@click.argument("name")
+@_source_option
+@with_client
+def open_domain(client: Client, name: str, source: str | None) -> None:
+    """Let anyone subscribe to all that the domain holds, and pass it on."""
+    client.open_domain(name, source=source)
+    tell(f"Anyone can now run: factmesh subscribe {client.status().address} --domain {name}")
+
+
+@domain.command("close")
+@click.argument("name")
+@_source_option
+@with_client
+def close_domain(client: Client, name: str, source: str | None) -> None:
+    """End all public subscriptions to the domain. What was sent cannot be called back."""
+    client.close_domain(name, source=source)
+
+
+@domain.command("list")
+@json_option
+@with_client
+def list_domains(client: Client, as_json: bool) -> None:
+    """Show the public domains."""
+    say_records(client.public_domains(), "domain since source", as_json, "No domain is public.")
+
+
+COMMANDS = [contract, subscribe, republish, domain]

@@ -48,7 +48,7 @@ def status(client: Client, as_json: bool) -> None:
     site = client.status()
     if as_json:
         return say_json(site)
-    fields = ("id", "address", "api", "assertions", "contracts", "refused", "suspended")
+    fields = ("id", "address", "peer", "api", "assertions", "contracts", "refused", "suspended")
     return say_fields({name: getattr(site, name) for name in fields})
 
 

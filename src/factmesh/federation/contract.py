@@ -10,28 +10,38 @@ from msgspec import Struct
 from factmesh import times
 from factmesh.assertion import Header, domain_name
 from factmesh.errors import Refused
+from factmesh.federation.criteria import Criteria, Facts
 from factmesh.keys import KeyHistory, Statement, public_key
 
 _TICKET = "factmesh1-"
-_YEAR_10000 = 253_402_300_800 * times.SECOND
-
-
-class Criteria(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Conditions on an assertion's provenance. One that is not understood is never skipped."""
-
-    types: tuple[str, ...] = ()
+_STATEMENT_BYTES = 64 << 10
+_MOST_FEEDS = 256
 
 
 class Offer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     publisher: str
     subscriber: str
-    source: str
-    domain: str
+    sources: tuple[str, ...]
+    domains: tuple[str, ...]
     nonce: bytes
     issued: int
     until: int | None = None
-    forwarding: bool = False
     criteria: Criteria = Criteria()
+    forwarding: bool = False
+    """Leave to pass on, to republish, and to pass on what is derived."""
+    public: bool = False
+    """Leave to do those on a public domain too."""
+    share_derived: bool = False
+    """What the publisher derives from its own assertions goes even if the criteria bar those."""
+    open: bool = False
+    """Anyone could have had this offer, as it is for a public domain."""
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        return [(source, domain) for source in self.sources for domain in self.domains]
+
+    def covers(self, header: Header) -> bool:
+        return header.source in self.sources and header.domain in self.domains
 
     def expired(self, now: int) -> bool:
         return self.until is not None and now >= self.until
@@ -40,23 +50,79 @@ class Offer(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 class Acceptance(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     contract: str
     issued: int
+    criteria: Criteria = Criteria()
+    """They hold as well as the offer's, so they can only narrow it."""
+
+
+class Ending(Struct, frozen=True):
+    contract: str
+    issued: int
 
 
 def contract_id(offer: Statement) -> str:
     return sha256(offer.body).hexdigest()[:32]
 
 
-def objection(offer: Offer, header: Header, now: int) -> str | None:
-    """Why an assertion does not fit a contract, or None if it does. Both ends ask this."""
-    if (header.source, header.domain) != (offer.source, offer.domain):
-        return f"it is in the domain {header.domain} of {header.source}, not in the contract's"
+def objection(offer: Offer, narrowing: Criteria | None, facts: Facts) -> str | None:
+    """Why an assertion does not fit a contract's terms, or None if it does. Both ends ask this."""
+    header = facts.header
+    if not offer.covers(header):
+        return f"it is in the domain {header.domain} of {header.source}, which is not offered"
     if header.is_notice:
         return None
-    if offer.expired(now):
-        return "the contract has expired"
-    if offer.criteria.types and not set(offer.criteria.types).intersection(header.types):
-        return "it has none of the contract's types"
+    if reason := offer.criteria.objection(facts, offer.publisher):
+        return f"the publisher's criteria bar it: {reason}"
+    if narrowing and (reason := narrowing.objection(facts, offer.publisher)):
+        return f"the subscriber's criteria bar it: {reason}"
     return None
+
+
+def check_offer(statement: Statement) -> tuple[KeyHistory, Offer]:
+    signer, offer = statement.check(Offer)
+    if signer.site != offer.publisher:
+        raise Refused("The offer is not signed by the publisher that it names.")
+    for site in (offer.subscriber, *offer.sources):
+        public_key(site)
+    if offer.subscriber in (offer.publisher, *offer.sources):
+        raise Refused("A site cannot subscribe to its own assertions. Check the ids.")
+    _check_terms(statement, offer.criteria, offer.issued, offer.until)
+    distinct = len(set(offer.sources)) * len(set(offer.domains))
+    if not 0 < distinct == len(offer.sources) * len(offer.domains) <= _MOST_FEEDS:
+        raise Refused(f"An offer names from 1 to {_MOST_FEEDS} different domains, sources counted.")
+    if offer.domains != tuple(map(domain_name, offer.domains)) or offer.public > offer.forwarding:
+        raise Refused("The offer's terms are ill-formed.")
+    return signer, offer
+
+
+def check_acceptance(statement: Statement, contract: str, offer: Offer) -> Acceptance:
+    signer, acceptance = statement.check(Acceptance)
+    if (signer.site, acceptance.contract) != (offer.subscriber, contract):
+        raise Refused("The acceptance is not the subscriber's for this contract.")
+    _check_terms(statement, acceptance.criteria, acceptance.issued)
+    return acceptance
+
+
+def check_ending(statement: Statement, contract: str, offer: Offer) -> None:
+    signer, ending = statement.check(Ending)
+    if signer.site not in (offer.publisher, offer.subscriber) or ending.contract != contract:
+        raise Refused("The ending is not signed by a party to this contract.")
+    _check_terms(statement, Criteria(), ending.issued)
+
+
+def _check_terms(statement: Statement, criteria: Criteria, *instants: int | None) -> None:
+    if len(statement.body) > _STATEMENT_BYTES:
+        raise Refused("The terms are over 64 KiB. Use IRIs that end in * in place of long lists.")
+    periods = (
+        (criteria.issued_from, criteria.issued_until),
+        (criteria.valid_from, criteria.valid_until),
+    )
+    try:
+        for instant in (*instants, *periods[0], *periods[1]):
+            times.write(instant or 0)
+    except OverflowError:
+        raise Refused("The terms hold a time that is out of range.") from None
+    if any(start is not None and end is not None and end <= start for start, end in periods):
+        raise Refused("A period in the criteria must end after it begins.")
 
 
 @dataclass(frozen=True)
@@ -81,19 +147,3 @@ class Ticket:
                 f"That is not a whole ticket. One starts with {_TICKET}, as `contract offer` "
                 "prints it at the publishing site."
             ) from None
-
-    def check(self) -> tuple[KeyHistory, Offer]:
-        signer, offer = self.statement.check(Offer)
-        if signer.site != offer.publisher:
-            raise Refused("The ticket is not signed by the publisher that it names.")
-        public_key(offer.source)
-        instants = (offer.issued, offer.until or 0)
-        if domain_name(offer.domain) != offer.domain or not all(
-            0 <= t < _YEAR_10000 for t in instants
-        ):
-            raise Refused("The ticket's terms are ill-formed.")
-        if offer.source != offer.publisher:
-            raise Refused(
-                "The ticket offers another site's domain, which this version cannot take."
-            )
-        return signer, offer

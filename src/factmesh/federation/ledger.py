@@ -1,4 +1,4 @@
-"""The contracts that a site has made, how far each has come, and what it knows of its partners."""
+"""The contracts that a site has made, how far each has come, and where its partners are."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -6,13 +6,17 @@ from typing import Any
 
 import msgspec
 
-from factmesh.errors import Refused
-from factmesh.federation.contract import Offer, contract_id
-from factmesh.keys import KeyHistory, Statement
-from factmesh.store import Cursor
+from factmesh.errors import BadRequest, NotFound, excerpt
+from factmesh.federation.contract import Acceptance, Offer, contract_id
+from factmesh.federation.criteria import Criteria
+from factmesh.federation.wire import Mark
+from factmesh.keys import Statement
+from factmesh.store import Log
 
 _MOST_ADDRESSES = 16
-_RECORDS = "SELECT * FROM contracts"
+_SHORTEST_ID = 6
+_RECORDS = """SELECT id, partner, outbound, offer, acceptance, ending, mark,
+    over_at, over_head, delivered, refused, refusal FROM contracts"""
 
 _encode = msgspec.msgpack.encode
 _statement = msgspec.msgpack.Decoder(Statement).decode
@@ -22,26 +26,40 @@ _statement = msgspec.msgpack.Decoder(Statement).decode
 class Record:
     id: str
     partner: str
+    outbound: bool
+    """Whether this site is the publisher."""
     statement: Statement
     offer: Offer
     acceptance: Statement | None
-    cursor: Cursor
+    narrowing: Criteria | None
+    ending: Statement | None
+    mark: Mark
+    over_at: int | None
+    over_head: int | None
     delivered: int
     refused: int
     refusal: str | None
 
-    @property
-    def outbound(self) -> bool:
-        """Whether this site is the publisher."""
-        return self.offer.subscriber == self.partner
+    def in_force(self, now: int) -> bool:
+        return self.over_at is None and not self.offer.expired(now)
 
 
 def _record(row: Any) -> Record:
-    id_, partner, offer, acceptance, position, history, *tally = row
-    statement = _statement(offer)
-    accepted = _statement(acceptance) if acceptance else None
+    id_, partner, outbound, offer, acceptance, ending, mark, *rest = row
+    offer, acceptance, ending = (one and _statement(one) for one in (offer, acceptance, ending))
+    narrowing = acceptance.read(Acceptance).criteria if acceptance else None
+    mark = msgspec.msgpack.decode(mark, type=Mark) if mark else Mark()
     return Record(
-        id_, partner, statement, statement.read(Offer), accepted, Cursor(position, history), *tally
+        id_,
+        partner,
+        bool(outbound),
+        offer,
+        offer.read(Offer),
+        acceptance,
+        narrowing,
+        ending,
+        mark,
+        *rest,
     )
 
 
@@ -53,40 +71,96 @@ class Ledger:
         row = self._db.execute(f"{_RECORDS} WHERE id = ?", (contract,)).fetchone()
         return _record(row) if row else None
 
+    def find(self, text: str) -> Record:
+        """By its id as a user gives it, which may be only its start."""
+        start = text.strip().lower()
+        found = self._records("WHERE id >= ? AND id < ? || 'g' LIMIT 2", start, start)
+        if not found or len(start) < _SHORTEST_ID:
+            raise NotFound(f"There is no contract {excerpt(text)!r}. See `factmesh contract list`.")
+        if len(found) > 1:
+            raise BadRequest(f"Several contracts start with {start}. Give more of the id.")
+        return found[0]
+
     def all(self) -> list[Record]:
-        return [_record(row) for row in self._db.execute(f"{_RECORDS} ORDER BY rowid")]
+        return self._records("ORDER BY rowid")
 
     def with_partner(self, partner: str) -> list[Record]:
-        rows = self._db.execute(f"{_RECORDS} WHERE partner = ?", (partner,))
-        return [_record(row) for row in rows]
+        return self._records("WHERE partner = ?", partner)
+
+    def guests(self) -> list[Record]:
+        return self._records("WHERE guest")
 
     def totals(self) -> tuple[int, int]:
         """How many contracts there are, and how many assertions this site has refused."""
-        records = self.all()
-        return len(records), sum(one.refused for one in records if not one.outbound)
+        query = "SELECT count(*), total(refused) FILTER (WHERE NOT outbound) FROM contracts"
+        count, refused = self._db.execute(query).fetchone()
+        return count, int(refused)
 
-    def add(self, partner: str, offer: Statement) -> None:
+    def add(self, site: str, statement: Statement, now: int) -> None:
+        """`site` is this site. A guest does not become a partner, and so is never dialled."""
+        offer = statement.read(Offer)
+        outbound = offer.publisher == site
+        partner, guest = offer.subscriber if outbound else offer.publisher, outbound and offer.open
         self._db.execute(
-            "INSERT OR IGNORE INTO contracts (id, partner, offer) VALUES (?, ?, ?)",
-            (contract_id(offer), partner, _encode(offer)),
+            """INSERT INTO contracts (id, partner, outbound, guest, until, seen, offer)
+            VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET seen = excluded.seen""",
+            (
+                contract_id(statement),
+                partner,
+                outbound,
+                guest,
+                offer.until,
+                now,
+                _encode(statement),
+            ),
         )
+        if not guest:
+            self._db.execute("INSERT OR IGNORE INTO partners VALUES (?, ?)", (partner, _encode(())))
+
+    def forget_guests(self, kept: int) -> None:
+        """Those that have been away longest. Each can show its offer again when it is back."""
         self._db.execute(
-            "INSERT OR IGNORE INTO partners (site, addresses) VALUES (?, ?)", (partner, _encode(()))
+            """DELETE FROM contracts WHERE id IN
+            (SELECT id FROM contracts WHERE guest ORDER BY seen DESC LIMIT -1 OFFSET ?)""",
+            (kept,),
         )
 
     def countersign(self, contract: str, acceptance: Statement) -> None:
         self._db.execute(
-            "UPDATE contracts SET acceptance = coalesce(acceptance, ?) WHERE id = ?",
-            (_encode(acceptance), contract),
+            "UPDATE contracts SET acceptance = ? WHERE id = ?", (_encode(acceptance), contract)
+        )
+
+    def end(self, contract: str, ending: Statement, now: int) -> None:
+        self._db.execute(
+            """UPDATE contracts SET ending = ?, over_at = ?, over_head = ?
+            WHERE id = ? AND over_at IS NULL""",
+            (_encode(ending), now, Log(self._db).head().position, contract),
+        )
+
+    def next_expiry(self) -> int | None:
+        query = "SELECT min(until) FROM contracts WHERE over_at IS NULL"
+        until: int | None = self._db.execute(query).fetchone()[0]
+        return until
+
+    def close_expired(self, now: int) -> None:
+        self._db.execute(
+            """UPDATE contracts SET over_at = until, over_head = ?
+            WHERE over_at IS NULL AND until <= ?""",
+            (Log(self._db).head().position, now),
         )
 
     def advance(
-        self, contract: str, cursor: Cursor, delivered: int, refused: int, refusal: str | None
+        self,
+        contract: str,
+        mark: Mark,
+        delivered: int = 0,
+        refused: int = 0,
+        refusal: str | None = None,
     ) -> None:
         self._db.execute(
-            """UPDATE contracts SET position = ?, history = ?, delivered = delivered + ?,
-            refused = refused + ?, refusal = coalesce(?, refusal) WHERE id = ?""",
-            (*cursor, delivered, refused, refusal, contract),
+            """UPDATE contracts SET mark = ?, delivered = delivered + ?, refused = refused + ?,
+            refusal = coalesce(?, refusal) WHERE id = ?""",
+            (_encode(mark), delivered, refused, refusal, contract),
         )
 
     def partners(self) -> list[str]:
@@ -94,6 +168,13 @@ class Ledger:
 
     def is_partner(self, site: str) -> bool:
         return bool(self._db.execute("SELECT 1 FROM partners WHERE site = ?", (site,)).fetchone())
+
+    def credential(self, partner: str) -> Statement | None:
+        """The latest offer that `partner` has made to this site."""
+        found = self._records(
+            "WHERE partner = ? AND NOT outbound ORDER BY rowid DESC LIMIT 1", partner
+        )
+        return found[0].statement if found else None
 
     def addresses(self, partner: str) -> tuple[str, ...]:
         row = self._db.execute(
@@ -107,13 +188,5 @@ class Ledger:
             "UPDATE partners SET addresses = ? WHERE site = ?", (_encode(merged), partner)
         )
 
-    def pin_history(self, history: KeyHistory) -> None:
-        """Keep the first history seen for a partner, and only ever extend it."""
-        query = "SELECT history FROM partners WHERE site = ?"
-        known = self._db.execute(query, (history.site,)).fetchone()[0] or b""
-        if not history.data.startswith(known):
-            raise Refused(f"{history.site} shows a key that is retired or was never committed to.")
-        if history.data != known:
-            self._db.execute(
-                "UPDATE partners SET history = ? WHERE site = ?", (history.data, history.site)
-            )
+    def _records(self, condition: str, *values: object) -> list[Record]:
+        return [_record(row) for row in self._db.execute(f"{_RECORDS} {condition}", values)]

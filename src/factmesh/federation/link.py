@@ -1,195 +1,191 @@
-"""One site's side of a conversation with a partner. It has no socket and no clock.
+"""One site's side of a conversation with another. It has no socket and no clock.
 
 1. Both sides are alike: each asks for the contracts that it subscribes to, and serves the others.
-2. The subscriber says where it stands, so a link that is lost loses nothing.
-3. A batch and the cursor after it are stored in one transaction, and only then acknowledged.
+2. The subscriber says where it stands and shows the whole contract, so neither a lost link nor a
+   publisher that is restored from a backup loses anything.
+3. A batch and the mark after it are stored in one transaction, and only then acknowledged.
 4. A bad assertion is counted and passed over. A bad frame ends the link.
+5. A contract that is over is still asked for and served, but carries only notices.
 """
 
 import sqlite3
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
-from factmesh.assertion import Assertion, verify
-from factmesh.errors import Refused, excerpt
-from factmesh.federation.contract import Acceptance, objection
+from factmesh.errors import Refused
+from factmesh.federation.contract import Ending, check_acceptance, check_ending, contract_id
+from factmesh.federation.greeting import Peer, own_offer
 from factmesh.federation.ledger import Ledger, Record
-from factmesh.federation.wire import (
-    BATCH_BYTES,
-    WINDOW,
-    Ack,
-    Batch,
-    Decline,
-    Frame,
-    Hello,
-    Subscribe,
-)
-from factmesh.store import Cursor, Entry, Log
+from factmesh.federation.public import PublicDomains
+from factmesh.federation.receiving import Checked, Receipt
+from factmesh.federation.sending import Sender, Shared
+from factmesh.federation.trust import Histories
+from factmesh.federation.wire import Ack, Decline, End, Frame, Subscribe
+from factmesh.keys import Identity, Statement
+from factmesh.limits import Limits
 
-Write = Callable[[sqlite3.Connection], Callable[[], None]]
+Done = Callable[[], None]
+Write = Callable[[sqlite3.Connection], Done]
 """Runs in a transaction, and returns what to do once that is on disk."""
 
-
-@dataclass
-class _Feed:
-    """A contract that the partner has asked for on this link."""
-
-    record: Record
-    cursor: Cursor
-    behind: int
-    fresh: bool = True
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A batch whose assertions have been verified."""
-
-    batch: Batch
-    assertions: list[Assertion]
-    refusals: list[str]
-
-
-def check(batch: Batch) -> Checked:
-    """The costly part of receiving. It touches no state, so it can run on another thread."""
-    assertions = []
-    refusals = [
-        f"{cid} is over the subscriber's limits.assertion_bytes." for cid in batch.oversized
-    ]
-    for data in batch.assertions:
-        try:
-            assertions.append(verify(data))
-        except Refused as error:
-            refusals.append(str(error))
-    return Checked(batch, assertions, refusals)
+_MOST_PUBLIC_FEEDS = 64
+_MOST_DECLINES = 1000
 
 
 class Link:
-    def __init__(self, partner: str, hello: Hello, db: sqlite3.Connection) -> None:
-        self.partner = partner
+    """`wake` is called when `next_frame` may have something new."""
+
+    def __init__(
+        self, shared: Shared, identity: Identity, peer: Peer, limits: Limits, wake: Done
+    ) -> None:
+        self.peer = peer
+        self.sender = Sender(shared, peer.hello.largest, wake)
         self.declined: dict[str, str] = {}
         """Why the partner does not serve a contract."""
         self.behind: dict[str, int] = {}
-        """How much the partner last said that it has yet to send, by contract."""
-        self._largest = hello.largest
-        self._log = Log(db)
-        self._ledger = Ledger(db)
+        """How much the partner last said that it has yet to look through, by contract."""
+        self._shared = shared
+        self._identity = identity
+        self._limits = limits
+        self._ledger = Ledger(shared.db)
         self._replies: deque[Frame] = deque()
         self._asked: set[str] = set()
-        self._feeds: dict[str, _Feed] = {}
-        self._unacknowledged: deque[tuple[str, Cursor]] = deque()
-        self.subscribe()
+        self._answered: set[str] = set()
+        self._known_ended: set[str] = set()
+        self._public_feeds = self._declines = 0
+        self.refresh()
 
-    def subscribe(self) -> None:
-        """Ask for every contract that has not been asked for on this link."""
-        for record in self._ledger.with_partner(self.partner):
+    @property
+    def subscribes(self) -> bool:
+        return bool(self._asked)
+
+    def refresh(self) -> None:
+        """Ask for each contract, and tell of each ending, that this link has not yet carried."""
+        for record in self._ledger.with_partner(self.peer.site):
             if not record.outbound and record.acceptance and record.id not in self._asked:
                 self._asked.add(record.id)
-                self._replies.append(Subscribe(record.id, record.acceptance, record.cursor))
+                self._replies.append(
+                    Subscribe(record.statement, record.acceptance, record.mark, record.ending)
+                )
+                self._known_ended.update([record.id] if record.ending else ())
+            elif record.id in self._asked or record.id in self._answered:
+                self._tell_of_ending(record)
 
     def next_frame(self, now: int) -> Frame | None:
-        if self._replies:
-            return self._replies.popleft()
-        if len(self._unacknowledged) < WINDOW:
-            for contract, feed in self._feeds.items():
-                if batch := self._next_batch(feed, now):
-                    self._feeds[contract] = self._feeds.pop(contract)  # The others go first now.
-                    self._unacknowledged.append((contract, feed.cursor))
-                    return batch
-        return None
+        """Raises `Refused` once the peer's key is known to be retired or is distrusted."""
+        Histories(self._shared.db).check_current(self.peer.history)
+        return self._replies.popleft() if self._replies else self.sender.next_batch(now)
 
     def receive(self, frame: Frame | Checked, now: int) -> Write | None:
-        """Raises `Refused` if the partner breaks the protocol."""
-        if len(self._replies) > len(self._asked) + 1000:
-            raise Refused("The peer asks and does not read the answers.")
+        """Raises `Refused` if the peer breaks the protocol, and so may the write."""
         match frame:
-            case Subscribe():
-                return self._on_subscribe(frame)
+            case Subscribe() if contract_id(frame.offer) not in self._answered:
+                self._answered.add(contract_id(frame.offer))
+                return self._on_subscribe(frame, now)
             case Checked() if frame.batch.contract in self._asked:
-                return partial(self._store, frame, now)
+                return self._as_current(partial(self._store, frame, now))
             case Ack():
-                return self._on_ack(frame)
+                self.sender.acknowledged(frame)
+                return partial(_note_ack, frame)
+            case End() if frame.contract in self._asked or frame.contract in self._answered:
+                return self._on_end(frame, now)
             case Decline() if frame.contract in self._asked:
                 self.declined[frame.contract] = frame.reason
                 return None
         raise Refused("The peer sent a frame that was not called for.")
 
-    def _on_subscribe(self, frame: Subscribe) -> Write | None:
-        record = self._ledger.get(frame.contract)
-        if not record or record.offer.subscriber != self.partner:
-            self._replies.append(Decline("The publisher has no such offer.", frame.contract))
+    def _as_current(self, write: Write) -> Write:
+        def checked(db: sqlite3.Connection) -> Done:
+            Histories(db).check_current(self.peer.history)
+            return write(db)
+
+        return checked
+
+    def _tell_of_ending(self, record: Record) -> None:
+        if record.ending and record.id not in self._known_ended:
+            self._known_ended.add(record.id)
+            self._replies.append(End(record.id, record.ending))
+
+    def _on_subscribe(self, frame: Subscribe, now: int) -> Write | None:
+        contract = contract_id(frame.offer)
+        if record := self._ledger.get(contract):
+            offer = record.offer if record.offer.subscriber == self.peer.site else None
+        else:
+            offer = own_offer(self._shared.db, self._identity, self.peer.site, frame.offer)
+        self._public_feeds += bool(offer and offer.open)
+        if offer is None or (offer.open and self._public_feeds > _MOST_PUBLIC_FEEDS):
+            self._declines += 1
+            if self._declines > _MOST_DECLINES:
+                raise Refused("The peer keeps asking for contracts that it does not hold.")
+            reason = "The publisher has no such offer." if offer is None else "That is too many."
+            self._replies.append(Decline(reason, contract))
             return None
-        signer, acceptance = frame.acceptance.check(Acceptance)
-        if (signer.site, acceptance.contract) != (self.partner, record.id):
-            raise Refused("The peer sent an acceptance that is not its own for this contract.")
-        # After a restore from a backup, the same positions hold other assertions. Start again.
-        cursor = Cursor(*frame.cursor) if self._log.has(Cursor(*frame.cursor)) else Cursor()
-        behind = self._log.count_after(record.offer.source, record.offer.domain, cursor.position)
+        check_acceptance(frame.acceptance, contract, offer)
+        if frame.ending:
+            check_ending(frame.ending, contract, offer)
+            self._known_ended.add(contract)
+        statement = record.statement if record else frame.offer
+        return self._as_current(partial(self._subscribe, statement, frame, now))
 
-        def write(db: sqlite3.Connection) -> Callable[[], None]:
-            Ledger(db).countersign(record.id, frame.acceptance)
-            Ledger(db).advance(record.id, cursor, 0, 0, None)
-            return lambda: self._feeds.update({record.id: _Feed(record, cursor, behind)})
+    def _subscribe(
+        self, offer: Statement, frame: Subscribe, now: int, db: sqlite3.Connection
+    ) -> Done:
+        ledger, contract = Ledger(db), contract_id(offer)
+        ledger.add(self._shared.site, offer, now)
+        record = ledger.get(contract)
+        assert record is not None
+        if record.offer.open:
+            is_open, since = PublicDomains(db).state(*record.offer.pairs[0]) or (False, 0)
+            if not is_open:
+                ledger.end(contract, Statement.sign(self._identity, Ending(contract, since)), since)
+            ledger.forget_guests(self._limits.public_contracts)
+        else:
+            Histories(db).learn(self.peer.history)
+        # One that was over before it was first served owes no notices, as nothing was sent.
+        owed = record.acceptance or record.in_force(now) or frame.mark.position
+        if owed:
+            ledger.countersign(contract, frame.acceptance)
+            ledger.advance(contract, frame.mark)
+        if frame.ending:
+            ledger.end(contract, frame.ending, now)
 
-        return write
+        def serve() -> None:
+            if stored := self._ledger.get(contract):
+                self._tell_of_ending(stored)
+                if owed:
+                    self.sender.start(stored, frame.mark)
 
-    def _next_batch(self, feed: _Feed, now: int) -> Batch | None:
-        offer = feed.record.offer
-        entries = self._log.domain_after(
-            offer.source, offer.domain, feed.cursor.position, BATCH_BYTES
-        )
-        if not entries:
-            # The first batch goes even if it is empty, to say that the contract is served.
-            fresh, feed.fresh = feed.fresh, False
-            return Batch(feed.record.id, [], feed.cursor) if fresh else None
-        feed.cursor, feed.fresh = entries[-1].cursor, False
-        if (behind := feed.behind - len(entries)) <= 0:
-            behind = self._log.count_after(offer.source, offer.domain, feed.cursor.position)
-        feed.behind = behind
-        assertions, oversized = [], []
-        for entry in entries:
-            if objection(offer, entry.assertion.header, now):
-                continue
-            if len(entry.assertion.data) > self._largest:
-                oversized.append(entry.assertion.cid)
-            else:
-                assertions += self._with_notice(entry, feed.cursor)
-        return Batch(feed.record.id, assertions, feed.cursor, behind, tuple(oversized))
+        return serve
 
-    def _with_notice(self, entry: Entry, end: Cursor) -> list[bytes]:
-        """What is already withdrawn must not pass for current until its notice's turn comes."""
-        if entry.notice is None or entry.notice <= end.position:
-            return [entry.assertion.data]
-        return [self._log.at(entry.notice).assertion.data, entry.assertion.data]
+    def _on_end(self, frame: End, now: int) -> Write | None:
+        record = self._ledger.get(frame.contract)
+        if record is None or record.partner != self.peer.site or record.over_at is not None:
+            return None
+        check_ending(frame.ending, record.id, record.offer)
+        self._known_ended.add(record.id)
 
-    def _on_ack(self, ack: Ack) -> Write:
-        cursor = Cursor(*ack.cursor)
-        if not self._unacknowledged or self._unacknowledged.popleft() != (ack.contract, cursor):
-            raise Refused("The peer acknowledged what it was not sent.")
-
-        def write(db: sqlite3.Connection) -> Callable[[], None]:
-            Ledger(db).advance(ack.contract, cursor, ack.stored, ack.refused, ack.refusal)
+        def write(db: sqlite3.Connection) -> Done:
+            Ledger(db).end(record.id, frame.ending, now)
             return lambda: None
 
-        return write
+        return self._as_current(write)
 
-    def _store(self, checked: Checked, now: int, db: sqlite3.Connection) -> Callable[[], None]:
-        batch, ledger = checked.batch, Ledger(db)
-        record = ledger.get(batch.contract)
+    def _store(self, checked: Checked, now: int, db: sqlite3.Connection) -> Done:
+        record = Ledger(db).get(checked.batch.contract)
         assert record is not None
-        fitting, refusals = [], list(checked.refusals)
-        for assertion in checked.assertions:
-            if reason := objection(record.offer, assertion.header, now):
-                refusals.append(f"{assertion.cid} is outside the contract: {reason}.")
-            else:
-                fitting.append(assertion)
-        stored = Log(db).append(fitting)
-        refusal = excerpt(refusals[-1], 500) if refusals else None
-        ledger.advance(record.id, Cursor(*batch.cursor), stored, len(refusals), refusal)
+        receipt = Receipt(db, record, now)
+        ack = receipt.store(checked)
 
         def acknowledge() -> None:
-            self.behind[record.id] = batch.behind
-            self._replies.append(Ack(record.id, batch.cursor, stored, len(refusals), refusal))
+            self.behind[ack.contract] = checked.batch.behind
+            self._replies.append(ack)
+            if receipt.learned:
+                self._shared.watch.wake_all()
 
         return acknowledge
+
+
+def _note_ack(ack: Ack, db: sqlite3.Connection) -> Done:
+    Ledger(db).advance(ack.contract, ack.mark, ack.stored, ack.refused, ack.refusal)
+    return lambda: None

@@ -1,121 +1,152 @@
-"""What an operator does with contracts: offer, accept and list."""
+"""What an operator does with contracts, public domains and keys, on the running site."""
 
-import secrets
 import sqlite3
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 from factmesh import replies, times
-from factmesh.errors import BadRequest, Refused
+from factmesh.errors import Refused, Unavailable
+from factmesh.federation import actions
 from factmesh.federation.addresses import Address
-from factmesh.federation.contract import Acceptance, Criteria, Offer, Ticket, contract_id
+from factmesh.federation.contract import Offer, Ticket, check_offer, contract_id
+from factmesh.federation.criteria import Criteria
 from factmesh.federation.ledger import Ledger, Record
+from factmesh.federation.public import PublicDomains
+from factmesh.federation.reports import Reports
 from factmesh.federation.service import Federation
-from factmesh.keys import Identity, Statement, public_key
-from factmesh.store import Database, Log
+from factmesh.federation.trust import Histories
+from factmesh.home import Home
+from factmesh.keys import Identity, Keyring
+from factmesh.store import Database
+
+Result = TypeVar("Result")
 
 
 class Office:
-    def __init__(self, identity: Identity, database: Database, federation: Federation) -> None:
-        self._identity = identity
+    """`key_changed` is called after a rotation, for whatever else holds the key."""
+
+    def __init__(
+        self,
+        home: Home,
+        keyring: Keyring,
+        database: Database,
+        federation: Federation,
+        key_changed: Callable[[], None],
+    ) -> None:
+        self.reports = Reports(keyring.identity.site, database.reader, federation)
+        self._home = home
+        self._keyring = keyring
         self._database = database
         self._federation = federation
-        self._ledger = Ledger(database.reader)
+        self._key_changed = key_changed
 
-    async def offer(
-        self,
-        subscriber: str,
-        domain: str,
-        *,
-        criteria: Criteria,
-        until: int | None,
-        forwarding: bool,
-        addresses: tuple[str, ...],
-    ) -> replies.Offered:
+    async def offer(self, terms: Offer, addresses: tuple[str, ...]) -> replies.Offered:
         """`addresses` are the subscriber's, for when it cannot dial this site."""
-        site, now = self._identity.site, times.now()
-        public_key(subscriber)
-        if subscriber == site:
-            raise Refused("That is this site's own id. Ask the partner for its `factmesh status`.")
-        nonce = secrets.token_bytes(16)
-        offer = Offer(site, subscriber, site, domain, nonce, now, until, forwarding, criteria)
-        if offer.expired(now):
-            raise Refused("The contract would end in the past. Give a later time.")
-        statement = Statement.sign(self._identity, offer)
         addresses = _dialable(addresses)
 
-        def write(db: sqlite3.Connection) -> None:
-            Ledger(db).add(subscriber, statement)
-            Ledger(db).learn_addresses(subscriber, addresses)
+        def write(db: sqlite3.Connection, identity: Identity) -> Ticket:
+            statement = actions.offer(db, identity, terms)
+            Ledger(db).learn_addresses(terms.subscriber, addresses)
+            return Ticket(statement, self._federation.addresses)
 
-        await self._database.write(write)
-        self._federation.contracts_changed(subscriber)
-        ticket = Ticket(statement, self._federation.addresses)
-        return replies.Offered(contract_id(statement), str(ticket))
+        ticket = await self._write(write)
+        self._federation.contracts_changed(terms.subscriber)
+        return replies.Offered(contract_id(ticket.statement), str(ticket))
 
-    async def accept(self, text: str, addresses: tuple[str, ...]) -> replies.Contract:
+    async def accept(
+        self, ticket: Ticket, narrowing: Criteria, addresses: tuple[str, ...]
+    ) -> replies.Contract:
         """`addresses` are the publisher's, for when those in the ticket do not reach it."""
-        ticket = Ticket.read(text)
-        history, offer = ticket.check()
-        if offer.subscriber != self._identity.site or offer.publisher == offer.subscriber:
-            raise Refused(
-                f"The ticket is for {offer.subscriber}, and this site is {self._identity.site}. "
-                "Ask the publisher for an offer to this id."
-            )
-        if offer.expired(now := times.now()):
-            raise Refused("The offer has expired. Ask the publisher for a new one.")
-        contract = contract_id(ticket.statement)
-        acceptance = Statement.sign(self._identity, Acceptance(contract, now))
         addresses = _dialable(addresses + ticket.addresses)
 
-        def write(db: sqlite3.Connection) -> Record | None:
-            ledger = Ledger(db)
-            ledger.add(offer.publisher, ticket.statement)
-            ledger.pin_history(history)
-            ledger.countersign(contract, acceptance)
-            ledger.learn_addresses(offer.publisher, addresses)
-            return ledger.get(contract)
+        def write(db: sqlite3.Connection, identity: Identity) -> Record:
+            record = actions.accept(db, identity, ticket.statement, narrowing, times.now())
+            Ledger(db).learn_addresses(record.partner, addresses)
+            return record
 
-        record = await self._database.write(write)
-        assert record is not None
-        self._federation.contracts_changed(offer.publisher)
-        return self._describe(record)
+        return self._changed(await self._write(write))
 
-    def contracts(self) -> list[replies.Contract]:
-        return [self._describe(record) for record in self._ledger.all()]
+    async def subscribe(
+        self, address: str, source: str | None, domain: str, narrowing: Criteria
+    ) -> replies.Contract:
+        (address,) = _dialable((address,))
+        statement = await self._federation.request_offer(address, source, domain)
+        _, offer = check_offer(statement)
+        if not offer.open or offer.pairs != [(source or offer.publisher, domain)]:
+            raise Refused("The other site has offered something else than was asked for.")
+        for record in Ledger(self._database.reader).with_partner(offer.publisher):
+            same = (record.offer.open, record.offer.pairs, record.narrowing) == (
+                True,
+                offer.pairs,
+                narrowing,
+            )
+            if same and not record.outbound and record.in_force(times.now()):
+                statement = record.statement
+        return await self.accept(Ticket(statement, (address,)), narrowing, ())
 
-    def _describe(self, record: Record) -> replies.Contract:
-        offer = record.offer
-        session = self._federation.sessions.get(record.partner)
-        error = self._federation.errors.get(record.partner)
-        lag = None
-        if record.outbound:
-            log = Log(self._database.reader)
-            lag = log.count_after(offer.source, offer.domain, record.cursor.position)
-        elif session:
-            lag = session.link.behind.get(record.id)
-            error = session.link.declined.get(record.id)
-        state: Any = "active" if record.acceptance else "offered"
-        return replies.Contract(
-            id=record.id,
-            role="publisher" if record.outbound else "subscriber",
-            partner=record.partner,
-            source=offer.source,
-            domain=offer.domain,
-            types=offer.criteria.types,
-            forwarding=offer.forwarding,
-            until=None if offer.until is None else times.write(offer.until),
-            state="expired" if offer.expired(times.now()) else state,
-            connected=session is not None,
-            lag=lag,
-            delivered=record.delivered,
-            refused=record.refused,
-            last_error=error or record.refusal,
+    async def end(self, contract: str) -> replies.Contract:
+        return self._changed(
+            await self._write(lambda db, identity: actions.end(db, identity, contract, times.now()))
         )
+
+    async def add_address(self, contract: str, address: str) -> replies.Contract:
+        record, addresses = Ledger(self._database.reader).find(contract), _dialable((address,))
+        await self._database.write(lambda db: Ledger(db).learn_addresses(record.partner, addresses))
+        return self._changed(record)
+
+    async def open_domain(self, source: str, domain: str) -> None:
+        await self._database.write(lambda db: PublicDomains(db).open(source, domain, times.now()))
+
+    async def close_domain(self, source: str, domain: str) -> None:
+        for site in await self._write(
+            lambda db, identity: PublicDomains(db).close(identity, source, domain, times.now())
+        ):
+            self._federation.contracts_changed(site)
+
+    async def republish(self, cid: str, domain: str | None) -> str:
+        return await self._write(
+            lambda db, identity: actions.republish(db, identity, cid, domain, times.now())
+        )
+
+    async def rotate(self, seed: str | None, *, stolen: bool) -> str:
+        """The key changes between two transactions, so no notice is signed by the old one later."""
+
+        def write(db: sqlite3.Connection) -> None:
+            try:
+                self._keyring.rotate(self._home, seed, stolen=stolen)
+            except OSError as error:
+                raise Unavailable(f"The key files cannot be written: {error.strerror}.") from None
+            actions.reissue_notices(db, self._keyring.identity)
+
+        before = self._keyring.identity
+        try:
+            await self._database.write(write)
+        finally:
+            if self._keyring.identity is not before:
+                self._key_changed()
+                self._federation.key_changed()
+        return self._keyring.identity.key.did
+
+    async def finish_rotation(self) -> None:
+        """A crash may have come between the new key and the notices under it."""
+        await self._write(actions.reissue_notices)
+
+    async def set_distrusted(self, key: str, *, distrusted: bool) -> None:
+        await self._write(
+            lambda db, identity: actions.set_distrusted(db, identity, key, distrusted, times.now())
+        )
+        self._federation.trust_changed()
+
+    async def forget_history(self, site: str) -> None:
+        await self._database.write(lambda db: Histories(db).forget(site))
+
+    async def _write(self, work: Callable[[sqlite3.Connection, Identity], Result]) -> Result:
+        return await self._database.write(lambda db: work(db, self._keyring.identity))
+
+    def _changed(self, record: Record) -> replies.Contract:
+        self._federation.contracts_changed(record.partner)
+        return self.reports.contract(record)
 
 
 def _dialable(texts: tuple[str, ...]) -> tuple[str, ...]:
-    addresses = [Address.read(text) for text in texts]
-    for address in addresses:
-        if not address.peer:
-            raise BadRequest(f"{address} lacks /p2p/…. Copy all that `factmesh status` prints.")
-    return tuple(map(str, addresses))
+    return tuple(str(Address.read_dialable(text)) for text in texts)

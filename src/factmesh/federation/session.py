@@ -1,35 +1,40 @@
 """A `Link` on a real channel: one task reads, one stores and one sends."""
 
+from collections.abc import Callable
+
 import trio
 
 from factmesh import times
-from factmesh.errors import FactmeshError
+from factmesh.errors import FactmeshError, Refused
 from factmesh.federation import wire
-from factmesh.federation.link import Link, check
-from factmesh.federation.transport import Channel, LinkLost
+from factmesh.federation.guards import LinkLost
+from factmesh.federation.link import Done, Link
+from factmesh.federation.receiving import check
+from factmesh.federation.transport import Channel
 from factmesh.limits import Limits
 from factmesh.store import Database
 from factmesh.waiting import Bell
+
+_THROTTLE_SECONDS = 0.05
 
 
 class Session:
     def __init__(
         self,
-        link: Link,
+        link: Callable[[Done], Link],
         channel: Channel,
         database: Database,
         limits: Limits,
-        run: bytes,
         dialler: str,
     ) -> None:
-        self.link = link
-        self.run = run
+        self._news = Bell()
+        self.link = link(self.wake)
         self.dialler = dialler
         self.replaced = False
+        self.ended = trio.Event()
         self._channel = channel
         self._database = database
         self._limits = limits
-        self._news = Bell()
         self._scope = trio.CancelScope()
 
     def wake(self) -> None:
@@ -37,10 +42,13 @@ class Session:
 
     def give_way(self) -> None:
         self.replaced = True
+        self.stop()
+
+    def stop(self) -> None:
         self._scope.cancel()
 
-    async def serve(self) -> str | None:
-        """Returns why the link was lost, or None if it gave way to another."""
+    async def serve(self, *, stranger: bool) -> str | None:
+        """Returns why the link was lost, or None if it was stopped."""
         reason = None
         # Reading goes on while a batch is stored, since libp2p resets a stream that stalls.
         received, queue = trio.open_memory_channel[wire.Frame](2 * wire.WINDOW)
@@ -50,27 +58,47 @@ class Session:
                     nursery.start_soon(self._read, received)
                     nursery.start_soon(self._store, queue)
                     nursery.start_soon(self._send)
+                    if stranger:
+                        nursery.start_soon(self._expect_business)
         except* (LinkLost, FactmeshError) as errors:
             reason = str(errors.exceptions[0])
+        finally:
+            self.link.sender.close()
         return reason
 
+    async def _expect_business(self) -> None:
+        await trio.sleep(self._limits.stranger_seconds)
+        if self.link.sender.idle and not self.link.subscribes:
+            raise Refused("The peer has asked for nothing.")
+
+    def _largest(self) -> int:
+        return (
+            self._limits.assertion_bytes + wire.BATCH_SLACK_BYTES
+            if self.link.subscribes
+            else wire.CONTROL_BYTES
+        )
+
     async def _read(self, received: trio.MemorySendChannel[wire.Frame]) -> None:
-        largest = self._limits.assertion_bytes + 4 * wire.BATCH_BYTES
         while True:
-            frame = await self._channel.receive(largest)
+            frame = await self._channel.receive(self._largest)
+            if isinstance(frame, wire.Ping | wire.End | wire.Decline):
+                await trio.sleep(
+                    0.001
+                )  # These are never many, and a flood of them must stay cheap.
             if not isinstance(frame, wire.Ping):
                 await received.send(frame)
 
     async def _store(self, queue: trio.MemoryReceiveChannel[wire.Frame]) -> None:
         async for frame in queue:
-            if isinstance(frame, wire.Batch):
-                checked = await trio.to_thread.run_sync(check, frame)
+            if isinstance(frame, wire.Batch) and self.link.subscribes:
+                checked = await trio.to_thread.run_sync(check, frame, self._limits.assertion_bytes)
                 write = self.link.receive(checked, times.now())
             else:
                 write = self.link.receive(frame, times.now())
+            self.wake()
             if write:
                 (await self._database.write(write))()
-            self.wake()
+                self.wake()
 
     async def _send(self) -> None:
         pause = min(wire.PING_SECONDS, self._limits.peer_silence_seconds / 3)
@@ -78,10 +106,10 @@ class Session:
         while True:
             news = self._news.next_ring
             frame = self.link.next_frame(times.now())
-            if frame is None:
-                with trio.move_on_at(ping_at):
+            if frame is None and trio.current_time() < ping_at:
+                soon = trio.current_time() + _THROTTLE_SECONDS
+                with trio.move_on_at(soon if self.link.sender.throttled else ping_at):
                     await news.wait()
-                    continue
-                frame = wire.Ping()
-            await self._channel.send(frame)
+                continue
+            await self._channel.send(frame or wire.Ping())
             ping_at = trio.current_time() + pause

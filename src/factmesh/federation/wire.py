@@ -1,6 +1,6 @@
 """The frames that two sites exchange: MessagePack maps, each behind its length in four bytes."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,23 +11,37 @@ from factmesh.keys import Statement
 PROTOCOL = "/factmesh/sync/1"
 LENGTH_BYTES = 4
 
-HELLO_BYTES = 64 << 10
-"""The largest first frame, which is all that a stranger can make us read."""
+CONTROL_BYTES = 256 << 10
+"""The largest frame but a batch, and so all that a stranger can make us read at once."""
 BATCH_BYTES = 1 << 20
 """A batch ends with the assertion that takes it past this."""
+BATCH_SLACK_BYTES = 16 << 20
+"""What a batch may hold beside its last assertion and that one's attachments."""
 WINDOW = 4
 """Batches that may be unacknowledged on one link."""
 PING_SECONDS = 5
 
-Count = Annotated[int, Meta(ge=0, le=1 << 48)]
-Position = tuple[Count, Annotated[bytes, Meta(max_length=32)]]
-Reason = Annotated[str, Meta(max_length=1000)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Tally = Annotated[int, Meta(ge=0, le=1 << 24)]
+Text = Annotated[str, Meta(max_length=1000)]
+
+
+class Mark(NamedTuple):
+    """How far a contract has come: a cursor in the publisher's log, and its last regrant."""
+
+    position: Count = 0
+    history: Annotated[bytes, Meta(max_length=32)] = b""
+    regrant: Count = 0
 
 
 class Certificate(Struct, frozen=True):
-    """A site's word that a libp2p peer speaks for it."""
+    """A site's word that the libp2p peer `peer` speaks for it to the peer `audience`.
+
+    Naming the audience makes a certificate useless to whoever has stolen only a transport key.
+    """
 
     peer: str
+    audience: str
 
 
 class _Frame(Struct, frozen=True, tag_field="frame", tag=str.lower, omit_defaults=True):
@@ -36,48 +50,66 @@ class _Frame(Struct, frozen=True, tag_field="frame", tag=str.lower, omit_default
 
 class Hello(_Frame, frozen=True):
     certificate: Statement
-    addresses: tuple[str, ...]
+    addresses: Annotated[tuple[Text, ...], Meta(max_length=64)]
     run: bytes
-    """Differs each time that the daemon starts."""
+    """Differs each time that the daemon starts or changes its key."""
     largest: Count
-    """The size of the largest assertion that the sender takes."""
+    """The size of the largest assertion, with its attachments, that the sender takes."""
+    credential: Statement | None = None
+    """An offer that the other site has made to the sender, in case it has forgotten."""
+    wants: tuple[Text | None, Text] | None = None
+    """The source and name of a public domain. The answer is `Offered`, and the stream ends."""
+
+
+class Offered(_Frame, frozen=True):
+    offer: Statement
 
 
 class Subscribe(_Frame, frozen=True):
-    contract: str
+    offer: Statement
     acceptance: Statement
-    cursor: Position
+    mark: Mark
+    ending: Statement | None = None
+
+
+class End(_Frame, frozen=True):
+    contract: Text
+    ending: Statement
 
 
 class Batch(_Frame, frozen=True):
-    contract: str
-    assertions: list[bytes]
-    cursor: Position
-    behind: Count = 0
-    oversized: tuple[Reason, ...] = ()
+    contract: Text
+    mark: Mark
+    copies: list[tuple[bytes, Tally]] = []
+    """Each assertion's file, and the number of its chain from 1, or 0 if it needs none."""
+    chains: list[tuple[Statement, ...]] = []
+    objects: list[bytes] = []
+    histories: list[bytes] = []
+    oversized: list[Text] = []
     """The CIDs of assertions that were left out as larger than the subscriber takes."""
+    behind: Count = 0
 
 
 class Ack(_Frame, frozen=True):
-    contract: str
-    cursor: Position
-    stored: Count = 0
-    refused: Count = 0
-    refusal: Reason | None = None
+    contract: Text
+    mark: Mark
+    stored: Tally = 0
+    refused: Tally = 0
+    refusal: Text | None = None
 
 
 class Decline(_Frame, frozen=True):
     """The answer to a `Subscribe`, or with no contract to a `Hello`, that is not granted."""
 
-    reason: Reason
-    contract: str | None = None
+    reason: Text
+    contract: Text | None = None
 
 
 class Ping(_Frame, frozen=True):
     pass
 
 
-Frame = Hello | Subscribe | Batch | Ack | Decline | Ping
+Frame = Hello | Offered | Subscribe | End | Batch | Ack | Decline | Ping
 
 _decode = msgspec.msgpack.Decoder(Frame).decode
 

@@ -34,6 +34,10 @@ class KeyHistory:
     def current(self) -> str:
         return self.keys[-1]
 
+    def commits_to(self, public: bytes) -> bool:
+        _, following, _, _ = _RECORD.unpack(self.data[-_RECORD.size :])
+        return bool(following == sha256(public).digest())
+
     @staticmethod
     @lru_cache(256)
     def read(data: bytes) -> "KeyHistory":

@@ -1,5 +1,6 @@
 """The key files in a site's home."""
 
+import json
 import secrets
 import shutil
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from factmesh.errors import Refused
 from factmesh.home import Home, read_secret, rename_durably, write_private
 from factmesh.keys.did import Key
 from factmesh.keys.history import Identity, KeyHistory
+
+_ROTATION = "rotation"
 
 
 @dataclass
@@ -37,15 +40,61 @@ class Keyring:
 
     @classmethod
     def load(cls, home: Home) -> "Keyring":
-        key = _read_key(home.keys / "site.key")
+        transport = _read_key(home.keys / "transport.key")
+        if pending := _pending_rotation(home):
+            return cls(_identity(pending), transport)
         path = home.keys / "history"
         try:
             history = KeyHistory.read(bytes.fromhex(path.read_text()))
         except (ValueError, Refused):
             raise Refused(f"{path} is damaged. Restore it from a backup.") from None
+        key = _read_key(home.keys / "site.key")
         if history.current != key.did:
             raise Refused(f"site.key and history in {home.keys} do not belong together.")
-        return cls(Identity(key, history), _read_key(home.keys / "transport.key"))
+        return cls(Identity(key, history), transport)
+
+    def rotate(self, home: Home, seed: str | None, *, stolen: bool) -> None:
+        """Move to the key that was committed to, `seed` or next.key, and make a new next.key.
+
+        Three files change, so one write first records them all, and a crash loses none.
+        """
+        path = home.keys / "next.key"
+        if seed is None and not path.exists():
+            raise Refused(f"{path} is not here. Bring it back, or give it with --next-key FILE.")
+        following = Key.generate()
+        try:
+            key = _read_key(path) if seed is None else Key(bytes.fromhex(seed))
+            if not self.identity.history.commits_to(key.public):
+                raise ValueError
+        except ValueError:
+            raise Refused("That is not the next key that this site has committed to.") from None
+        identity = self.identity.succeed(key, following.public, stolen=stolen)
+        files = {"next.key": following.seed, "site.key": key.seed, "history": identity.history.data}
+        write_private(
+            home.keys / _ROTATION, json.dumps({name: one.hex() for name, one in files.items()})
+        )
+        self.identity = identity
+        finish_rotation(home)
+
+
+def finish_rotation(home: Home) -> None:
+    if pending := _pending_rotation(home):
+        for name, text in pending.items():
+            write_private(home.keys / name, f"{text}\n")
+        (home.keys / _ROTATION).unlink()
+
+
+def _pending_rotation(home: Home) -> dict[str, str]:
+    try:
+        return dict(json.loads(read_secret(home.keys / _ROTATION)))
+    except FileNotFoundError:
+        return {}
+
+
+def _identity(files: dict[str, str]) -> Identity:
+    return Identity(
+        Key(bytes.fromhex(files["site.key"])), KeyHistory.read(bytes.fromhex(files["history"]))
+    )
 
 
 def _read_key(path: Path) -> Key:

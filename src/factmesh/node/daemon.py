@@ -18,6 +18,7 @@ from factmesh.federation.transport import open_transport
 from factmesh.fetch import Fetcher
 from factmesh.home import Home
 from factmesh.keys import Keyring
+from factmesh.keys.keyring import finish_rotation
 from factmesh.node.api import application
 from factmesh.node.settings import ApiSettings, Settings, load_settings
 from factmesh.node.site import Site
@@ -36,6 +37,7 @@ def run(home: Home) -> None:
     settings = load_settings(home.settings)
     keyring, token = Keyring.load(home), home.read_token()
     with home.lock(), closing(_listen(settings.api)) as listener:
+        finish_rotation(home)
         home.data.mkdir(exist_ok=True)
         with closing(Database(home.log)) as database:
             trio.run(_serve, home, settings, keyring, token, database, listener)
@@ -56,11 +58,12 @@ async def _serve(
     exchange = Exchange(keyring, database, workers, Fetcher(settings.fetch, limits), limits)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with (
-            open_transport(keyring.transport, settings.peers, limits.peer_silence_seconds) as peers,
+            open_transport(keyring.transport, settings.peers, limits) as peers,
             trio.open_nursery() as nursery,
         ):
-            federation = Federation(identity, database, peers, limits)
-            office = Office(identity, database, federation)
+            federation = Federation(keyring, database, peers, limits)
+            office = Office(home, keyring, database, federation, workers.refresh)
+            await office.finish_rotation()
             url = _url(listener)
             site = Site(
                 keyring,

@@ -141,6 +141,19 @@ class Log:
         condition = "domain = ? AND source = ? AND position > ? ORDER BY position"
         return self._take(condition, (domain, source, position), size)
 
+    def positions_after(self, source: str, domain: str, position: int, count: int) -> list[int]:
+        query = """SELECT position FROM log WHERE domain = ? AND source = ? AND position > ?
+            ORDER BY position LIMIT ?"""
+        return self._positions(query, (domain, source, position, count))
+
+    def position_of(self, cid: str) -> int | None:
+        found = self._positions("SELECT position FROM log WHERE cid = ?", (cid,))
+        return found[0] if found else None
+
+    def notices_of(self, source: str) -> list[int]:
+        query = "SELECT position FROM notices WHERE source = ? ORDER BY position"
+        return self._positions(query, (source,))
+
     def count_after(self, source: str, domain: str, position: int) -> int:
         query = "SELECT count(*) FROM log WHERE domain = ? AND source = ? AND position > ?"
         return int(self._db.execute(query, (domain, source, position)).fetchone()[0])

@@ -122,18 +122,58 @@ CREATE TABLE models (
 CREATE TABLE contracts (
     id         TEXT PRIMARY KEY,
     partner    TEXT NOT NULL,
+    outbound   INTEGER NOT NULL,      -- whether this site is the publisher
+    guest      INTEGER NOT NULL,      -- whether the subscriber has helped itself to a public domain
+    until      INTEGER,
+    seen       INTEGER NOT NULL,      -- when the subscriber last asked for it
     offer      BLOB NOT NULL,         -- signed statements, as on the wire
     acceptance BLOB,
-    position   INTEGER NOT NULL DEFAULT 0,  -- acknowledged up to here, in the publisher's log
-    history    BLOB NOT NULL DEFAULT x'',
+    ending     BLOB,
+    over_at    INTEGER,               -- when this site took it for ended or expired,
+    over_head  INTEGER,               -- and where its log stood then
+    mark       BLOB,                  -- MessagePack: acknowledged up to here, in the publisher's log
     delivered  INTEGER NOT NULL DEFAULT 0,
     refused    INTEGER NOT NULL DEFAULT 0,
     refusal    TEXT                   -- the reason for the latest
 );
 CREATE INDEX contracts_partner ON contracts (partner);
+CREATE INDEX contracts_until ON contracts (until) WHERE over_at IS NULL;
+CREATE INDEX contracts_guest ON contracts (seen) WHERE guest;
 
 CREATE TABLE partners (
     site      TEXT PRIMARY KEY,
-    history   BLOB,                   -- its key history, as first seen and extended since
     addresses BLOB NOT NULL           -- MessagePack: multiaddrs, the likeliest first
+);
+
+-- Each other site's key history, as first seen and extended since.
+CREATE TABLE histories (site TEXT PRIMARY KEY, history BLOB NOT NULL);
+
+-- The key under which this site's notices were last issued.
+CREATE TABLE notice_key (key TEXT NOT NULL);
+
+CREATE TABLE public_domains (
+    source TEXT NOT NULL,
+    domain TEXT NOT NULL,
+    open   INTEGER NOT NULL,          -- a closed one stays, as its subscribers are owed notices
+    since  INTEGER NOT NULL,
+    PRIMARY KEY (source, domain)
+);
+
+-- Leave to pass an assertion on: the offers from its source down to this site.
+CREATE TABLE chains (
+    id     INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,
+    leaves BLOB NOT NULL              -- MessagePack: signed statements
+);
+CREATE TABLE receipts (
+    position INTEGER NOT NULL,
+    contract TEXT NOT NULL,
+    chain    INTEGER NOT NULL,
+    PRIMARY KEY (position, contract)
+) WITHOUT ROWID;
+
+-- Entries that may have become free to leave after cursors had passed them.
+CREATE TABLE regrants (
+    serial   INTEGER PRIMARY KEY,     -- taken from the clock, so that a restore repeats none
+    position INTEGER NOT NULL
 );

@@ -8,6 +8,7 @@ from factmesh.node.api import (
     assertions,
     contracts,
     disclose,
+    keys,
     models,
     pipelines,
     publish,
@@ -34,6 +35,7 @@ def application(site: Site, token: str) -> Starlette:
             models,
             pipelines,
             contracts,
+            keys,
             status,
         )
         for method, path, handler in module.ROUTES

@@ -1,53 +1,223 @@
-"""Offering, accepting and listing contracts."""
+"""Contracts, public domains and republishing."""
+
+import secrets
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from starlette.responses import Response
 
 from factmesh import times
 from factmesh.assertion import domain_name
-from factmesh.federation.contract import Criteria
+from factmesh.errors import BadRequest, excerpt
+from factmesh.federation.contract import Offer, Ticket
+from factmesh.federation.criteria import Criteria
+from factmesh.federation.public import PublicDomains
+from factmesh.ipfs import FILE_CID
 from factmesh.node.api.boundary import Call, json_reply
-from factmesh.node.api.terms import absolute_iri
+from factmesh.node.api.terms import absolute_iri, instant, site_id, source_of
+
+Texts = tuple[str, ...]
+
+
+class _Criteria(Struct, forbid_unknown_fields=True):
+    """`Criteria` as people write them."""
+
+    sources: Texts = ()
+    domains: Texts = ()
+    kinds: tuple[Literal["knowledge", "measurement", "inference", "provenance", "result"], ...] = ()
+    hand: Literal["first-hand", "forwarded"] | None = None
+    issued_from: str | None = None
+    issued_until: str | None = None
+    valid_from: str | None = None
+    valid_until: str | None = None
+    derived: bool | None = None
+    derived_from: Texts = ()
+    types: Texts = ()
+    without_types: Texts = ()
+    predicates: Texts = ()
+    without_predicates: Texts = ()
+    subjects: Texts = ()
+    without_subjects: Texts = ()
+    only_subjects: Texts = ()
+
+    def read(self) -> Criteria:
+        fields: dict[str, Any] = asdict(self)
+        readers: dict[str, Callable[[str], str]] = {
+            "sources": site_id,
+            "domains": domain_name,
+            "derived_from": _cid,
+            "kinds": str,
+        }
+        for name, value in fields.items():
+            if isinstance(value, tuple):
+                fields[name] = tuple(map(readers.get(name, _pattern), value))
+            elif name.endswith(("_from", "_until")):
+                fields[name] = instant(value)
+        return Criteria(**fields)
+
+
+def _cid(text: str) -> str:
+    if not FILE_CID.fullmatch(cid := text.strip().removeprefix("ipfs://")):
+        raise BadRequest(f"{excerpt(text)!r} is not an assertion's CID.")
+    return cid
+
+
+def _pattern(text: str) -> str:
+    """schema:name is a valid IRI that no data uses. As an exclusion it would bar nothing."""
+    iri = absolute_iri(text.strip().strip("<>"), "criterion")
+    scheme, _, rest = iri.partition(":")
+    if not rest.startswith("//") and scheme not in (
+        "urn",
+        "did",
+        "mailto",
+        "tag",
+        "tel",
+        "doi",
+        "geo",
+        "ark",
+        "info",
+    ):
+        raise BadRequest(f"{excerpt(iri)!r} looks like a prefixed name. Write the whole IRI.")
+    if "*" in iri[:-1]:
+        raise BadRequest(f"In {excerpt(iri)!r}, * can stand only at the end.")
+    return iri
 
 
 class _Offering(Struct, forbid_unknown_fields=True):
     to: str
-    domain: str
-    types: tuple[str, ...] = ()
+    domains: Texts
+    sources: Texts = ()
+    criteria: _Criteria | None = None
     until: str | None = None
     allow_forwarding: bool = False
-    addresses: tuple[str, ...] = ()
+    allow_public: bool = False
+    share_derived: bool = False
+    addresses: Texts = ()
 
 
 class _Accepting(Struct, forbid_unknown_fields=True):
     ticket: str
-    addresses: tuple[str, ...] = ()
+    criteria: _Criteria | None = None
+    addresses: Texts = ()
+
+
+class _Subscribing(Struct, forbid_unknown_fields=True):
+    address: str
+    domain: str
+    source: str | None = None
+    criteria: _Criteria | None = None
+
+
+class _Of(Struct, forbid_unknown_fields=True):
+    source: str | None = None
+
+
+class _Into(Struct, forbid_unknown_fields=True):
+    domain: str | None = None
+
+
+class _At(Struct, forbid_unknown_fields=True):
+    address: str
+
+
+def _criteria(given: _Criteria | None) -> Criteria:
+    return given.read() if given else Criteria()
 
 
 async def offer(call: Call) -> Response:
     given = await call.json(_Offering)
-    offered = await call.site.office.offer(
-        given.to.strip(),
-        domain_name(given.domain),
-        criteria=Criteria(tuple(absolute_iri(one.strip("<>"), "type") for one in given.types)),
-        until=None if given.until is None else times.read(given.until),
-        forwarding=given.allow_forwarding,
-        addresses=given.addresses,
+    terms = Offer(
+        call.site.id,
+        site_id(given.to),
+        tuple(dict.fromkeys(map(site_id, given.sources))) or (call.site.id,),
+        tuple(dict.fromkeys(map(domain_name, given.domains))),
+        secrets.token_bytes(16),
+        times.now(),
+        instant(given.until),
+        _criteria(given.criteria),
+        forwarding=given.allow_forwarding or given.allow_public,
+        public=given.allow_public,
+        share_derived=given.share_derived,
     )
-    return json_reply(offered)
+    return json_reply(await call.site.office.offer(terms, given.addresses))
 
 
 async def accept(call: Call) -> Response:
     given = await call.json(_Accepting)
-    return json_reply(await call.site.office.accept(given.ticket, given.addresses))
+    ticket = Ticket.read(given.ticket)
+    return json_reply(
+        await call.site.office.accept(ticket, _criteria(given.criteria), given.addresses)
+    )
+
+
+async def subscribe(call: Call) -> Response:
+    given = await call.json(_Subscribing)
+    source, domain = given.source and site_id(given.source), domain_name(given.domain)
+    return json_reply(
+        await call.site.office.subscribe(given.address, source, domain, _criteria(given.criteria))
+    )
 
 
 async def contracts(call: Call) -> Response:
-    return json_reply(call.site.office.contracts())
+    return json_reply(call.site.office.reports.contracts())
+
+
+async def show(call: Call) -> Response:
+    return json_reply(call.site.office.reports.show(call.request.path_params["id"]))
+
+
+async def explain(call: Call) -> Response:
+    path = call.request.path_params
+    return json_reply(call.site.office.reports.explain(path["id"], path["cid"]))
+
+
+async def end(call: Call) -> Response:
+    return json_reply(await call.site.office.end(call.request.path_params["id"]))
+
+
+async def add_address(call: Call) -> Response:
+    given = await call.json(_At)
+    return json_reply(
+        await call.site.office.add_address(call.request.path_params["id"], given.address)
+    )
+
+
+async def set_public(call: Call) -> Response:
+    office = call.site.office
+    change = office.open_domain if call.request.method == "PUT" else office.close_domain
+    await change(
+        source_of(call.site, call.parameters(_Of).source),
+        domain_name(call.request.path_params["domain"]),
+    )
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+async def public_domains(call: Call) -> Response:
+    return json_reply(PublicDomains(call.site.database.reader).listed())
+
+
+async def republish(call: Call) -> Response:
+    domain = call.parameters(_Into).domain
+    cid = await call.site.office.republish(
+        call.request.path_params["cid"], None if domain is None else domain_name(domain)
+    )
+    return json_reply({"cid": cid})
 
 
 ROUTES = [
     ("POST", "/v1/contracts/offer", offer),
     ("POST", "/v1/contracts/accept", accept),
+    ("POST", "/v1/contracts/subscribe", subscribe),
     ("GET", "/v1/contracts", contracts),
+    ("GET", "/v1/contracts/{id}", show),
+    ("GET", "/v1/contracts/{id}/explain/{cid}", explain),
+    ("POST", "/v1/contracts/{id}/end", end),
+    ("POST", "/v1/contracts/{id}/address", add_address),
+    ("GET", "/v1/public", public_domains),
+    ("PUT", "/v1/public/{domain}", set_public),
+    ("DELETE", "/v1/public/{domain}", set_public),
+    ("POST", "/v1/assertions/{cid}/republish", republish),
 ]

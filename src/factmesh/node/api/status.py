@@ -20,6 +20,7 @@ def status_of(site: Site) -> Status:
         id=site.id,
         address=addresses[0] if addresses else "",
         addresses=addresses,
+        peer=site.federation.peer_id,
         api=site.api_url,
         assertions=site.database.head,
         contracts=contracts,

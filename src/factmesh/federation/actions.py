@@ -1,0 +1,128 @@
+"""What an operator does to contracts and keys, each as a step in one transaction."""
+
+import sqlite3
+
+from msgspec.structs import replace
+
+from factmesh.assertion import new_nonce, seal
+from factmesh.errors import Conflict, Refused
+from factmesh.exchange import notices
+from factmesh.federation.contract import (
+    Acceptance,
+    Ending,
+    Offer,
+    check_acceptance,
+    check_offer,
+    contract_id,
+)
+from factmesh.federation.criteria import Criteria
+from factmesh.federation.leave import Receipts
+from factmesh.federation.ledger import Ledger, Record
+from factmesh.federation.release import Release
+from factmesh.federation.trust import Histories
+from factmesh.keys import Identity, Statement
+from factmesh.store import Log, remarks
+from factmesh.store.log import signer_of
+
+
+def offer(db: sqlite3.Connection, identity: Identity, terms: Offer) -> Statement:
+    if terms.subscriber == identity.site:
+        raise Refused("That is this site's own id. Ask the partner for its `factmesh status`.")
+    if terms.expired(terms.issued):
+        raise Refused("The contract would end in the past. Give a later time.")
+    statement = Statement.sign(identity, terms)
+    check_offer(statement)
+    Ledger(db).add(identity.site, statement, terms.issued)
+    return statement
+
+
+def accept(
+    db: sqlite3.Connection, identity: Identity, statement: Statement, narrowing: Criteria, now: int
+) -> Record:
+    ledger, contract = Ledger(db), contract_id(statement)
+    history, terms = check_offer(statement)
+    if terms.subscriber != identity.site:
+        raise Refused(
+            f"The ticket is for {terms.subscriber}, and this site is {identity.site}. "
+            "Ask the publisher for an offer to this id."
+        )
+    record = ledger.get(contract)
+    if terms.expired(now) or (record and not record.in_force(now)):
+        raise Refused("The offer has expired or was ended. Ask the publisher for a new one.")
+    if record:
+        if record.narrowing != narrowing:
+            raise Conflict("The offer was accepted on other criteria. Ask for a new one.")
+        return record
+    try:
+        Histories(db).check_current(history)
+    except Refused as error:
+        raise Refused(f"{error} Ask the publisher for a new ticket.") from None
+    Histories(db).learn(history)
+    acceptance = Statement.sign(identity, Acceptance(contract, now, narrowing))
+    check_acceptance(acceptance, contract, terms)
+    ledger.add(identity.site, statement, now)
+    ledger.countersign(contract, acceptance)
+    return ledger.find(contract)
+
+
+def end(db: sqlite3.Connection, identity: Identity, contract: str, now: int) -> Record:
+    ledger = Ledger(db)
+    record = ledger.find(contract)
+    ledger.end(record.id, Statement.sign(identity, Ending(record.id, now)), now)
+    return ledger.find(record.id)
+
+
+def republish(
+    db: sqlite3.Connection, identity: Identity, cid: str, domain: str | None, now: int
+) -> str:
+    """The copy is derived from the original, so it needs its leave and follows its withdrawal."""
+    entry = notices.find(Log(db), cid)
+    original = entry.assertion
+    if original.header.source == identity.site:
+        raise Refused(f"{original.cid} is this site's own already.")
+    if not entry.stands:
+        raise Refused(f"{original.cid} is a notice, is withdrawn or is distrusted.")
+    if reason := Release(db, identity.site, now).lacks_leave(entry):
+        raise Refused(
+            f"{original.cid} cannot be republished: {reason}. Ask for --allow-forwarding."
+        )
+    header = replace(
+        original.header,
+        source=identity.site,
+        domain=domain or original.header.domain,
+        nonce=new_nonce(),
+        issued=now,
+        revision_of=None,
+        derived_from=(original.cid,),
+    )
+    kept = (remarks.JSON, remarks.NAME, remarks.FILE_NAME)
+    noted = [(predicate, value) for predicate in kept for value in original.remarks(predicate)]
+    copy = seal(identity, header, original.content(), noted)
+    Log(db).append([copy])
+    notices.record_derivation(db, copy)
+    return copy.cid
+
+
+def reissue_notices(db: sqlite3.Connection, identity: Identity) -> None:
+    """After a rotation, peers take a notice under the old key from no forwarder. Sign each anew."""
+    if db.execute("SELECT 1 FROM notice_key WHERE key = ?", (identity.key.did,)).fetchone():
+        return
+    db.execute("DELETE FROM notice_key")
+    db.execute("INSERT INTO notice_key VALUES (?)", (identity.key.did,))
+    log, done = Log(db), set()
+    for position in reversed(log.notices_of(identity.site)):
+        old = log.at(position).assertion.header
+        if (old.retracts, old.replaced_by) not in done and signer_of(old) != identity.key.did:
+            log.append([seal(identity, replace(old, nonce=new_nonce()))])
+        done.add((old.retracts, old.replaced_by))
+
+
+def set_distrusted(
+    db: sqlite3.Connection, identity: Identity, key: str, distrusted: bool, now: int
+) -> None:
+    if key == identity.key.did:
+        raise Refused("That is this site's working key. If it is stolen: `key rotate --stolen`.")
+    log, receipts = Log(db), Receipts(db)
+    for position in log.signed_by(key) if key in log.distrusted() and not distrusted else ():
+        receipts.regrant(position, now)
+    log.set_distrusted(key, distrusted=distrusted)

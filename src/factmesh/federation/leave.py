@@ -1,0 +1,152 @@
+"""Leave to pass an assertion on: a chain of offers that allow it, from its source downwards."""
+
+import sqlite3
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import pairwise
+
+import msgspec
+
+from factmesh.errors import Refused
+from factmesh.federation.contract import Offer, check_offer, objection
+from factmesh.federation.criteria import Facts
+from factmesh.keys import Statement
+
+_FOREVER = 1 << 62
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Each leaf is an offer, made by the subscriber of the one before it."""
+
+    leaves: tuple[Statement, ...]
+    offers: tuple[Offer, ...]
+
+    @classmethod
+    def check(cls, leaves: tuple[Statement, ...]) -> "Chain":
+        chain = cls(leaves, tuple(check_offer(leaf)[1] for leaf in leaves))
+        if not leaves or not all(offer.forwarding for offer in chain.offers):
+            raise Refused("A contract in its chain does not allow forwarding.")
+        if any(one.subscriber != following.publisher for one, following in pairwise(chain.offers)):
+            raise Refused("Its chain of leaves is broken.")
+        if len(chain.sites) <= len(leaves):
+            raise Refused("Its chain of leaves passes a site twice.")
+        return chain
+
+    @property
+    def sites(self) -> set[str]:
+        return {site for offer in self.offers for site in (offer.publisher, offer.subscriber)}
+
+    @property
+    def public(self) -> bool:
+        return all(offer.public for offer in self.offers)
+
+    @property
+    def until(self) -> int:
+        return min((one.until for one in self.offers if one.until is not None), default=_FOREVER)
+
+    @property
+    def worth(self) -> tuple[int, bool]:
+        return self.until, self.public
+
+    def then(self, leaf: Statement, offer: Offer) -> "Chain":
+        return Chain((*self.leaves, leaf), (*self.offers, offer))
+
+    def objection(self, facts: Facts, offer: Offer, now: int) -> str | None:
+        """Why this is no leave to send the assertion on under `offer`. Both ends ask this."""
+        if not self.offers or self.offers[0].publisher != facts.header.source:
+            return "it has no leave from its source to be forwarded"
+        if self.offers[-1].subscriber != offer.publisher:
+            return "the leave that it carries was given to another site"
+        if offer.subscriber in self.sites:
+            return "it came by way of the subscriber"
+        if any(objection(leaf, None, facts) for leaf in self.offers):
+            return "the leave that it carries does not cover it"
+        return self.lapse(now, public=offer.open)
+
+    def lapse(self, now: int, *, public: bool) -> str | None:
+        if now >= self.until:
+            return "the leave to forward it has expired"
+        if public and not self.public:
+            return "its source has not allowed it to be made public"
+        return None
+
+
+NO_CHAIN = Chain((), ())
+
+
+class Receipts:
+    """The leave that came with each assertion: one chain for each contract that brought it."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._chains: dict[int, Chain] = {}
+        self._numbers: dict[int, tuple[Chain, int]] = {}
+
+    def has_any(self, position: int) -> bool:
+        query = "SELECT 1 FROM receipts WHERE position = ?"
+        return bool(self._db.execute(query, (position,)).fetchone())
+
+    def standing(self, position: int) -> list[Chain]:
+        """Those whose contract has not been ended, the best first."""
+        rows = self._db.execute(
+            """SELECT chain FROM receipts JOIN contracts ON id = contract
+            WHERE position = ? AND over_at IS NULL""",
+            (position,),
+        ).fetchall()
+        return sorted(
+            (self._chain(number) for (number,) in rows), key=lambda one: one.worth, reverse=True
+        )
+
+    def record(self, position: int, contract: str, chain: Chain) -> bool:
+        """Returns whether that is more leave than before. Only that is passed on, so cycles end."""
+        query = "SELECT chain FROM receipts WHERE position = ? AND contract = ?"
+        row = self._db.execute(query, (position, contract)).fetchone()
+        if row and self._chain(row[0]).worth >= chain.worth:
+            return False
+        self._db.execute(
+            "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)",
+            (position, contract, self._number(chain)),
+        )
+        return True
+
+    def regrant(self, position: int, now: int) -> None:
+        """Have every feed look again at an entry, and at what this site has derived from it."""
+        self._db.execute(
+            "INSERT INTO regrants SELECT max(?, coalesce(max(serial), 0) + 1), ? FROM regrants",
+            (now, position),
+        )
+        derived = self._db.execute(
+            """SELECT position FROM log WHERE cid IN (SELECT derived FROM derivations
+            WHERE input = (SELECT cid FROM log WHERE position = ?))""",
+            (position,),
+        )
+        for (one,) in derived.fetchall():
+            self.regrant(one, now)
+
+    def regrants_after(self, serial: int, count: int) -> list[tuple[int, int]]:
+        query = "SELECT serial, position FROM regrants WHERE serial > ? ORDER BY serial LIMIT ?"
+        return self._db.execute(query, (serial, count)).fetchall()
+
+    def last_regrant(self) -> int:
+        return self._db.execute("SELECT max(serial) FROM regrants").fetchone()[0] or 0
+
+    def _chain(self, number: int) -> Chain:
+        if number not in self._chains:
+            (data,) = self._db.execute(
+                "SELECT leaves FROM chains WHERE id = ?", (number,)
+            ).fetchone()
+            leaves = msgspec.msgpack.decode(data, type=tuple[Statement, ...])
+            self._chains[number] = Chain(leaves, tuple(leaf.read(Offer) for leaf in leaves))
+        return self._chains[number]
+
+    def _number(self, chain: Chain) -> int:
+        if id(chain) not in self._numbers:
+            data = msgspec.msgpack.encode(chain.leaves)
+            (number,) = self._db.execute(
+                """INSERT INTO chains VALUES (NULL, ?, ?)
+                ON CONFLICT DO UPDATE SET id = id RETURNING id""",
+                (sha256(data).digest(), data),
+            ).fetchone()
+            self._numbers[id(chain)] = chain, number
+        return self._numbers[id(chain)][1]

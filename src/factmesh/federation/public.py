@@ -1,0 +1,97 @@
+"""Public domains, and what their subscribers, who are strangers, may cost this site."""
+
+import secrets
+import sqlite3
+
+from factmesh import replies, times
+from factmesh.errors import Refused
+from factmesh.federation.contract import Ending, Offer, check_offer
+from factmesh.federation.ledger import Ledger
+from factmesh.keys import Identity, Statement
+
+
+class Allowance:
+    """The bytes of the log that may be read for all strangers: up to a second's worth."""
+
+    def __init__(self, bytes_per_second: int) -> None:
+        self._rate = bytes_per_second
+        self._left = float(bytes_per_second)
+        self._at = 0
+
+    def is_left(self, now: int) -> bool:
+        earned = max(0, now - self._at) * self._rate / times.SECOND
+        self._left, self._at = min(self._rate, self._left + earned), now
+        return self._left > 0
+
+    def spend(self, size: int) -> None:
+        self._left -= size
+
+
+def open_terms(
+    publisher: str, subscriber: str, source: str, domain: str, nonce: bytes, issued: int
+) -> Offer:
+    return Offer(
+        publisher,
+        subscriber,
+        (source,),
+        (domain,),
+        nonce,
+        issued,
+        forwarding=True,
+        public=True,
+        open=True,
+    )
+
+
+class PublicDomains:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def state(self, source: str, domain: str) -> tuple[bool, int] | None:
+        """Whether it is open and since when, or None if it never was."""
+        query = "SELECT open, since FROM public_domains WHERE source = ? AND domain = ?"
+        row = self._db.execute(query, (source, domain)).fetchone()
+        return (bool(row[0]), row[1]) if row else None
+
+    def listed(self) -> list[replies.PublicDomain]:
+        rows = self._db.execute("SELECT source, domain, since FROM public_domains WHERE open")
+        return [
+            replies.PublicDomain(source, domain, times.write(since))
+            for source, domain, since in rows
+        ]
+
+    def open(self, source: str, domain: str, now: int) -> None:
+        self._db.execute(
+            """INSERT INTO public_domains VALUES (?, ?, 1, ?)
+            ON CONFLICT DO UPDATE SET open = 1, since = excluded.since WHERE NOT open""",
+            (source, domain, now),
+        )
+
+    def close(self, identity: Identity, source: str, domain: str, now: int) -> set[str]:
+        """End every subscription to it, and return the subscribers."""
+        if self.state(source, domain) is None:
+            raise Refused(f"The domain {domain} is not public. See `factmesh domain list`.")
+        query = (
+            "UPDATE public_domains SET open = 0, since = ? WHERE source = ? AND domain = ? AND open"
+        )
+        self._db.execute(query, (now, source, domain))
+        ledger = Ledger(self._db)
+        ended = [
+            one
+            for one in ledger.guests()
+            if one.offer.pairs == [(source, domain)] and one.over_at is None
+        ]
+        for record in ended:
+            ledger.end(record.id, Statement.sign(identity, Ending(record.id, now)), now)
+        return {record.partner for record in ended}
+
+    def offer(
+        self, identity: Identity, subscriber: str, source: str, domain: str, now: int
+    ) -> Statement:
+        """Nothing is stored until the stranger comes back with the offer accepted."""
+        if not (self.state(source, domain) or (False,))[0]:
+            raise Refused("The other site has no such public domain.")
+        terms = open_terms(identity.site, subscriber, source, domain, secrets.token_bytes(16), now)
+        statement = Statement.sign(identity, terms)
+        check_offer(statement)
+        return statement

@@ -1,0 +1,148 @@
+"""The subscriber's half of a link: checking a batch, and storing what passes."""
+
+import sqlite3
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from factmesh.assertion import Assertion, verify
+from factmesh.errors import Refused, excerpt
+from factmesh.federation.contract import objection
+from factmesh.federation.criteria import Facts
+from factmesh.federation.leave import NO_CHAIN, Chain, Receipts
+from factmesh.federation.ledger import Ledger, Record
+from factmesh.federation.trust import Histories, key_objection
+from factmesh.federation.wire import Ack, Batch
+from factmesh.ipfs import file_cid
+from factmesh.keys import KeyHistory
+from factmesh.store import Log, Objects
+
+# Two clocks differ, and a batch takes time. What was sent in time must not count as a breach.
+_GRACE = 60_000_000
+
+
+@dataclass
+class Checked:
+    """A batch whose signatures and hashes have been verified."""
+
+    batch: Batch
+    copies: list[tuple[Assertion, Chain]] = field(default_factory=list)
+    objects: dict[str, bytes] = field(default_factory=dict)
+    histories: list[KeyHistory] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+
+def check(batch: Batch, largest: int) -> Checked:
+    """The costly part of receiving. It touches no state, so it can run on another thread."""
+
+    @lru_cache(None)
+    def chain(number: int) -> Chain | Refused:
+        try:
+            return Chain.check(batch.chains[number - 1]) if number else NO_CHAIN
+        except IndexError:
+            return Refused("Its chain of leaves is missing.")
+        except Refused as error:
+            return error
+
+    checked = Checked(batch, objects={file_cid(data): data for data in batch.objects})
+    checked.histories = [KeyHistory.read(data) for data in batch.histories]
+    too_large = "is over the subscriber's limits.assertion_bytes."
+    checked.refusals = [f"{cid} {too_large}" for cid in batch.oversized]
+    for data, number in batch.copies:
+        try:
+            if len(data) > largest:
+                raise Refused(f"An assertion {too_large}")
+            assertion, leave = verify(data), chain(number)
+        except Refused as error:
+            checked.refusals.append(excerpt(str(error), 500))
+            continue
+        if isinstance(leave, Refused):
+            checked.refusals.append(f"{assertion.cid} is refused. {leave}")
+        else:
+            checked.copies.append((assertion, leave))
+    return checked
+
+
+class Receipt:
+    """Stores one batch, and the mark after it, in the transaction that `db` is in."""
+
+    def __init__(self, db: sqlite3.Connection, record: Record, now: int) -> None:
+        self._db = db
+        self._record = record
+        self._now = now
+        self._histories = Histories(db)
+        self._history = lru_cache(None)(self._histories.of)
+        self.learned = False
+        """Whether a source's key history has grown."""
+
+    def store(self, checked: Checked) -> Ack:
+        record, refusals = self._record, list(checked.refusals)
+        for history in checked.histories:
+            try:
+                self._learn(history)
+            except Refused as error:
+                refusals.append(str(error))
+        # Once it is over, what was already on its way is passed over, and is nobody's fault.
+        wanted = record.ending is None and not record.offer.expired(self._now - _GRACE)
+        for cid, data in checked.objects.items() if wanted else ():
+            Objects(self._db).put(cid, data, self._now)
+        fitting = []
+        for assertion, chain in checked.copies:
+            if (
+                not wanted
+                and not assertion.header.is_notice
+                and record.offer.covers(assertion.header)
+            ):
+                continue
+            if reason := self._objection(assertion, chain):
+                refusals.append(f"{assertion.cid} is outside the contract: {reason}.")
+            else:
+                fitting.append((assertion, chain))
+        head = Log(self._db).head().position
+        stored = Log(self._db).append(assertion for assertion, _ in fitting)
+        if record.offer.forwarding:
+            self._record_leave(fitting, head)
+        refusal = excerpt(refusals[-1], 500) if refusals else None
+        Ledger(self._db).advance(record.id, checked.batch.mark, stored, len(refusals), refusal)
+        return Ack(record.id, checked.batch.mark, stored, len(refusals), refusal)
+
+    def _learn(self, shown: KeyHistory) -> None:
+        known = self._history(shown.site)
+        if shown.site in self._record.offer.sources and not (
+            known and known.data.startswith(shown.data)
+        ):
+            self._histories.learn(shown)
+            self._history.cache_clear()
+            self.learned = True
+
+    def _objection(self, assertion: Assertion, chain: Chain) -> str | None:
+        header, offer, facts = assertion.header, self._record.offer, Facts(assertion)
+        if reason := objection(offer, self._record.narrowing, facts):
+            return reason
+        try:
+            if header.key_history:
+                self._learn(KeyHistory.read(header.key_history))
+        except Refused:
+            return "its key history is not the one that is known of its source"
+        if header.source != offer.publisher:
+            if reason := key_objection(header, self._history(header.source)):
+                return reason
+            if not header.is_notice and (
+                reason := chain.objection(facts, offer, self._now - _GRACE)
+            ):
+                return reason
+        missing = [cid for cid in header.attachments if Objects(self._db).size(cid) is None]
+        return f"its attachment {missing[0]} did not come with it" if missing else None
+
+    def _record_leave(self, fitting: list[tuple[Assertion, Chain]], head: int) -> None:
+        record, receipts, log = self._record, Receipts(self._db), Log(self._db)
+        extended: dict[int, Chain] = {}
+        for assertion, shown in fitting:
+            unchecked = (
+                assertion.header.is_notice or assertion.header.source == record.offer.publisher
+            )
+            chain = NO_CHAIN if unchecked else shown
+            if id(chain) not in extended:
+                extended[id(chain)] = chain.then(record.statement, record.offer)
+            position = log.position_of(assertion.cid) or 0
+            if receipts.record(position, record.id, extended[id(chain)]) and position <= head:
+                receipts.regrant(position, self._now)

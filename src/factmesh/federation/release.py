@@ -1,0 +1,118 @@
+"""The release check: whether an entry of the log may leave this site. Every way out asks it."""
+
+import sqlite3
+from functools import lru_cache
+from typing import NamedTuple
+
+from factmesh.assertion import Assertion
+from factmesh.federation.contract import Offer, objection
+from factmesh.federation.criteria import Facts
+from factmesh.federation.leave import NO_CHAIN, Chain, Receipts
+from factmesh.federation.ledger import Record
+from factmesh.federation.trust import Histories, key_objection
+from factmesh.store import Entry, Log
+
+_NO_LEAVE = "no contract that is in force gives leave to pass it on"
+
+
+class Verdict(NamedTuple):
+    objection: str | None = None
+    chain: Chain = NO_CHAIN
+    """The leave to send with a forwarded copy."""
+    notice: Assertion | None = None
+    """What must go ahead of a withdrawn assertion, lest it pass for current in the meantime."""
+
+
+class Release:
+    """It remembers what it has looked up, so make one for each batch."""
+
+    def __init__(self, db: sqlite3.Connection, site: str, now: int) -> None:
+        self._site = site
+        self._now = now
+        self._log = Log(db)
+        self._receipts = Receipts(db)
+        self._history = lru_cache(None)(Histories(db).of)
+
+    def judge(self, record: Record, entry: Entry) -> Verdict:
+        facts = Facts(entry.assertion)
+        header, offer = facts.header, record.offer
+        if header.is_notice:
+            return Verdict(objection(offer, None, facts) or self._notice_objection(record, entry))
+        if not record.in_force(self._now):
+            return Verdict(
+                "the contract has ended" if record.ending else "the contract has expired"
+            )
+        if reason := self._hidden(entry) or objection(offer, record.narrowing, facts):
+            return Verdict(reason)
+        notices = self._log.notices(entry.assertion) if entry.notice else []
+        passable = [one for one in notices if not self._key_objection(one)]
+        if notices and not passable:
+            return Verdict("it is withdrawn, by a notice that only its source can deliver")
+        notice = passable[-1] if passable else None
+        if header.source == self._site:
+            return Verdict(self._input_objection(offer, entry), notice=notice)
+        if reason := self._key_objection(entry.assertion):
+            return Verdict(reason)
+        reason = _NO_LEAVE
+        for chain in self._receipts.standing(entry.cursor.position):
+            if not (reason := chain.objection(facts, offer, self._now)):
+                return Verdict(None, chain, notice)
+        return Verdict(reason)
+
+    def lacks_leave(self, entry: Entry, *, public: bool = False) -> str | None:
+        """Why a partner's assertion may not be republished, or have what is derived passed on."""
+        if entry.distrusted:
+            return "its key is distrusted"
+        reason: str | None = _NO_LEAVE
+        for chain in self._receipts.standing(entry.cursor.position):
+            if not (reason := chain.lapse(self._now, public=public)):
+                break
+        return reason
+
+    def _hidden(self, entry: Entry) -> str | None:
+        header = entry.assertion.header
+        if entry.distrusted:
+            return "its key is distrusted"
+        aged_out = entry.hidden or (header.transient and (header.valid_until or 0) <= self._now)
+        return "it was transient and has aged out" if aged_out else None
+
+    def _key_objection(self, assertion: Assertion) -> str | None:
+        source = assertion.header.source
+        return (
+            None if source == self._site else key_objection(assertion.header, self._history(source))
+        )
+
+    def _notice_objection(self, record: Record, entry: Entry) -> str | None:
+        """A notice needs no leave. It goes wherever its target may have gone, at any time."""
+        header = entry.assertion.header
+        target = self._log.position_of(header.retracts or "")
+        if header.source != self._site:
+            positions = (entry.cursor.position, target)
+            if not any(self._receipts.has_any(position) for position in positions if position):
+                return "its target was never free to be forwarded"
+        if record.over_at is not None and target and target > (record.over_head or 0):
+            # A restore changes positions, and a source's clock may be wrong, so both must agree.
+            target_header = self._log.header(header.retracts or "")
+            if target_header and target_header.issued > record.over_at:
+                return "its target came after the contract was over"
+        return self._key_objection(entry.assertion)
+
+    def _input_objection(self, offer: Offer, entry: Entry) -> str | None:
+        """What this site has derived needs leave for every input, however far back."""
+        waiting, seen = list(entry.assertion.header.derived_from), set()
+        while waiting:
+            if (cid := waiting.pop()) in seen:
+                continue
+            seen.add(cid)
+            if (given := self._log.get(cid)) is None:
+                return f"it is derived from {cid}, which this site does not hold"
+            header = given.assertion.header
+            if header.source != self._site:
+                reason = self.lacks_leave(given, public=offer.public)
+            else:
+                waiting += header.derived_from
+                shared = offer.share_derived and offer.covers(header)
+                reason = None if shared else objection(offer, None, Facts(given.assertion))
+            if reason:
+                return f"it is derived from {cid}, and {reason}"
+        return None

@@ -1,0 +1,213 @@
+"""The publisher's half of a link: feeds, each a cursor over the log, and the window they share."""
+
+import heapq
+import itertools
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from factmesh.errors import Refused
+from factmesh.federation.leave import Chain, Receipts
+from factmesh.federation.ledger import Ledger, Record
+from factmesh.federation.public import Allowance
+from factmesh.federation.release import Release, Verdict
+from factmesh.federation.trust import Histories
+from factmesh.federation.watch import Waiter, Watch
+from factmesh.federation.wire import BATCH_BYTES, WINDOW, Ack, Batch, Mark
+from factmesh.store import Cursor, Entry, Log, Objects
+
+_STEP_ENTRIES = 1000
+_KEPT_OBJECTS = 10_000
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the links of a site have in common. `db` is for reading."""
+
+    site: str
+    db: sqlite3.Connection
+    watch: Watch
+    allowance: Allowance
+
+
+@dataclass
+class _Feed:
+    contract: str
+    guest: bool
+    mark: Mark
+    behind: int = 0
+    waiter: Waiter | None = None
+    unannounced: bool = True
+    """Whether a batch must go even if it is empty, to say that the contract is served."""
+    histories: dict[str, bytes] = field(default_factory=dict)
+
+
+def backlog(log: Log, record: Record, position: int) -> int:
+    return sum(log.count_after(source, domain, position) for source, domain in record.offer.pairs)
+
+
+class Sender:
+    def __init__(self, shared: Shared, largest: int, wake: Callable[[], None]) -> None:
+        self._shared = shared
+        self._log = Log(shared.db)
+        self._largest = largest
+        self._wake = wake
+        self._feeds: dict[str, _Feed] = {}
+        self._ready: deque[_Feed] = deque()
+        self._unacknowledged: deque[tuple[str, Mark]] = deque()
+        self._sent_objects: set[str] = set()
+
+    def serves(self, contract: str) -> bool:
+        return contract in self._feeds
+
+    @property
+    def idle(self) -> bool:
+        return not self._feeds
+
+    @property
+    def throttled(self) -> bool:
+        """Whether a feed waits for nothing but the allowance of strangers."""
+        return bool(self._ready) and len(self._unacknowledged) < WINDOW
+
+    def caught_up(self, contract: str) -> bool:
+        feed = self._feeds.get(contract)
+        return bool(feed and feed.waiter) and all(
+            one != contract for one, _ in self._unacknowledged
+        )
+
+    def start(self, record: Record, mark: Mark) -> None:
+        # After a restore from a backup, the same positions hold other assertions. Start again.
+        if mark.position == 0 or not self._log.has(Cursor(mark.position, mark.history)):
+            mark = Mark(regrant=Receipts(self._shared.db).last_regrant())
+        self._feeds[record.id] = feed = _Feed(record.id, record.offer.open, mark)
+        self._ready.append(feed)
+
+    def close(self) -> None:
+        for feed in self._feeds.values():
+            if feed.waiter:
+                self._shared.watch.remove(feed.waiter)
+
+    def acknowledged(self, ack: Ack) -> None:
+        if not self._unacknowledged or self._unacknowledged.popleft() != (ack.contract, ack.mark):
+            raise Refused("The peer acknowledged what it was not sent.")
+
+    def next_batch(self, now: int) -> Batch | None:
+        """The feeds take turns, and each turn reads a bounded part of the log."""
+        for _ in range(len(self._ready) if len(self._unacknowledged) < WINDOW else 0):
+            feed = self._ready.popleft()
+            if feed.guest and not self._shared.allowance.is_left(now):
+                self._ready.append(feed)
+            elif (record := Ledger(self._shared.db).get(feed.contract)) and (
+                batch := self._turn(feed, record, now)
+            ):
+                self._unacknowledged.append((feed.contract, feed.mark))
+                self._ready.append(feed)
+                return batch
+        return None
+
+    def _turn(self, feed: _Feed, record: Record, now: int) -> Batch | None:
+        shared, before = self._shared, feed.mark
+        release = Release(shared.db, shared.site, now)
+        packing = _Packing(Objects(shared.db), self._largest, self._sent_objects)
+        read = 0
+        for mark, entry in self._coming(record, feed.mark):
+            verdict = release.judge(record, entry)
+            if verdict.objection is None:
+                packing.add(entry, verdict)
+            feed.behind -= mark.position != feed.mark.position
+            feed.mark = mark
+            read += len(entry.assertion.data)
+            if max(read, packing.size) >= BATCH_BYTES:
+                break
+        if feed.guest:
+            shared.allowance.spend(max(read, packing.size))
+        histories = self._new_histories(feed, record)
+        if feed.mark == before and not histories and not feed.unannounced:
+            feed.waiter = Waiter(record, partial(self._on_news, feed))
+            shared.watch.add(feed.waiter)
+            return None
+        if feed.behind <= 0:
+            feed.behind = backlog(self._log, record, feed.mark.position)
+        feed.unannounced = False
+        return Batch(
+            record.id,
+            feed.mark,
+            packing.copies,
+            [chain.leaves for chain in packing.chains],
+            packing.objects,
+            histories,
+            packing.oversized,
+            feed.behind,
+        )
+
+    def _coming(self, record: Record, mark: Mark) -> Iterator[tuple[Mark, Entry]]:
+        """Entries that have gained leave since the cursor passed them, and then new ones."""
+        for serial, position in Receipts(self._shared.db).regrants_after(
+            mark.regrant, _STEP_ENTRIES
+        ):
+            yield (mark := mark._replace(regrant=serial)), self._log.at(position)
+        runs = (
+            self._log.positions_after(*pair, mark.position, _STEP_ENTRIES)
+            for pair in record.offer.pairs
+        )
+        for position in itertools.islice(heapq.merge(*runs), _STEP_ENTRIES):
+            entry = self._log.at(position)
+            yield Mark(*entry.cursor, mark.regrant), entry
+
+    def _new_histories(self, feed: _Feed, record: Record) -> list[bytes]:
+        """A subscriber that knows a source only through us must learn of its rotations from us."""
+        known = (Histories(self._shared.db).of(source) for source in record.offer.sources)
+        fresh = [one for one in known if one and feed.histories.get(one.site) != one.data]
+        feed.histories.update((one.site, one.data) for one in fresh)
+        return [one.data for one in fresh]
+
+    def _on_news(self, feed: _Feed, seen: Cursor) -> None:
+        if seen.position > feed.mark.position:
+            feed.mark = Mark(*seen, feed.mark.regrant)
+        feed.waiter = None
+        self._ready.append(feed)
+        self._wake()
+
+
+class _Packing:
+    def __init__(self, objects: Objects, largest: int, sent: set[str]) -> None:
+        self.copies: list[tuple[bytes, int]] = []
+        self.chains: list[Chain] = []
+        self.objects: list[bytes] = []
+        self.oversized: list[str] = []
+        self.size = 0
+        self._store = objects
+        self._largest = largest
+        self._sent = sent
+
+    def add(self, entry: Entry, verdict: Verdict) -> None:
+        assertion = entry.assertion
+        attached = assertion.header.attachments
+        if (
+            len(assertion.data) + sum(self._store.size(cid) or 0 for cid in attached)
+            > self._largest
+        ):
+            self.oversized.append(assertion.cid)
+            return
+        if verdict.notice:
+            self._copy(verdict.notice.data, 0)
+        self._copy(assertion.data, self._number(verdict.chain))
+        for cid in attached:
+            if cid not in self._sent and (data := self._store.get(cid)) is not None:
+                self.objects.append(data)
+                self.size += len(data)
+            # The subscriber discards a transient assertion's files with it.
+            if not assertion.header.transient and len(self._sent) < _KEPT_OBJECTS:
+                self._sent.add(cid)
+
+    def _copy(self, data: bytes, chain: int) -> None:
+        self.copies.append((data, chain))
+        self.size += len(data)
+
+    def _number(self, chain: Chain) -> int:
+        if chain.leaves and chain not in self.chains:
+            self.chains.append(chain)
+            self.size += sum(len(leaf.history) + len(leaf.body) for leaf in chain.leaves)
+        return self.chains.index(chain) + 1 if chain.leaves else 0

@@ -1,0 +1,120 @@
+"""Which idle feeds the log's new entries concern.
+
+Each entry is looked at once, and looked up by its domain, types, predicates and subjects, so a
+contract that does not match costs nothing while messages are published.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from factmesh.federation.criteria import Facts
+from factmesh.federation.leave import Receipts
+from factmesh.federation.ledger import Record
+from factmesh.store import Cursor, Log
+
+_STEP_BYTES = 2 << 20
+_INDEXED = ("types", "predicates", "subjects")
+
+Pair = tuple[str, str]
+Key = tuple[str, str]
+"""What an assertion must have, as ("types", IRI), or ("", "") for nothing in particular."""
+
+
+@dataclass(eq=False)
+class Waiter:
+    """`wake` is given a cursor up to which nothing concerned the feed."""
+
+    record: Record
+    wake: Callable[[Cursor], None]
+
+    def keys(self) -> list[Key]:
+        for name in _INDEXED:
+            for criteria in (self.record.offer.criteria, self.record.narrowing):
+                if wanted := getattr(criteria, name, ()):
+                    return [(name, pattern) for pattern in wanted]
+        return [("", "")]
+
+
+@dataclass
+class _Domain:
+    waiters: dict[Key, set[Waiter]] = field(default_factory=lambda: defaultdict(set))
+    shapes: Counter[tuple[str, int | None]] = field(default_factory=Counter)
+    """Each field that is waited on, with the length of a prefix, or None for whole IRIs."""
+
+    def concerned(self, facts: Facts) -> Iterator[Waiter]:
+        if facts.header.is_notice:
+            for waiters in self.waiters.values():
+                yield from waiters
+            return
+        for name, length in self.shapes:
+            for iri in getattr(facts, name) if name else ("",):
+                yield from self.waiters.get(
+                    (name, iri if length is None else f"{iri[:length]}*"), ()
+                )
+
+
+def _shape(key: Key) -> tuple[str, int | None]:
+    name, pattern = key
+    return name, len(pattern) - 1 if pattern.endswith("*") else None
+
+
+class Watch:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._log = Log(db)
+        self._receipts = Receipts(db)
+        self._cursor = self._log.head()
+        self._regrant = self._receipts.last_regrant()
+        self._domains: dict[Pair, _Domain] = {}
+        self._waiters: set[Waiter] = set()
+
+    def add(self, waiter: Waiter) -> None:
+        """The feed must have read to the end of the log since `advance` last ran."""
+        self._waiters.add(waiter)
+        for pair in waiter.record.offer.pairs:
+            domain = self._domains.setdefault(pair, _Domain())
+            for key in set(waiter.keys()):
+                domain.waiters[key].add(waiter)
+                domain.shapes[_shape(key)] += 1
+
+    def remove(self, waiter: Waiter) -> None:
+        if waiter not in self._waiters:
+            return
+        self._waiters.remove(waiter)
+        for pair in waiter.record.offer.pairs:
+            domain = self._domains[pair]
+            for key in set(waiter.keys()):
+                domain.waiters[key].remove(waiter)
+                if not domain.waiters[key]:
+                    del domain.waiters[key]
+                domain.shapes[_shape(key)] -= 1
+                if not domain.shapes[_shape(key)]:
+                    del domain.shapes[_shape(key)]
+            if not domain.waiters:
+                del self._domains[pair]
+
+    def advance(self) -> bool:
+        """Wake the feeds that the next entries concern. Returns whether there may be more."""
+        if (regrant := self._receipts.last_regrant()) != self._regrant:
+            self._regrant = regrant
+            self.wake_all()
+        if not self._waiters:
+            self._cursor = self._log.head()
+            return False
+        entries = self._log.after(self._cursor.position, _STEP_BYTES)
+        for entry in entries:
+            header = entry.assertion.header
+            domain = self._domains.get((header.source, header.domain))
+            if domain and entry.assertion.data:
+                self._wake(set(domain.concerned(Facts(entry.assertion))))
+            self._cursor = entry.cursor
+        return bool(entries)
+
+    def wake_all(self) -> None:
+        self._wake(set(self._waiters))
+
+    def _wake(self, waiters: set[Waiter]) -> None:
+        for waiter in sorted(waiters, key=lambda one: one.record.id):
+            self.remove(waiter)
+            waiter.wake(self._cursor)

@@ -1,0 +1,63 @@
+"""Rotating this site's key, and withholding trust from others."""
+
+from http import HTTPStatus
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from factmesh.federation.trust import Histories
+from factmesh.keys import KeyHistory
+from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.terms import site_id
+from factmesh.replies import KnownKey
+
+
+class _Rotating(Struct, forbid_unknown_fields=True):
+    stolen: bool = False
+    next_key: str | None = None
+
+
+async def rotate(call: Call) -> Response:
+    given = await call.json(_Rotating)
+    return json_reply({"key": await call.site.office.rotate(given.next_key, stolen=given.stolen)})
+
+
+async def listed(call: Call) -> Response:
+    site = call.site
+    histories: list[KeyHistory] = [
+        site.keyring.identity.history,
+        *Histories(site.database.reader).all(),
+    ]
+    distrusted = site.log.distrusted()
+    keys = [
+        KnownKey(
+            key,
+            one.site,
+            "stolen" if key in one.stolen else "current" if key == one.current else "retired",
+            key in distrusted,
+        )
+        for one in histories
+        for key in one.keys
+    ]
+    unknown = sorted(distrusted - {one.key for one in keys})
+    return json_reply(keys + [KnownKey(key, None, "unknown", True) for key in unknown])
+
+
+async def set_distrusted(call: Call) -> Response:
+    key = site_id(call.request.path_params["key"])
+    await call.site.office.set_distrusted(key, distrusted=call.request.method == "PUT")
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+async def forget(call: Call) -> Response:
+    await call.site.office.forget_history(site_id(call.request.path_params["site"]))
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+ROUTES = [
+    ("GET", "/v1/keys", listed),
+    ("POST", "/v1/keys/rotate", rotate),
+    ("PUT", "/v1/keys/distrusted/{key}", set_distrusted),
+    ("DELETE", "/v1/keys/distrusted/{key}", set_distrusted),
+    ("DELETE", "/v1/keys/histories/{site}", forget),
+]
