@@ -20,25 +20,26 @@ from factmesh.node.api import (
 from factmesh.node.api.boundary import ERROR_HANDLERS, Gate
 from factmesh.node.site import Site
 
+_SUBJECTS = (
+    publish,
+    disclose,
+    assertions,
+    sparql,
+    series,
+    streams,
+    models,
+    pipelines,
+    contracts,
+    keys,
+    status,
+)
+ROUTES = [route for module in _SUBJECTS for route in module.ROUTES]
+
 
 def application(site: Site, token: str) -> Starlette:
     gate = Gate(site, token)
     routes = [
-        Route(path, gate.guard(handler), methods=[method])
-        for module in (
-            publish,
-            disclose,
-            assertions,
-            sparql,
-            series,
-            streams,
-            models,
-            pipelines,
-            contracts,
-            keys,
-            status,
-        )
-        for method, path, handler in module.ROUTES
+        Route(path, gate.guard(handler), methods=[method]) for method, path, handler in ROUTES
     ]
     routes.append(Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]))
     return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
