@@ -75,7 +75,9 @@ def json_lines(file: io.BufferedReader, start: bytes) -> Iterator[Lines]:
         held.append(rest)
 
 
-def table_lines(file: IO[bytes], decimal: str | None, text: Iterable[str]) -> Iterator[Lines]:
+def table_lines(
+    file: IO[bytes], decimal: str | None, text: Iterable[str], *, series: bool
+) -> Iterator[Lines]:
     """A table is read twice, so one that comes through a pipe is kept in a temporary file."""
     with ExitStack() as stack:
         if not file.seekable():
@@ -89,7 +91,7 @@ def table_lines(file: IO[bytes], decimal: str | None, text: Iterable[str]) -> It
             decoded.seek(0)
             return decoded
 
-        table = Table(from_the_top, decimal, text)
+        table = Table(from_the_top, decimal, text, series=series)
         rows, warning = table.rows(), table.warning
         while batch := _take(rows):
             good = [(line, row) for line, row in batch if isinstance(row, bytes)]

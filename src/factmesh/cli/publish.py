@@ -66,7 +66,7 @@ class _Report:
             say_json({"results": self._kept})
         if self._dry_run or self.accepted + self.refused + self.suspended > 1:
             suspended = f", {self.suspended:,} suspended" if self.suspended else ""
-            checked = f" Nodes that met the shapes: {self._checked:,}." if self._checked else ""
+            checked = f" Nodes checked against shapes: {self._checked:,}." if self._checked else ""
             tell(f"{self.accepted:,} {self._verb}, {self.refused:,} refused{suspended}.{checked}")
 
     def _clear(self) -> None:
@@ -96,7 +96,9 @@ def _publish_file(
         file = cast(io.BufferedReader, opened)
         syntax, start = (syntax, b"") if syntax else find_syntax(path, file)
         if syntax == "csv":
-            batches = table_lines(file, options["decimal"], options["text"])
+            batches = table_lines(
+                file, options["decimal"], options["text"], series=bool(options["series"])
+            )
         elif syntax == "jsonl":
             if key and not file.seekable():
                 raise click.UsageError("--idempotency-key needs JSON Lines in a file, not a pipe.")

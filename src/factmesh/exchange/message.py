@@ -69,6 +69,7 @@ def _split_table(body: bytes, options: Options, limits: Limits) -> Split:
         lambda: io.TextIOWrapper(io.BytesIO(body), "utf-8-sig", newline=""),
         options.decimal,
         options.text_columns,
+        series=options.measurement,
     )
     result = Split([], [], table.warning)
     room = limits.pending_bytes  # Every row repeats the header.
