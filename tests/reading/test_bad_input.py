@@ -83,7 +83,7 @@ def test_an_ill_typed_literal_is_listed_and_kept():
         (TURTLE, "\n<a:s> ex:p 1 .", "Not Turtle at line 2, column 7: The prefix ex:"),
         (TURTLE, "<a:s> <a:p> 1", "Not Turtle at line 1"),
         (TURTLE, "<a:g> { <a:s> <a:p> 1 }", "Not Turtle at line 1, column 7"),
-        (TRIG, "<a:g> {\n<a:s> <a:p> <a b> }", "Not TriG at line 2, column 13"),
+        (TRIG, "<a:g> {\n<a:s> <a:p> <a b> }", "Not Turtle or TriG at line 2, column 13"),
         (N_TRIPLES, "<s> <a:p> <a:o> .", "Not N-Triples at line 1, column 1: No scheme"),
         (N_QUADS, r'<a:s> <a:p> "\uD800" .', "Not N-Quads at line 1"),
         (TURTLE, "<a:s> <a:p> <<( <a:s> <a:p> 1 )>> .", "holds a triple term"),

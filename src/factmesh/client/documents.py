@@ -16,7 +16,9 @@ Document = bytes | str | Path | Mapping[str, Any] | list[Any]
 Time = str | date
 """ISO 8601 text, a date, or a `datetime` with a zone."""
 
-_OPENS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{\["]|\[\s*\]\s*$)')
+_OPENS_JSON = re.compile(
+    rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*(?:[{\["0-9-]|\]\s*$|(?:true|false|null)\s*(?:[,\]]|$)))'
+)
 
 
 def encoded(document: Document) -> bytes:

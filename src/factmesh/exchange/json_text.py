@@ -12,6 +12,7 @@ from factmesh.limits import Limits
 
 # An unclosed string must match too, or each quote in it would start a new search to its end.
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_LAST_COMMA = re.compile(r",\s*(?:[\]}]|\Z)")
 _BRACKET = re.compile(r"[\[\]{}]")
 
 
@@ -80,9 +81,8 @@ def read_json(text: str, limits: Limits) -> Any:
         return _decode(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, " if "\n" in text.strip() else ""
-        hint = " For one message a line, use .jsonl." if error.msg == "Extra data" and place else ""
         cause = error.msg.removesuffix(" at")
-        raise Refused(f"Not JSON at {place}column {error.colno}: {cause}.{hint}") from None
+        raise Refused(f"Not JSON at {place}column {error.colno}: {cause}.{_hint(error)}") from None
     except _RepeatedKey as error:
         raise Refused(
             f"The key {quoted(error.args[0])} stands twice in one object, and one value would be "
@@ -90,6 +90,25 @@ def read_json(text: str, limits: Limits) -> Any:
         ) from None
     except (ValueError, ArithmeticError):
         raise Refused("A number has too many digits to read. Write it as a string.") from None
+
+
+def _hint(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos], error.doc[error.pos :]
+    if not error.doc.strip():
+        return " It is empty."
+    if after.startswith(("//", "/*", "#")):
+        return " JSON has no comments."
+    if after.startswith("```"):
+        return " Remove the Markdown fence."
+    if after.startswith("'"):
+        return " JSON has only double quotes."
+    if _LAST_COMMA.match(error.doc, len(before.rstrip().removesuffix(","))):
+        return " Remove the comma after the last item."
+    if error.msg == "Extra data" and before.endswith("\r"):
+        return " Save the file with LF or CRLF line ends."
+    if error.msg == "Extra data" and "\n" in before:
+        return " For one message a line, use .jsonl."
+    return ""
 
 
 def _check_depth(text: str, limits: Limits) -> None:

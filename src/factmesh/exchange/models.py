@@ -1,6 +1,7 @@
 """A domain's message model: its parts as they are stored, and as a worker uses them."""
 
 import json
+import re
 import sqlite3
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,11 @@ from factmesh.errors import Refused, listing
 from factmesh.exchange.schemas import Schema
 from factmesh.exchange.shapes import SH, Shapes
 from factmesh.exchange.targets import Targets
+
+_NAMES_SHAPE = re.compile(
+    f" <{SH}((condition|filterShape|node|not|property|qualifiedValueShape)> <"
+    "|(and|or|xone)> )".encode()
+)
 
 
 def set_parts(
@@ -53,11 +59,10 @@ class Model:
 
     @cached_property
     def rules_text(self) -> bytes:
-        """Rules often stand in the same file as shapes."""
-        shapes = self._parts.get("shapes", b"")
-        return (shapes if f" <{SH}rule> ".encode() in shapes else b"") + self._parts.get(
-            "rules", b""
-        )
+        """With the shapes, if they hold rules too or a rule's condition may be one of them."""
+        shapes, rules = (self._parts.get(name, b"") for name in ("shapes", "rules"))
+        needed = f" <{SH}rule> ".encode() in shapes or _NAMES_SHAPE.search(rules)
+        return shapes + rules if needed else rules
 
     def validate(self, content: list[Quad], most: int) -> tuple[int | None, list[str]]:
         """Returns how many nodes were checked, and warnings. Raises `Refused` for a violation."""

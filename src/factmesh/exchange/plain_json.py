@@ -17,6 +17,7 @@ MEASUREMENT = f"{FM}Measurement"
 
 _ITEM = "item"
 _RESULT_TIME = "http://www.w3.org/ns/sosa/resultTime"
+_VALUE_KEYWORDS = {"@value", "@type", "@language", "@direction", "@index"}
 _ABSOLUTE = re.compile("https?://|urn:|did:|ipfs://")
 
 
@@ -24,16 +25,46 @@ def vocabulary(domain: str) -> str:
     return f"{FM}domain:{domain}#"
 
 
-def is_json_ld(document: Any) -> bool:
-    """Whether it has a context, or is in expanded form and needs none."""
-    nodes = document if isinstance(document, list) else [document]
-    if not nodes or not all(isinstance(node, dict) for node in nodes):
-        return False
-    if any("@context" in node for node in nodes):
-        return True
-    keys = {key for node in nodes for key in node}
-    named = {key for key in keys if not key.startswith("@")}
-    return all(map(_is_absolute, named)) and bool(named or "@graph" in keys)
+def has_context(document: Any) -> bool:
+    nodes = _items(document)
+    return all(isinstance(node, dict) for node in nodes) and any("@context" in n for n in nodes)
+
+
+def is_expanded(document: Any) -> bool:
+    """Whether it is JSON-LD that needs no context. IRIs as keys do not show that, keywords do."""
+    seen: set[str] = set()
+
+    def is_node(node: Any) -> bool:
+        return isinstance(node, dict) and all(is_member(*member) for member in node.items())
+
+    def is_member(key: str, value: Any) -> bool:
+        if key in ("@graph", "@included", "@reverse"):
+            return all(map(is_node, _items(value)))
+        if key in ("@id", "@type"):
+            seen.add("keyword")
+            if key == "@type" and all(map(_is_absolute, _items(value))):
+                seen.add("triple")
+            return bool(_strings(value))
+        seen.add("triple")
+        return _is_absolute(key) and all(map(is_value, _items(value)))
+
+    def is_value(value: Any) -> bool:
+        if not isinstance(value, dict):
+            return not isinstance(value, list)
+        if value.keys() == {"@list"}:
+            seen.add("keyword")
+            return all(map(is_value, _items(value["@list"])))
+        if _is_value_object(value):
+            seen.add("keyword")
+            return True
+        return is_node(value)
+
+    return all(map(is_node, _items(document))) and len(seen) == 2
+
+
+def _is_value_object(members: dict[str, Any]) -> bool:
+    scalar = isinstance(members.get("@value"), str | int | float)
+    return (scalar or members.get("@type") == "@json") and members.keys() <= _VALUE_KEYWORDS
 
 
 @lru_cache(4096)
@@ -92,8 +123,10 @@ class PlainJson:
                 node[key] = (
                     value if _takes_data(self._terms[key] or {}) else self._value(value, timed)
                 )
+            elif (name := self._name(key)) in node:  # A key, and its own IRI as another.
+                node[name] = _items(node[name]) + _items(self._value(value, timed))
             else:
-                node[self._name(key)] = self._value(value, timed)
+                node[name] = self._value(value, timed)
         if timed and (clock := time_key(members)):
             instant = times.write(read_time(members[clock]))
             node.setdefault(_RESULT_TIME, {"@value": instant, "@type": f"{quads.XSD}dateTime"})
@@ -105,6 +138,10 @@ class PlainJson:
 
     def _value(self, value: Any, timed: bool) -> Any:
         if isinstance(value, dict):
+            if self._context and _is_value_object(value):
+                return value
+            if self._context and value.keys() == {"@list"}:
+                return {"@list": self._value(_items(value["@list"]), timed)}
             return self._object(value, timed)
         if not isinstance(value, list):
             return value
@@ -118,6 +155,10 @@ def _takes_data(definition: dict[str, Any]) -> bool:
     return bool(containers) or definition.get("@type") == "@json" or "@context" in definition
 
 
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def _strings(value: Any) -> list[str]:
-    values = value if isinstance(value, list) else [value]
+    values = _items(value)
     return values if all(isinstance(one, str) for one in values) else []

@@ -34,7 +34,9 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
         name = "Turtle or TriG" if media_type == formats.TRIG else syntax.name
         place = f"line {error.lineno}, column {error.offset}"
         cause = excerpt(_PLACE.sub("", error.msg), 200)
-        raise Refused(f"Not {name} at {place}: {cause}.") from None
+        guessed = media_type == formats.TRIG and error.lineno == 1
+        hint = " If it is CSV or JSON, say so with --format." if guessed else ""
+        raise Refused(f"Not {name} at {place}: {cause}.{hint}") from None
     except MemoryError:
         raise TooLarge("One triple is over 8 MiB, which the format forbids.") from None
     quads = split_rdf11(output.getvalue().decode())
@@ -45,8 +47,6 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
 
 def prefixes_in(text: str, media_type: str, base: str) -> dict[str, str]:
     """The prefixes that a document which `read_rdf` has accepted declares."""
-    if media_type not in SYNTAXES:
-        return {}
     parser = ox.parse(text, SYNTAXES[media_type], base_iri=base)
     collections.deque(parser, maxlen=0)
     return parser.prefixes

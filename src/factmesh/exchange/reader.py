@@ -1,5 +1,6 @@
 """From the text of a message, or of a part of a model, to a checked graph."""
 
+import re
 import sqlite3
 import uuid
 from contextlib import suppress
@@ -17,12 +18,15 @@ from factmesh.exchange.jsonld import JsonLdReader
 from factmesh.exchange.literals import check_literals
 from factmesh.exchange.message import Options
 from factmesh.exchange.models import Model
-from factmesh.exchange.plain_json import PlainJson, is_json_ld
+from factmesh.exchange.plain_json import PlainJson, has_context, is_expanded
 from factmesh.exchange.rdf_text import SYNTAXES, prefixes_in, read_rdf
 from factmesh.exchange.schemas import Schema
-from factmesh.exchange.shapes_check import check_shapes, has_rules
+from factmesh.exchange.shapes_check import check_shapes, has_rules, parameters
+from factmesh.exchange.wrapper import refuse_wrapper
 from factmesh.limits import Limits
 from factmesh.store.points import points_in
+
+_PREFIX = re.compile(r"[A-Za-z][\w-]* (https?://|urn:)[\w./:~-]*[#/:]", re.ASCII)
 
 
 class Read(NamedTuple):
@@ -87,14 +91,18 @@ class Reader:
 
     def _as_json_ld(self, text: str, options: Options, model: Model) -> tuple[Any, bool]:
         document = read_json(text, self._limits)
+        refuse_wrapper(document)
         for schema in (options.schema and self._schema(options.schema), model.schema):
             if schema:
                 schema.check_text(text, self._limits.listed_problems)
         if options.measurement and not points_in(document):
             raise Refused("A measurement needs a number. Write it without quotes.")
-        declared = options.media_type == formats.JSON_LD and model.context is None
-        if declared or (options.media_type != formats.CSV and is_json_ld(document)):
+        if options.media_type != formats.CSV and has_context(document):
             return document, options.measurement
+        if options.media_type == formats.JSON_LD:
+            return _under(model.context, document), options.measurement
+        if is_expanded(document) or (model.context and _is_graph(document)):
+            return _under(model.context, document), True
         plain = self._plain(options.domain, model)
         return plain.as_json_ld(document, measurement=options.measurement), True
 
@@ -113,9 +121,11 @@ class Reader:
         flaws, base = Flaws(text, self._limits.listed_problems), _new_base()
         if media_type in SYNTAXES:
             graph = read_rdf(text, media_type, base, self._limits)
+            prefixes = prefixes_in(text, media_type, base)
         else:
-            graph = self._json_ld.read(read_json(text, self._limits), base, flaws)
-        check_literals(graph, flaws)
+            document = read_json(text, self._limits)
+            graph, prefixes = self._json_ld.read(document, base, flaws), _prefixes_of(document)
+        check_literals(graph if name == "ontology" else parameters(graph), flaws)
         if flaws or not graph:
             raise Refused(listing("It is flawed:", flaws.listed() or ["it is empty"], 20))
         graph = _relabelled(graph, f"{name}{uuid.uuid4().hex}x")
@@ -123,11 +133,34 @@ class Reader:
             return quads.triples(graph)
         if name == "rules" and not has_rules(graph):
             raise Refused("It holds no sh:rule.")
-        return check_shapes(graph, prefixes_in(text, media_type, base))
+        return check_shapes(graph, prefixes)
+
+
+def _is_graph(document: Any) -> bool:
+    return isinstance(document, dict) and "@graph" in document
+
+
+def _under(context: Any, document: Any) -> Any:
+    """JSON-LD that has no context of its own, with that of the model."""
+    if context is None or not isinstance(document, dict | list):
+        return document
+    members = document if isinstance(document, dict) else {"@graph": document}
+    return {"@context": context, **members}
 
 
 def _new_base() -> str:
     return f"arcp://uuid,{uuid.uuid4()}/"
+
+
+def _prefixes_of(document: Any) -> dict[str, str]:
+    """What an editor would have written as @prefix, had it saved the document as Turtle."""
+    context = document.get("@context") if isinstance(document, dict) else None
+    return {
+        name: iri
+        for one in (context if isinstance(context, list) else [context])
+        for name, iri in (one.items() if isinstance(one, dict) else ())
+        if isinstance(iri, str) and _PREFIX.fullmatch(f"{name} {iri}")
+    }
 
 
 def _relabelled(graph: list[Quad], prefix: str) -> list[Quad]:

@@ -1,5 +1,6 @@
 """SHACL validation and rules. pyshifty runs them, and pySHACL those that pyshifty cannot."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import pyoxigraph as ox
 from shifty._shifty import PreparedValidator
 
 from factmesh.assertion import quads
-from factmesh.assertion.quads import Quad
+from factmesh.assertion.quads import XSD, Quad
 from factmesh.errors import Refused, excerpt
 
 SH = "http://www.w3.org/ns/shacl#"
@@ -23,15 +24,38 @@ _RUN: dict[str, Any] = {
     "on_unsupported": "error",
 }
 _LABEL = re.compile(rb"_:([\w-]+)")
-_MILD = (f"{SH}Warning", f"{SH}Info")
+_BOUNDS = ("minInclusive", "minExclusive", "maxInclusive", "maxExclusive")
+
+# pyshifty runs SPARQL on Oxigraph's store, which cannot compare long numbers, and which rewrites
+# "01" as "1" and xsd:int as xsd:integer.
+_TYPED = rf'"\^\^<{XSD}'
+_TOO_LONG = re.compile(
+    rf"[0-9]{{19}}(\.[0-9]*)?{_TYPED}(integer|decimal|\w+Integer|unsigned)".encode()
+)
+_REWRITTEN = re.compile(
+    rf"{_TYPED}(int>|long|short|byte|unsigned|\w+Integer|decimal|double|float|dateTime)"
+    rf'|"(\+|-?0)[0-9]+{_TYPED}integer|"[01]{_TYPED}boolean'.encode()
+)
+_SEES_SPELLING = re.compile(r"\b(datatype|str|sameTerm)\s*\(", re.IGNORECASE)
+_MILD = (f"<{SH}Warning>", f"<{SH}Info>")
+
+_Said = dict[str, list[tuple[Any, Any]]]
+"""The subjects and values of each SHACL property."""
 
 
 class Finding(NamedTuple):
-    """One result of a validation."""
+    """One result of a validation. Terms are as in N-Triples, and "" if the result has none."""
 
-    is_violation: bool
     text: str
     focus: str
+    path: str
+    value: str
+    component: str
+    severity: str
+
+    @property
+    def is_violation(self) -> bool:
+        return self.severity not in _MILD
 
 
 class Shapes:
@@ -40,15 +64,11 @@ class Shapes:
     def __init__(self, turtle: bytes) -> None:
         self._turtle = turtle
         self._fast: PreparedValidator | None = None
-        patterns = [
-            quad.object.value
-            for quad in ox.parse(turtle, ox.RdfFormat.TURTLE)
-            if quad.predicate.value == f"{SH}pattern" and isinstance(quad.object, ox.Literal)
-        ]
-        # pyshifty takes a pattern that it cannot compile for one that matches nothing.
-        if foreign := [pattern for pattern in patterns if not _rust_compiles(pattern)]:
-            for pattern in foreign:
-                _check_python_compiles(pattern)
+        said: _Said = defaultdict(list)
+        for quad in ox.parse(turtle, ox.RdfFormat.TURTLE):
+            said[quad.predicate.value.removeprefix(SH)].append((quad.subject, quad.object))
+        self._hard_literals = _hard_literals(said)
+        if _misleads_pyshifty(said):
             return
         try:
             prepared = PreparedValidator(turtle, None, "turtle")
@@ -58,7 +78,7 @@ class Shapes:
 
     def validate(self, data: bytes) -> list[Finding]:
         """Check one graph, given as N-Triples."""
-        if self._fast:
+        if self._fast and not any(form.search(data) for form in self._hard_literals):
             with suppress(ValueError):
                 # This takes a third of the time, but only the other gives a standard report.
                 verdict = self._fast.validate_algebra(data, run_infer=False, **_RUN)
@@ -79,26 +99,60 @@ class Shapes:
         return _infer_by_pyshacl(data, self._turtle)
 
 
+def _misleads_pyshifty(said: _Said) -> bool:
+    """Whether it would give a wrong verdict on these shapes, and not say that it cannot."""
+    foreign = [one.value for _, one in said["pattern"] if not _rust_compiles(one.value)]
+    for pattern in foreign:
+        _check_python_compiles(pattern)
+    return bool(
+        # It takes a pattern that it cannot compile for one that matches nothing.
+        foreign
+        # It closes a property shape's focus node, and not its values.
+        or {shape for shape, _ in said["closed"]} & {shape for shape, _ in said["path"]}
+        # It has no order for booleans.
+        or any(str(one).endswith(f"{XSD}boolean>") for name in _BOUNDS for _, one in said[name])
+    )
+
+
+def _hard_literals(said: _Said) -> list[re.Pattern[bytes]]:
+    """What in a message would mislead the queries of these shapes."""
+    queries = " ".join(one.value for _, one in said["select"] + said["ask"])
+    if _SEES_SPELLING.search(queries):
+        return [_TOO_LONG, _REWRITTEN]
+    return [_TOO_LONG] if queries else []
+
+
 # pySHACL and rdflib take half a second to import, and most workers never need them.
 
 
 def _rdflib_graphs(data: bytes, shapes: bytes) -> tuple[Any, Any]:
-    import rdflib  # noqa: PLC0415
+    import rdflib.plugins.sparql  # noqa: PLC0415
 
+    rdflib.plugins.sparql.SPARQL_LOAD_GRAPHS = False  # Else FROM would fetch its IRI.
+    logging.getLogger("rdflib.term").disabled = True  # An ill-typed literal logs a traceback.
     rdflib.NORMALIZE_LITERALS = False
     labels = {name.decode(): rdflib.BNode(name.decode()) for name in _LABEL.findall(data)}
-    return (
-        rdflib.Graph().parse(data=data, format="nt", bnode_context=labels),
-        rdflib.Graph().parse(data=shapes, format="turtle"),
-    )
+    graph = rdflib.Graph().parse(data=data, format="nt", bnode_context=labels)
+    parser = ox.parse(shapes, ox.RdfFormat.TURTLE)
+    triples = ox.serialize(parser, format=ox.RdfFormat.N_TRIPLES) or b""
+    shapes_graph = rdflib.Graph().parse(data=triples, format="nt")
+    # Queries take undeclared prefixes from the data graph, and messages from the shapes graph.
+    for name, iri in parser.prefixes.items():
+        graph.bind(name, iri, replace=True)
+        shapes_graph.bind(name, iri, replace=True)
+    return graph, shapes_graph
 
 
 def validate_by_pyshacl(data: bytes, shapes: bytes) -> list[Finding]:
     import pyshacl  # noqa: PLC0415
 
     graph, shapes_graph = _rdflib_graphs(data, shapes)
+    # `advanced` is needed for sh:target and sh:expression, and would run the rules first.
+    shapes_graph.remove((None, pyshacl.consts.SH.rule, None))
     with _as_refusal():
-        _, report, _ = pyshacl.validate(graph, shacl_graph=shapes_graph, do_owl_imports=False)
+        _, report, _ = pyshacl.validate(
+            graph, shacl_graph=shapes_graph, advanced=True, inplace=True, do_owl_imports=False
+        )
         if isinstance(report, Exception):
             raise report
     return _findings(report.serialize(format="nt"))
@@ -168,4 +222,5 @@ def _finding(result: dict[str, Any]) -> Finding:
         place.append(f"value {excerpt(str(value))}")
     message = excerpt(result["resultMessage"].value, 300) if "resultMessage" in result else "fails"
     text = f"{', '.join(place)}: {message} ({rule.removesuffix('ConstraintComponent')})"
-    return Finding(result["resultSeverity"].value not in _MILD, text, str(focus))
+    terms = (focus, path, value, result["sourceConstraintComponent"], result["resultSeverity"])
+    return Finding(text, *("" if term is None else str(term) for term in terms))

@@ -1,27 +1,34 @@
 """Whether a shapes graph says what its author meant. An engine skips what it does not know."""
 
 import difflib
+import re
 from functools import cache
 from importlib import resources
 
 import pyoxigraph as ox
 
 from factmesh.assertion import quads
-from factmesh.assertion.quads import TYPE, Quad
+from factmesh.assertion.quads import RDF, TYPE, Quad
 from factmesh.errors import Refused, listing
 from factmesh.exchange.shapes import SH, Shapes, validate_by_pyshacl
+from factmesh.exchange.targets import with_subclasses
 from factmesh.store.sparql import check_syntax
 
+_NEARLY_SH = re.compile(rf"<(?!{SH})(?i:https?://(www\.)?w3\.org/ns/shacl)[#/]?\w")
 _QUERIES = {f"<{SH}{name}>" for name in ("select", "ask", "construct")}
 _TARGETS = {f"<{SH}target{kind}>" for kind in ("", "Class", "Node", "SubjectsOf", "ObjectsOf")}
 _RULES = (("TripleRule", "subject", "predicate", "object"), ("SPARQLRule", "construct"))
-_CLASS = "<http://www.w3.org/2000/01/rdf-schema#Class>"
+_CLASSES = ("<http://www.w3.org/2000/01/rdf-schema#Class>", "<http://www.w3.org/2002/07/owl#Class>")
+_SUBCLASS = "<http://www.w3.org/2000/01/rdf-schema#subClassOf>"
+_SHAPES = (f"<{SH}NodeShape>", f"<{SH}PropertyShape>")
+_OF_DATA = {f"<{SH}{name}>" for name in ("targetNode", "focusNode", "value")}
 
 
 def check_shapes(graph: list[Quad], prefixes: dict[str, str]) -> bytes:
     """Returns the shapes as Turtle. The prefixes stay, as queries in shapes often rely on them."""
     _check_terms(graph)
-    if not any(p in _TARGETS or (p, o) == (TYPE, _CLASS) for _, p, o, _ in graph):
+    graph = graph + _implicit_targets(graph)
+    if not any(p in _TARGETS for _, p, _, _ in graph):
         raise Refused(
             "No shape has a target, so nothing would be checked. Add sh:targetClass or its kin, "
             f"and see that sh: stands for <{SH}>."
@@ -36,6 +43,23 @@ def check_shapes(graph: list[Quad], prefixes: dict[str, str]) -> bytes:
     return turtle + data
 
 
+def parameters(graph: list[Quad]) -> list[Quad]:
+    """The triples whose values say how to check. A node that is to be checked may be ill-typed."""
+    return [
+        quad
+        for quad in graph
+        if quad[1] == f"<{RDF}first>" or (quad[1].startswith(f"<{SH}") and quad[1] not in _OF_DATA)
+    ]
+
+
+def _implicit_targets(graph: list[Quad]) -> list[Quad]:
+    """A shape that is a class targets its instances. Engines differ on when it is both."""
+    kinds = with_subclasses(set(_CLASSES), [(s, o) for s, p, o, _ in graph if p == _SUBCLASS])
+    classes = {s for s, p, o, _ in graph if p == TYPE and o in kinds and s[0] == "<"}
+    shapes = {s for s, p, o, _ in graph if p.startswith(f"<{SH}") or (p == TYPE and o in _SHAPES)}
+    return [(one, f"<{SH}targetClass>", one, "") for one in sorted(classes & shapes)]
+
+
 def _asset(name: str) -> bytes:
     return (resources.files("pyshacl") / "assets" / name).read_bytes()
 
@@ -48,6 +72,10 @@ def _vocabulary() -> frozenset[str]:
 
 def _check_terms(graph: list[Quad]) -> None:
     used = {term for quad in graph for term in quad[1:3] if term.startswith(f"<{SH}")}
+    if any(predicate == f"<{SH}entailment>" for _, predicate, _, _ in graph):
+        raise Refused("sh:entailment is not served. Put rdfs:subClassOf in the model's ontology.")
+    if near := [term for quad in graph for term in quad[1:3] if _NEARLY_SH.match(term)]:
+        raise Refused(f"{near[0]} would check nothing: SHACL's terms start with <{SH}>.")
     if unknown := sorted(used - _vocabulary()):
         known = [term[len(SH) + 1 : -1] for term in _vocabulary() if term.startswith(f"<{SH}")]
         complaints = []

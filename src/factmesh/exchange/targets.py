@@ -9,10 +9,11 @@ from factmesh.exchange.shapes import SH
 
 _RDFS = "http://www.w3.org/2000/01/rdf-schema#"
 _SUBCLASS = f"<{_RDFS}subClassOf>"
-_CLASSES = (f"<{_RDFS}Class>", "<http://www.w3.org/2002/07/owl#Class>")
 
 
 class Targets:
+    """`shapes` has passed `check_shapes`, which writes implicit targets out."""
+
     def __init__(self, shapes: bytes, ontology: list[Quad]) -> None:
         said: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for quad in ox.parse(shapes, ox.RdfFormat.TURTLE):
@@ -22,12 +23,8 @@ class Targets:
         def values(name: str) -> set[str]:
             return {value for shape, value in said[f"<{SH}{name}>"] if shape not in off}
 
-        shapes_named = {
-            s for s, o in said[TYPE] if o in (f"<{SH}NodeShape>", f"<{SH}PropertyShape>")
-        }
-        implicit = {s for s, o in said[TYPE] if o in _CLASSES} & shapes_named - off
         self._hierarchy = [(s, o) for s, p, o, _ in ontology if p == _SUBCLASS]
-        self._classes = _with_subclasses(values("targetClass") | implicit, self._hierarchy)
+        self._classes = with_subclasses(values("targetClass"), self._hierarchy)
         self._nodes = values("targetNode")
         self._subjects_of = values("targetSubjectsOf")
         self._objects_of = values("targetObjectsOf")
@@ -39,7 +36,7 @@ class Targets:
             return None
         classes = self._classes
         if own := [(s, o) for s, p, o, _ in content if p == _SUBCLASS]:
-            classes = _with_subclasses(classes, self._hierarchy + own)
+            classes = with_subclasses(classes, self._hierarchy + own)
         nodes = {
             s for s, p, o, _ in content if (p == TYPE and o in classes) or p in self._subjects_of
         }
@@ -48,7 +45,7 @@ class Targets:
         return len(nodes | self._nodes)
 
 
-def _with_subclasses(classes: set[str], hierarchy: list[tuple[str, str]]) -> set[str]:
+def with_subclasses(classes: set[str], hierarchy: list[tuple[str, str]]) -> set[str]:
     below = defaultdict(list)
     for narrow, broad in hierarchy:
         below[broad].append(narrow)

@@ -14,23 +14,36 @@ from factmesh.limits import Limits
 DEFAULT_DOMAIN = "common.proven.pnnl.gov"
 KNOWLEDGE = ("explicit", "implicit", "static", "measurement")
 
+_TOKEN = "authToken"
+_SHORTEST_TOKEN = 16  # A shorter text may stand in a message by chance.
 _LABELS = ("name", "disclosureId", "requestorId", "content")
 _TEXT = {"type": "string", "maxLength": 1000}
 _QUERY = {"type": "string", "minLength": 1}
 _MEMBERS: dict[str, Any] = {
-    "authToken": {"type": "string"},
+    _TOKEN: {"type": "string"},
     "domain": _TEXT,
     **dict.fromkeys(_LABELS, _TEXT),
     "isStatic": {"type": "boolean"},
     "isTransient": {"type": "boolean"},
     "message": {"type": ["object", "array"]},
     "messageSchema": {"type": "object"},
+}
+_QUERY_MEMBERS: dict[str, Any] = {
     "queryType": {"enum": ["semantic", "timeseries", "stream", "hybrid"]},
     "queryLanguage": {"enum": ["sparql", "influxql", "PredicateBuilder", "StreamQuery"]},
 }
-# The mask keeps authToken out of every error, wherever a client has put it.
+_KNOWN = _MEMBERS.keys() | _QUERY_MEMBERS.keys()
+# The mask keeps authToken out of every error.
 _WRAPPER = Schema(
-    json.dumps({"type": "object", "required": ["content", "message"], "properties": _MEMBERS}),
+    json.dumps(
+        {
+            "type": "object",
+            "required": ["content", "message"],
+            "properties": _MEMBERS,
+            "if": {"properties": {"content": {"const": "query"}}},
+            "then": {"properties": _QUERY_MEMBERS},
+        }
+    ),
     "the wrapper's schema",
     mask="the value",
 )
@@ -49,16 +62,23 @@ _STANDING = {
 }
 _ONCE = {
     "type": "object",
-    "additionalProperties": False,
-    "properties": {
-        "query": _QUERY,
-        "asOf": _TEXT,
-        "queryType": _TEXT,
-        "queryMeasurement": _TEXT,
-        "queryFilter": {"type": "object", "additionalProperties": {"type": ["string", "number"]}},
+    "if": {"required": ["queryMeasurement"]},
+    "then": {
+        "additionalProperties": False,
+        "properties": {
+            "queryType": _TEXT,
+            "queryMeasurement": _TEXT,
+            "queryFilter": {
+                "type": "object",
+                "additionalProperties": {"type": ["string", "number"]},
+            },
+        },
     },
-    "if": {"not": {"required": ["queryMeasurement"]}},
-    "then": {"required": ["query"]},
+    "else": {
+        "required": ["query"],
+        "additionalProperties": False,
+        "properties": {"queryType": _TEXT, "query": _QUERY, "asOf": _TEXT},
+    },
 }
 _CONTENT = {
     name: Schema(json.dumps(schema), f"the schema of {name} messages")
@@ -97,11 +117,11 @@ class Unwrapping:
         try:
             raw = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
             members = {
-                key: msgspec.json.decode(raw[key])
-                for key in raw.keys() & _MEMBERS.keys() - {"message"}
+                key: msgspec.json.decode(raw[key]) for key in raw.keys() & _KNOWN - {"message"}
             }
         except ValueError:
             raise Refused("The wrapper must be a JSON object, in Unicode.") from None
+        _check_token_is_alone(wrapper)
         self.labels = {
             key: excerpt(one, 1000)
             for key in _LABELS
@@ -123,7 +143,7 @@ class Unwrapping:
         if members.get("isTransient") and (members.get("isStatic") or content == "static"):
             raise Refused("A message cannot be both static and transient.")
         schema = bytes(raw["messageSchema"]) if "messageSchema" in raw else None
-        unknown = sorted(raw.keys() - _MEMBERS.keys())[: limits.listed_problems]
+        unknown = sorted(raw.keys() - _KNOWN)[: limits.listed_problems]
         return Wrapped(
             content,
             self.domain,
@@ -137,6 +157,27 @@ class Unwrapping:
                 for key in unknown
             ),
         )
+
+
+def _check_token_is_alone(wrapper: dict[str, Any]) -> None:
+    """The rest of a wrapper is stored or repeated, so it must hold no token."""
+    token = wrapper.get(_TOKEN)
+    rest = json.dumps([item for item in wrapper.items() if item[0] != _TOKEN])
+    copied = isinstance(token, str) and len(token) >= _SHORTEST_TOKEN
+    if f'"{_TOKEN}": ' in rest or (copied and json.dumps(token)[1:-1] in rest):
+        raise Refused(
+            f"{_TOKEN} belongs at the top of the wrapper only. Anywhere else it would be stored."
+        )
+
+
+def refuse_wrapper(document: Any) -> None:
+    """A wrapper that is published as a message would have its token signed and shared."""
+    for one in document if isinstance(document, list) else (document,):
+        if isinstance(one, dict) and one.get(_TOKEN) and one.keys() & {"content", "message"}:
+            raise Refused(
+                f"This is Proven's wrapper, and its {_TOKEN} would be stored. "
+                f"Send it to /v1/disclose, or remove {_TOKEN}."
+            )
 
 
 def read_request(wrapped: Wrapped, limits: Limits) -> Any:

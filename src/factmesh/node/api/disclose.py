@@ -1,5 +1,7 @@
 """Messages in Proven's wrapper. Each type of content has its own path through the stages."""
 
+import dataclasses
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -99,7 +101,19 @@ async def _query(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes
         )
     with site.exchange.stages.pipeline.admitting():
         await site.exchange.derivation.catch_up()
-        return (await site.index.query(query))[1]
+        result = (await site.index.query(query))[1]
+        if isinstance(query, SeriesQuery) and result == b"[]":
+            keys = tuple((_json_key(name), value) for name, value in query.tags)
+            if keys != query.tags:
+                result = (await site.index.query(dataclasses.replace(query, tags=keys)))[1]
+        return result
+
+
+def _json_key(name: str) -> str:
+    """Proven's filters name a tag by its property: hasSimulationId is the key simulation_id."""
+    if not re.fullmatch("has([A-Z][a-z0-9]*)+", name):
+        return name
+    return "_".join(re.findall("[A-Z][a-z0-9]*", name)).lower()
 
 
 async def _stand(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes:

@@ -1,0 +1,70 @@
+"""Validating as a worker does, validating with pySHACL alone, and results that compare."""
+
+import pyshacl
+import rdflib
+
+from factmesh import formats
+from factmesh.assertion import quads
+from factmesh.exchange.rdf_text import read_rdf
+from factmesh.exchange.reader import Reader
+from factmesh.exchange.shapes import Shapes
+from factmesh.limits import Limits
+
+SH = rdflib.SH
+PREFIXES = """
+@prefix : <https://example.org/> . @prefix sh: <http://www.w3.org/ns/shacl#> .
+@prefix xsd: <http://www.w3.org/2001/XMLSchema#> . @prefix owl: <http://www.w3.org/2002/07/owl#> .
+@prefix rdf: <http://www.w3.org/1999/02/22-rdf-syntax-ns#> .
+@prefix rdfs: <http://www.w3.org/2000/01/rdf-schema#> .
+"""
+
+_PARTS = ("focusNode", "resultPath", "value", "sourceConstraintComponent", "resultSeverity")
+
+
+def parsed(text):
+    return read_rdf(text, formats.TURTLE, "https://example.org/", Limits())
+
+
+def added(text, part="shapes"):
+    """What `model add` would store."""
+    return Reader(None, Limits()).part(part, text.encode(), formats.TURTLE)
+
+
+def graph_of(text):
+    """With every literal as it is written."""
+    usual, rdflib.NORMALIZE_LITERALS = rdflib.NORMALIZE_LITERALS, False
+    try:
+        return rdflib.Graph().parse(data=quads.triples(parsed(text)), format="nt")
+    finally:
+        rdflib.NORMALIZE_LITERALS = usual
+
+
+def ours(shapes, data):
+    """`shapes` is a `Shapes`, or its Turtle."""
+    shapes = shapes if isinstance(shapes, Shapes) else Shapes(added(shapes))
+    return {
+        tuple("_" if term[:1] == "_" else term for term in finding[1:])
+        for finding in shapes.validate(quads.triples(parsed(data)))
+    }
+
+
+def pyshacls(shapes, data, **options):
+    _, report, _ = pyshacl.validate(graph_of(data), shacl_graph=graph_of(shapes), **options)
+    if isinstance(report, Exception):
+        raise report
+    return results_in(report, report.value(None, rdflib.RDF.type, SH.ValidationReport))
+
+
+def results_in(graph, report):
+    return {
+        tuple(_term(graph.value(result, SH[part])) for part in _PARTS)
+        for result in graph.objects(report, SH.result)
+    }
+
+
+def _term(term):
+    if isinstance(term, rdflib.Literal):
+        typed = term.datatype and term.datatype != rdflib.XSD.string
+        suffix = f"@{term.language}" if term.language else f"^^<{term.datatype}>" if typed else ""
+        return quads.literal(str(term), suffix)
+    return "" if term is None else "_" if isinstance(term, rdflib.BNode) else f"<{term}>"
