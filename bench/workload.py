@@ -66,3 +66,46 @@ def message(number):
             "note": f"Reading {number} of the campaign, checksum {chance.getrandbits(48):012x}",
         }
     ).encode()
+
+
+SCHEMA = {
+    "type": "object",
+    "required": ["@id", "sensor", "time", "value", "unit"],
+    "properties": {
+        **{key: {"type": "string"} for key in ("@id", "sensor", "time", "batch", "note")},
+        "value": {"type": "number"},
+        "unit": {"enum": ["degC", "kPa", "ppm"]},
+        "battery": {"type": "integer", "minimum": 0, "maximum": 100},
+        "calibrated": {"type": "boolean"},
+    },
+}
+
+# Every message yields one inferred triple and one of provenance.
+TRIPLE_RULES = b"""
+@prefix : <https://example.org/study/> .
+@prefix prov: <http://www.w3.org/ns/prov#> .
+@prefix sh: <http://www.w3.org/ns/shacl#> .
+@prefix sosa: <http://www.w3.org/ns/sosa/> .
+
+:Rules a sh:NodeShape ; sh:targetClass sosa:Observation ; sh:rule
+    [ a sh:TripleRule ; sh:subject sh:this ; sh:predicate :room ;
+      sh:object [ sh:path sosa:hasFeatureOfInterest ] ] ,
+    [ a sh:TripleRule ; sh:subject sh:this ; sh:predicate prov:wasAttributedTo ;
+      sh:object [ sh:path sosa:madeBySensor ] ] .
+"""
+
+# A fifth of the messages yield one more.
+SPARQL_RULE = b"""
+:Rules sh:rule
+    [ a sh:SPARQLRule ; sh:construct '''
+        PREFIX study: <https://example.org/study/>
+        CONSTRUCT { $this study:needs study:Charging }
+        WHERE { $this study:battery ?level FILTER (?level < 20) }''' ] .
+"""
+
+
+def plain_message(number):
+    """The same message with no context: the domain's model has it."""
+    members = json.loads(message(number))
+    del members["@context"]
+    return json.dumps(members).encode()
