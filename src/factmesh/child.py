@@ -37,14 +37,15 @@ class Child:
             f"from {__name__} import Parent; daemon = Parent({theirs.fileno()}, {memory_bytes}); "
             f"from {module} import main; main(daemon)"
         )
-        with theirs:
+        with ours, theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", program],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
+            kept = socket.socket(fileno=ours.detach())
+        self._stream = trio.SocketStream(trio.socket.from_stdlib_socket(kept))
         self._sending = trio.StrictFIFOLock()
         self._buffer = bytearray()
 
@@ -114,4 +115,7 @@ class Parent:
     def receive(self) -> Any:
         if not (length := self._reader.read(_LENGTH_BYTES)):
             os._exit(0)
-        return pickle.loads(self._reader.read(int.from_bytes(length)))
+        size = int.from_bytes(length)
+        if len(data := self._reader.read(size)) < size:
+            os._exit(0)
+        return pickle.loads(data)

@@ -1,6 +1,15 @@
 """Ways of waiting that trio leaves to its users."""
 
+import logging
+from collections.abc import Awaitable, Callable
+
 import trio
+
+from factmesh.errors import FactmeshError
+
+_logger = logging.getLogger(__name__)
+
+_LONGEST_PAUSE_SECONDS = 30
 
 
 class Bell:
@@ -17,6 +26,22 @@ class Bell:
 def shielded_for(seconds: float) -> trio.CancelScope:
     """A scope that nothing but its own time limit can cancel."""
     return trio.CancelScope(deadline=trio.current_time() + seconds, shield=True)
+
+
+async def persist(what: str, task: Callable[[], Awaitable[None]]) -> None:
+    """Start a background task again whenever it fails, as its exception would end the daemon."""
+    pause = 0.5
+    while True:
+        began = trio.current_time()
+        try:
+            return await task()
+        except FactmeshError as error:
+            _logger.warning("%s is held up: %s", what, error)
+        except Exception:
+            _logger.exception("%s has failed, and is started again.", what)
+        lasted = trio.current_time() - began > _LONGEST_PAUSE_SECONDS
+        pause = 1 if lasted else min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        await trio.sleep(pause)
 
 
 async def first_of(*events: trio.Event) -> None:

@@ -12,7 +12,7 @@ from factmesh.client.base import Base, assertion_path, segment
 from factmesh.client.connection import Reply
 from factmesh.client.documents import Time, chosen, encoded, time_text
 from factmesh.client.rows import Row, rows_of
-from factmesh.errors import NoDaemon, Refused
+from factmesh.errors import Busy, NoDaemon, Refused
 from factmesh.replies import Series, Standing
 
 if TYPE_CHECKING:
@@ -138,18 +138,20 @@ class Reading(Base):
         """The same events as JSON text, in which every number keeps its digits."""
         path = f"/v1/streams/{segment(domain)}/{segment(stream)}"
         parameters = {"new": new, "follow": str(follow).lower(), "source": source}
-        give_up = 0.0
+        give_up: float | None = 0.0  # A daemon that was never there is not waited for.
         while True:
             try:
                 headers = {"Last-Event-ID": segment(after)} if after else {}
                 for event in self._connection.events(path, parameters, headers):
-                    give_up = time.monotonic() + _RECONNECT_SECONDS
+                    give_up = None
                     after = event.get(b"id", b"").decode() or after
                     if data := event.get(b"data"):
                         yield b'{"id":"%s",%s' % (event[b"id"], data[1:])
                 if not follow:
                     return
-            except NoDaemon:
-                if time.monotonic() > give_up:
+            except (NoDaemon, Busy):
+                if give_up is None:
+                    give_up = time.monotonic() + _RECONNECT_SECONDS
+                elif time.monotonic() > give_up:
                     raise
             time.sleep(0.5)

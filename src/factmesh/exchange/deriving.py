@@ -1,66 +1,26 @@
 """A worker's part in rules and pipelines: from inputs in the log to sealed results."""
 
 import hmac
-import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import msgspec
-import pyoxigraph as ox
+from msgspec.structs import replace
 
-from factmesh import formats, times
-from factmesh.assertion import Assertion, Header, Quad, quads, seal
-from factmesh.assertion.header import FM
-from factmesh.assertion.quads import PROV, TYPE, XSD
+from factmesh import times
+from factmesh.assertion import Assertion, Header, Quad, seal
 from factmesh.assertion.signed import Remark
-from factmesh.errors import BadRequest, Refused
-from factmesh.exchange.derivers import Deriver, Spec
+from factmesh.errors import Refused
+from factmesh.exchange import inferences, standing_queries
+from factmesh.exchange.derivers import Deriver, Spec, Window
 from factmesh.exchange.models import Model
-from factmesh.exchange.plain_json import term, vocabulary
-from factmesh.exchange.rdf_text import read_rdf
+from factmesh.exchange.steps import Failure, Product, Response, Step
 from factmesh.keys import Identity
 from factmesh.limits import Limits
-from factmesh.store import Entry, Log, Query
-from factmesh.store.sparql import answer, check_syntax
+from factmesh.store import Entry, Log, remarks
 
 _STEP_BYTES = 1 << 20
 _STEP_SHARE = 0.05  # Of the time limit: a step takes no new input after that.
-_INPUT_LABEL = re.compile("_:(b[0-9]+)")
-_ACCEPT = (formats.RESULTS_JSON, formats.N_TRIPLES)
-
-
-class Response(NamedTuple):
-    """What a continuous query found. `result` is SPARQL Results JSON, or N-Triples as a string."""
-
-    inputs: tuple[str, ...]
-    result: bytes
-
-
-Product = Assertion | Response
-
-
-@dataclass
-class Step:
-    position: int
-    used: int = 0
-    """How many of the entries were inputs for this deriver."""
-    products: list[Product] = field(default_factory=list)
-    failures: list[tuple[str, str]] = field(default_factory=list)
-    """The CID of an input, and what went wrong."""
-    windows: set[int] = field(default_factory=set)
-    """The starts of the windows whose inputs have changed."""
-
-
-def _query(spec: Spec) -> Query:
-    return Query(spec.query or "", _ACCEPT, vocabulary=vocabulary(spec.domain))
-
-
-def check_query(spec: Spec) -> None:
-    query = _query(spec)
-    if isinstance(check_syntax(query.text, query.prefixes), ox.QueryBoolean):
-        raise BadRequest("A standing query is a SELECT or a CONSTRUCT, not an ASK.")
 
 
 class Deriving:
@@ -77,130 +37,104 @@ class Deriving:
         enough = time.monotonic() + _STEP_SHARE * self._limits.rule_seconds
         size = 1 if singly else _STEP_BYTES
         for entry in self._log.domain_after(spec.source, spec.domain, deriver.position, size):
-            try:
-                self._take(spec, entry, step)
-            except Refused as error:
-                step.failures.append((entry.assertion.cid, str(error)))
+            if spec.window:
+                if changed := self._input_changed_by(spec, entry):
+                    step.touched.add(changed.issued - changed.issued % spec.window)
+            elif _is_input(spec, entry):
+                self._derive(spec, entry.assertion, step)
             step.position = entry.cursor.position
             if time.monotonic() > enough:
                 break
         return step
 
-    def close_window(self, deriver: Deriver, start: int, previous: str | None) -> list[Product]:
+    def close_window(self, deriver: Deriver, window: Window) -> Step:
+        spec, products = deriver.spec, []
+        if inputs := self._inputs_in(deriver, window):
+            header = self._header(spec, "result", inputs, times.now(), window.result)
+            products = self._run_query(spec, inputs, header, window)
+        return Step(deriver.position, products, closed=window, finished=True)
+
+    def _input_changed_by(self, spec: Spec, entry: Entry) -> Header | None:
+        """The header of the input that `entry` adds or withdraws."""
+        header = entry.assertion.header
+        if header.retracts:
+            target = self._log.get(header.retracts)
+            if not target or target.notice != entry.cursor.position:
+                return None
+            entry, header = target, target.assertion.header
+        ours = (header.source, header.domain) == (spec.source, spec.domain)
+        return (
+            header if ours and entry.cursor.position > spec.first and spec.takes(header) else None
+        )
+
+    def _inputs_in(self, deriver: Deriver, window: Window) -> list[Assertion]:
         spec = deriver.spec
-        end = start + (spec.window or 0)
-        positions = self._log.issued_in(start, end, (spec.source, spec.domain))
-        if len(positions) > 4 * self._limits.window_messages:
-            raise self._limits.exceeded("window_messages", "The window")
-        entries = (self._log.at(at) for at in positions if spec.first < at <= deriver.position)
-        inputs = [
-            one.assertion for one in entries if one.stands and spec.takes(one.assertion.header)
-        ]
-        if len(inputs) > self._limits.window_messages:
-            raise self._limits.exceeded("window_messages", "The window")
-        if not inputs:
-            return []
-        bounds = {"windowStart": start, "windowEnd": end}
-        noted = [
-            (f"<{FM}{name}>", f'"{times.write(at)}"^^<{XSD}dateTime>')
-            for name, at in bounds.items()
-        ]
-        header = Header(self._identity.site, spec.domain, "", times.now(), revision_of=previous)
-        return self._run_query(spec, inputs, header, noted)
+        inputs: list[Assertion] = []
+        for at in self._log.issued_in(window.start, window.end, (spec.source, spec.domain)):
+            if spec.first < at <= deriver.position and _is_input(spec, entry := self._log.at(at)):
+                if len(inputs) == self._limits.window_messages:
+                    raise self._limits.exceeded("window_messages", "The window")
+                inputs.append(entry.assertion)
+        return inputs
 
-    def _take(self, spec: Spec, entry: Entry, step: Step) -> None:
-        header: Header | None = entry.assertion.header
-        if spec.window:
-            if target := entry.assertion.header.retracts:
-                header = self._log.header(target)
-            if header and not header.is_notice and spec.takes(header):
-                step.windows.add(header.issued - header.issued % spec.window)
-        elif header and entry.stands and spec.takes(header):
-            step.used += 1
-            # With this time and a keyed nonce, a replay after a restore gives the very same CID.
-            start = Header(self._identity.site, spec.domain, "", max(header.issued, spec.since))
-            if not header.transient:
-                start = msgspec.structs.replace(
-                    start, valid_from=header.valid_from, valid_until=header.valid_until
-                )
+    def _derive(self, spec: Spec, given: Assertion, step: Step) -> None:
+        try:
             if spec.kind == "rules":
-                step.products += self._run_rules(spec, entry.assertion, start)
+                step.products += self._run_rules(spec, given)
             else:
-                step.products += self._run_query(spec, [entry.assertion], start, [])
+                header = self._header_after(spec, "result", given)
+                step.products += self._run_query(spec, [given], header)
+        except Refused as error:
+            step.failures.append(Failure(given.cid, str(error)))
+        step.finished = True
 
-    def _run_rules(self, spec: Spec, given: Assertion, header: Header) -> list[Product]:
-        node = given.header.node
-
-        def joined(term: str) -> str:
-            """An input's blank node gets its Skolem IRI back, so that queries can join the two."""
-            return f"<{node}#{match[1]}>" if (match := _INPUT_LABEL.fullmatch(term)) else term
-
-        kinds: dict[str, list[Quad]] = {}
-        for s, p, o, _ in self._model(spec.source, spec.domain).infer(given.content()):
-            is_provenance = (o if p == TYPE else p).startswith(f"<{PROV}")
-            kinds.setdefault("provenance" if is_provenance else "inference", []).append(
-                (joined(s), p, joined(o), "")
-            )
+    def _run_rules(self, spec: Spec, given: Assertion) -> list[Assertion]:
+        found = self._model(spec.source, spec.domain).infer(given.content())
+        if not found:
+            return []
+        headers = [self._header_after(spec, kind, given) for kind in ("inference", "provenance")]
+        graphs = inferences.parted(found, given.header.node, headers[0].node, self._limits)
         return [
-            self._seal(spec, [given], header, kind, sorted(content), [])
-            for kind, content in sorted(kinds.items())
+            self._seal(header, graph)
+            for header, graph in zip(headers, graphs, strict=True)
+            if graph
         ]
 
     def _run_query(
-        self, spec: Spec, inputs: list[Assertion], header: Header, noted: list[Remark]
+        self, spec: Spec, inputs: list[Assertion], header: Header, window: Window | None = None
     ) -> list[Product]:
-        store = ox.Store()
-        for one in inputs:
-            content = quads.triples(quad for quad in one.signed_quads() if quad[3])
-            store.load(content, ox.RdfFormat.N_TRIPLES, lenient=True)
-        media_type, result = answer(store, _query(spec), self._limits)
-        is_graph = media_type == formats.N_TRIPLES
-        text = result.decode() if is_graph else _rows_as_triples(spec.domain, result)
-        if not text:
-            return []
         if spec.kind == "continuous":
-            if len(result) > self._limits.event_bytes:
-                raise self._limits.exceeded("event_bytes", "The query's result")
-            return [
-                Response(
-                    tuple(one.cid for one in inputs),
-                    msgspec.json.encode(text) if is_graph else result,
-                )
-            ]
-        graph = read_rdf(text, formats.N_TRIPLES, f"{FM}base", self._limits)
-        noted = [*noted, (f"<{FM}pipeline>", quads.literal(spec.name))]
-        return [self._seal(spec, inputs, header, "result", graph, noted)]
+            result = standing_queries.as_json(spec, inputs, self._limits)
+            return [Response(tuple(one.cid for one in inputs), result)] if result else []
+        graph = standing_queries.as_graph(spec, inputs, self._limits)
+        noted = remarks.of_result(spec.name, window and (window.start, window.end))
+        return [self._seal(header, graph, noted)] if graph else []
 
-    def _seal(
-        self,
-        spec: Spec,
-        inputs: list[Assertion],
-        header: Header,
-        kind: str,
-        content: list[Quad],
-        noted: list[Remark],
-    ) -> Assertion:
+    def _header_after(self, spec: Spec, kind: str, given: Assertion) -> Header:
+        """With this time and a keyed nonce, a replay after a restore gives the very same CID."""
+        old = given.header
+        new = self._header(spec, kind, [given], max(old.issued, spec.since))
+        if old.transient:
+            return new
+        return replace(new, valid_from=old.valid_from, valid_until=old.valid_until)
+
+    def _header(
+        self, spec: Spec, kind: str, inputs: list[Assertion], issued: int, old: str | None = None
+    ) -> Header:
         cids = tuple(sorted(one.cid for one in inputs))
-        origin = msgspec.msgpack.encode(("nonce", spec, kind, cids, header.revision_of))
+        origin = msgspec.msgpack.encode(("nonce", spec, kind, cids, old))
         nonce = hmac.digest(self._identity.key.seed, origin, "sha256")[:16].hex()
-        header = msgspec.structs.replace(header, nonce=nonce, kind=kind, derived_from=cids)
+        site = self._identity.site
+        return Header(
+            site, spec.domain, nonce, issued, revision_of=old, derived_from=cids, kind=kind
+        )
+
+    def _seal(self, header: Header, content: list[Quad], noted: Sequence[Remark] = ()) -> Assertion:
         assertion = seal(self._identity, header, content, noted)
         if len(assertion.data) > self._limits.assertion_bytes:
             raise self._limits.exceeded("assertion_bytes", "The result")
         return assertion
 
 
-def _rows_as_triples(domain: str, results: bytes) -> str:
-    """Each row is a node with one property of the domain's vocabulary for each variable."""
-    solutions = ox.parse_query_results(results, ox.QueryResultsFormat.JSON)
-    assert isinstance(solutions, ox.QuerySolutions)
-    names = [(one, f"<{term(vocabulary(domain), one.value)}>") for one in solutions.variables]
-    lines = []
-    for number, row in enumerate(solutions):
-        cells = [(name, row[variable]) for variable, name in names if row[variable] is not None]
-        if cells:
-            lines += [
-                f"_:row{number} {name} {value} .\n"
-                for name, value in [(TYPE, f"<{FM}Row>"), *cells]
-            ]
-    return "".join(lines)
+def _is_input(spec: Spec, entry: Entry) -> bool:
+    return entry.stands and spec.takes(entry.assertion.header)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from hashlib import sha256
 from http import HTTPStatus
 
 import trio
@@ -31,7 +30,6 @@ _THREAD_BYTES = 1 << 16
 @dataclass(frozen=True)
 class _Request:
     options: Options
-    digest: bytes
     replay: Replay | None
     fetches: Fetches
 
@@ -62,13 +60,13 @@ class Entry:
             if options.supersedes and len(messages) > 1:
                 raise Refused(f"One message can supersede an assertion, not {len(messages):,}.")
             await self.report(options, results)
-            digest = request_digest(body, options)
-            replay = Replay.of(key, digest, limits) if key and not options.dry_run else None
-            if replay:
+            replay = None
+            if key and not options.dry_run:
+                replay = Replay.of(key, request_digest(body, options), limits)
                 results += (stored := replay.stored(self._parts.database.reader))
                 done = {result.line or 0 for result in stored}
                 messages = [message for message in messages if message.line not in done]
-            request = _Request(options, digest, replay, Fetches(self._parts, self._fetcher))
+            request = _Request(options, replay, Fetches(self._parts, self._fetcher))
             results += await self._enter(messages, request)
         results.sort(key=lambda result: result.line or 0)
         if warning:
@@ -78,7 +76,7 @@ class Entry:
     async def report(self, options: Options, refusals: list[Result]) -> None:
         """Put refusals on the response stream. The caller is told even if that fails."""
         if refusals and not options.dry_run:
-            with self._parts.stages.response.holding(len(refusals)), suppress(Unavailable):
+            with self._parts.stages.response.admitting(len(refusals)), suppress(Unavailable):
                 await self._parts.database.write(partial(_report, options, refusals))
 
     @contextmanager
@@ -137,8 +135,7 @@ class Entry:
         results = []
         for message, fate in zip(batch, fates, strict=True):
             if isinstance(fate, Suspension) and room:
-                digest = sha256(b"%d %s" % (message.line, request.digest)).digest()
-                number = Suspended(db).add(digest, message, request.options, fate)
+                number = Suspended(db).add(message, request.options, fate)
                 results.append(_suspended(message, number, fate))
             else:
                 results.append(_result(message, fate))

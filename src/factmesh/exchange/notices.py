@@ -110,8 +110,9 @@ def settle(db: sqlite3.Connection, identity: Identity) -> None:
                 "SELECT derived FROM derivations WHERE input = ?", (target,)
             ).fetchall()
             if derived and (header := log.header(target)) and header.source == source:
-                for entry in (log.get(cid) for (cid,) in derived):
-                    if entry and entry.notice is None:
+                for (cid,) in derived:
+                    # A window's result is large, and each of its inputs leads here.
+                    if not log.is_withdrawn(cid) and (entry := log.get(cid)):
                         when = max(min(issued, times.now()), entry.assertion.header.issued)
                         log.append([notice_for(identity, entry.assertion, when)])
                 db.execute("DELETE FROM derivations WHERE input = ?", (target,))

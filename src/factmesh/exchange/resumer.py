@@ -1,25 +1,23 @@
 """Bringing suspended messages in, ahead of new ones, as soon as what they wait for is back."""
 
-import logging
 import math
 import sqlite3
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
 
 from factmesh import times
-from factmesh.errors import Unavailable
 from factmesh.exchange.fetches import Fetches
 from factmesh.exchange.parts import Parts
 from factmesh.exchange.sealing import Fate, append, seal_batch
 from factmesh.exchange.suspended import Item, Suspended, Suspension
 from factmesh.exchange.worker import Sealed
 from factmesh.fetch import Fetcher
-from factmesh.waiting import Bell
-
-_logger = logging.getLogger(__name__)
+from factmesh.waiting import Bell, persist
 
 _LONGEST_PAUSE_SECONDS = 60
+_FETCHES_AT_ONCE = 8
 _PROMPT_TRIES = 2  # A message that has outlived more workers no longer holds up new ones.
 
 
@@ -33,43 +31,51 @@ class Resumer:
         self._resuming = trio.StrictFIFOLock()
 
     async def run(self) -> None:
+        """Each has a task of its own, so that a silent host holds up nothing else."""
+        async with trio.open_nursery() as nursery:
+            for attempt in (partial(self._resume, math.inf), self._fetch, self._drop_stale):
+                nursery.start_soon(persist, "Resuming messages", partial(self._repeat, attempt))
+
+    async def let_go_first(self) -> None:
+        """Bring in those that are ready. New messages call this before their commit."""
+        if self._items.has_ready(_PROMPT_TRIES):
+            await self._resume(_PROMPT_TRIES)
+
+    async def _repeat(self, attempt: Callable[[], Awaitable[None]]) -> None:
+        """While anything is suspended, at growing intervals that each new suspension cuts short."""
         pause = 1
         while True:
             rung = self.suspended.next_ring
-            if not self._items.count():
+            await attempt()
+            await trio.sleep(1)
+            with trio.move_on_after(math.inf if self._items.is_empty() else pause - 1):
                 await rung.wait()
-                pause = 1
-            try:
-                await self._try_all()
-            except Unavailable as error:
-                _logger.warning("%s", error)
-            await trio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            pause = 1 if rung.is_set() else min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    async def let_go_first(self) -> None:
-        """Return once no suspended message is ready. New messages call this before their commit."""
-        if self._items.has_ready(_PROMPT_TRIES):
-            await self.resume()
-
-    async def resume(self, most_tries: float = _PROMPT_TRIES) -> None:
-        fetches = Fetches(self._parts, self._fetcher)
+    async def _resume(self, most_tries: float) -> None:
         async with self._resuming:
-            last = 0
-            while items := self._items.ready(last, most_tries):
-                # After a second death, one at a time: a message that kills its worker goes alone.
-                items = items[:1] if items[0].tries else items
-                last = items[-1].id
+            for items in self._items.ready(most_tries):
                 messages = [item.message for item in items]
-                fates = await seal_batch(self._parts, messages, items[0].options, fetches.pin)
+                pin = Fetches(self._parts, self._fetcher).pin
+                fates = await seal_batch(self._parts, messages, items[0].options, pin)
                 await self._parts.database.write(partial(self._settle, items, fates))
+                if any(isinstance(one, Suspension) and not one.begun for one in fates):
+                    return  # No worker is to be had, so the rest would fare no better.
 
-    async def _try_all(self) -> None:
-        await self.resume(math.inf)
-        for url in self._items.awaited_contexts():
-            if not await Fetches(self._parts, self._fetcher).pin(url):
-                await self.resume()
+    async def _fetch(self) -> None:
+        async def take_turns() -> None:
+            for url in urls:
+                if not await Fetches(self._parts, self._fetcher).pin(url):
+                    await self.let_go_first()
+
+        urls = iter(self._items.awaited_contexts())
+        async with trio.open_nursery() as nursery:
+            for _ in range(_FETCHES_AT_ONCE):
+                nursery.start_soon(take_turns)
+
+    async def _drop_stale(self) -> None:
         limit = self._parts.limits.suspended_seconds
-        if stale := self._items.older_than(times.now() - int(limit * times.SECOND)):
+        while stale := self._items.older_than(times.now() - int(limit * times.SECOND)):
             await self._parts.database.write(partial(_give_up, stale, limit))
 
     def _settle(self, items: list[Item], fates: list[Fate], db: sqlite3.Connection) -> None:

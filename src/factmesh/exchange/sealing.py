@@ -11,7 +11,7 @@ from factmesh.exchange.message import Message, Options
 from factmesh.exchange.parts import Parts
 from factmesh.exchange.suspended import Suspension
 from factmesh.exchange.worker import Sealed, Worker
-from factmesh.exchange.workers import Overran, WorkerDied
+from factmesh.exchange.workers import NoWorker, Overran, WorkerDied
 from factmesh.keys import Identity
 from factmesh.store import Log
 
@@ -23,7 +23,7 @@ async def seal_batch(parts: Parts, batch: list[Message], options: Options, pin: 
     try:
         outcomes = await parts.workers.call("message_seconds", Worker.seal_all, batch, options)
     except WorkerDied as error:
-        return [Suspension(str(error))] * len(batch)
+        return [Suspension(str(error), begun=not isinstance(error, NoWorker))] * len(batch)
     except Overran as error:
         if len(batch) == 1:
             return [Overran(f"The message takes too long to check. {error}")]

@@ -26,9 +26,10 @@ class Stage:
     requests: int = 0
 
     def check_room(self, items: int) -> None:
-        """An empty stage takes anything, or a large request would never get in."""
-        crowded = self.waiting + items > self.limits.stage_items
-        if self.waiting and (crowded or self.requests >= self.limits.stage_requests):
+        """A large request needs half the room at most, or small ones could keep it out for good."""
+        most = self.limits.stage_items
+        crowded = self.waiting + min(items, max(1, most // 2)) > most
+        if crowded or self.requests >= self.limits.stage_requests:
             raise Busy(f"The {self.name} stage is full. Try again in a moment.")
 
     @contextmanager

@@ -17,6 +17,17 @@ STREAMS = ("knowledge", "provenance", "response", "suspend")
 
 _READ_BYTES = 1 << 18
 _QUIET_SECONDS = 10
+_HEADER_FIELDS = (
+    "source",
+    "domain",
+    "kind",
+    "types",
+    "derived_from",
+    "retracts",
+    "replaced_by",
+    "transient",
+    "attachments",
+)
 
 
 class Event(NamedTuple):
@@ -49,7 +60,7 @@ class Stream:
         )
 
     def skip_to_end(self) -> None:
-        self._last = self._database.head if self._in_log else self._events.last()
+        self._last = self._end()
 
     def resume_after(self, id_: str) -> None:
         """An id from before a restore points into another history, and the stream starts again."""
@@ -65,22 +76,27 @@ class Stream:
 
     async def read(self, *, follow: bool, until: trio.Event) -> AsyncGenerator[list[Event], None]:
         """Batches of events. An empty one means that all has been quiet for a while."""
-        while not (follow and until.is_set()):
+        quiet_at = trio.current_time() + _QUIET_SECONDS
+        end = self._end()
+        while not until.is_set() if follow else self._last < end:
             bell = self._database.grown if self._in_log else self._database.committed
             changed, before = bell.next_ring, self._last
-            if events := await self._next():
+            events = await self._next()
+            if events or trio.current_time() >= quiet_at:
                 yield events
+                quiet_at = trio.current_time() + _QUIET_SECONDS
             elif self._last == before:
                 if not follow:
                     return
-                with trio.move_on_after(_QUIET_SECONDS) as quiet:
+                with trio.move_on_at(quiet_at):
                     await first_of(changed, until)
-                if quiet.cancelled_caught:
-                    yield []
+
+    def _end(self) -> int:
+        return self._database.head if self._in_log else self._events.last()
 
     async def _next(self) -> list[Event]:
         if not self._in_log:
-            rows = self._events.after(self._domain, self._name, self._last)
+            rows = self._events.after(self._domain, self._name, self._last, _READ_BYTES)
             self._last = rows[-1][0] if rows else self._last
             return [Event(str(id_), data) for id_, data in rows]
         entries = self._log.domain_after(self._source, self._domain, self._last, _READ_BYTES)
@@ -103,24 +119,15 @@ class Stream:
     def _event(self, entry: Entry) -> Event:
         assertion, header = entry.assertion, entry.assertion.header
         instants = {name: getattr(header, name) for name in ("issued", "valid_from", "valid_until")}
-        named = (
-            "source",
-            "domain",
-            "kind",
-            "types",
-            "derived_from",
-            "retracts",
-            "replaced_by",
-            "transient",
-            "attachments",
-        )
         data = {
             "event": "notice" if header.is_notice else "assertion",
             "cid": assertion.cid,
-            **{name: getattr(header, name) for name in named},
+            **{name: getattr(header, name) for name in _HEADER_FIELDS},
             **{name: times.write(at) for name, at in instants.items() if at is not None},
             "withdrawn": entry.notice is not None,
         }
+        if header.kind == "result":
+            data |= remarks.result_of(assertion)
         if not header.is_notice and len(assertion.data) <= self._limits.event_bytes:
             data["content"] = msgspec.Raw(
                 msgspec.json.format(content_as_json(assertion), indent=-1)

@@ -1,7 +1,9 @@
 """Messages that cannot be processed for now. They are on disk, and go first when they can."""
 
+import itertools
+import secrets
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +13,8 @@ from factmesh.errors import NotFound
 from factmesh.exchange.message import Message, Options
 from factmesh.store import Events
 
+_RUN_ITEMS = 250
+_RUN_BYTES = 1 << 20
 _READY = "(context IS NULL OR context IN (SELECT url FROM contexts))"
 
 
@@ -18,6 +22,8 @@ class Suspension(NamedTuple):
     reason: str
     context: str | None = None
     """The URL that the message waits for, or None if its worker died."""
+    begun: bool = True
+    """Whether a worker had begun on it. If not, the message cannot be the cause."""
 
 
 class Item(NamedTuple):
@@ -34,15 +40,14 @@ class Suspended:
     def count(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM suspended").fetchone()[0])
 
+    def is_empty(self) -> bool:
+        return not self._db.execute("SELECT 1 FROM suspended").fetchone()
+
     def size(self) -> int:
         return int(self._db.execute("SELECT total(size) FROM suspended").fetchone()[0])
 
-    def add(self, digest: bytes, message: Message, options: Options, cause: Suspension) -> int:
-        """A caller who sends the same request again gets the same item."""
-        if row := self._db.execute(
-            "SELECT id FROM suspended WHERE digest = ?", (digest,)
-        ).fetchone():
-            return int(row[0])
+    def add(self, message: Message, options: Options, cause: Suspension) -> int:
+        digest = secrets.token_bytes(16)  # Equal messages are two, as they are in the log.
         packed = msgspec.msgpack.encode(options)
         size = len(packed) + len(cause.reason) + len(message.data)
         (number,) = self._db.execute(
@@ -54,6 +59,7 @@ class Suspended:
             "suspend",
             "suspended",
             suspended=number,
+            line=message.line or None,
             reason=cause.reason,
             **options.labels,
         )
@@ -62,7 +68,7 @@ class Suspended:
     def keep(self, item: Item, cause: Suspension) -> None:
         self._db.execute(
             "UPDATE suspended SET context = ?, reason = ?, tries = tries + ? WHERE id = ?",
-            (cause.context, cause.reason, cause.context is None, item.id),
+            (cause.context, cause.reason, cause.begun and cause.context is None, item.id),
         )
 
     def remove(self, number: int, *, cid: str | None = None, error: str | None = None) -> None:
@@ -79,8 +85,8 @@ class Suspended:
         events.add(options.domain, "response", "accepted" if cid else "refused", **told)
 
     def awaited_contexts(self) -> list[str]:
-        query = f"SELECT DISTINCT context FROM suspended WHERE NOT {_READY}"
-        return [url for (url,) in self._db.execute(query)]
+        query = "SELECT DISTINCT context FROM suspended EXCEPT SELECT url FROM contexts"
+        return [url for (url,) in self._db.execute(query) if url]
 
     def holds(self, number: int) -> bool:
         return bool(self._db.execute("SELECT 1 FROM suspended WHERE id = ?", (number,)).fetchone())
@@ -89,25 +95,36 @@ class Suspended:
         query = f"SELECT 1 FROM suspended WHERE {_READY} AND tries < ?"
         return bool(self._db.execute(query, (most_tries,)).fetchone())
 
-    def ready(self, after: int, most_tries: float) -> list[Item]:
-        """The next that can be tried: a run that came with the same options."""
-        query = f"""SELECT id, tries, options, data FROM suspended
-            WHERE id > ? AND tries < ? AND {_READY} ORDER BY id"""
-        items: list[Item] = []
+    def ready(self, most_tries: float) -> Iterator[list[Item]]:
+        """Those that can be tried, oldest first, in runs that came with the same options."""
+        query = f"SELECT id FROM suspended WHERE {_READY} AND tries < ? ORDER BY id"
+        run: list[Item] = []
         size = 0
-        with closing(self._db.execute(query, (after, most_tries))) as rows:
-            for number, tries, packed, data in rows:
-                options = msgspec.msgpack.decode(packed, type=Options)
-                if items and (options != items[0].options or len(items) >= 250 or size > 1 << 20):
-                    break
-                items.append(Item(number, tries, options, Message(0, data)))
-                size += len(data)
-        return items
+        for (number,) in self._db.execute(query, (most_tries,)).fetchall():
+            if (item := self._item(number)) is None:
+                continue
+            full = len(run) >= _RUN_ITEMS or size > _RUN_BYTES
+            # After a second death, one at a time: a message that kills its worker goes alone.
+            if run and (full or item.tries or run[0].tries or item.options != run[0].options):
+                yield run
+                run, size = [], 0
+            run.append(item)
+            size += len(item.message.data)
+        if run:
+            yield run
+
+    def _item(self, number: int) -> Item | None:
+        query = "SELECT tries, options, data FROM suspended WHERE id = ?"
+        if (row := self._db.execute(query, (number,)).fetchone()) is None:
+            return None
+        tries, packed, data = row
+        return Item(number, tries, msgspec.msgpack.decode(packed, type=Options), Message(0, data))
 
     def older_than(self, instant: int) -> list[tuple[int, str]]:
-        return self._db.execute(
-            "SELECT id, reason FROM suspended WHERE at < ?", (instant,)
-        ).fetchall()
+        """The numbers and reasons of some of them."""
+        query = "SELECT id, reason, at FROM suspended ORDER BY id LIMIT ?"
+        rows = self._db.execute(query, (_RUN_ITEMS,)).fetchall()
+        return [row[:2] for row in itertools.takewhile(lambda row: row[2] < instant, rows)]
 
     def listed(self) -> list[replies.Waiting]:
         rows = self._db.execute("SELECT id, options, at, length(data), reason FROM suspended")

@@ -9,13 +9,15 @@ from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.child import Parent
 from factmesh.errors import FactmeshError, NotFound
-from factmesh.exchange.derivers import Deriver, Spec
-from factmesh.exchange.deriving import Deriving, Product, Step, check_query
+from factmesh.exchange import standing_queries
+from factmesh.exchange.derivers import Deriver, Spec, Window
+from factmesh.exchange.deriving import Deriving
 from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.message import Message, Options
 from factmesh.exchange.models import Model
 from factmesh.exchange.reader import Reader
 from factmesh.exchange.schemas import Schema
+from factmesh.exchange.steps import Step
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
@@ -64,13 +66,13 @@ class Worker:
         )
 
     def check_pipeline(self, spec: Spec) -> None:
-        check_query(spec)
+        standing_queries.check(spec)
 
     def advance(self, deriver: Deriver, singly: bool) -> Step:
         return self._deriving.advance(deriver, singly=singly)
 
-    def close_window(self, deriver: Deriver, start: int, previous: str | None) -> list[Product]:
-        return self._deriving.close_window(deriver, start, previous)
+    def close_window(self, deriver: Deriver, window: Window) -> Step:
+        return self._deriving.close_window(deriver, window)
 
     def _seal(self, data: bytes, options: Options) -> Sealed:
         site, now = self._identity.site, times.now()

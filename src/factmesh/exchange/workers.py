@@ -1,6 +1,7 @@
 """The pool of worker processes. Each job goes to a ready worker, under a time limit."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import trio
@@ -19,6 +20,10 @@ _START_SECONDS = 120
 
 class WorkerDied(Unavailable):
     pass
+
+
+class NoWorker(WorkerDied):
+    """The job was never begun, and so cannot be the cause."""
 
 
 class Overran(TooLarge):
@@ -41,8 +46,9 @@ class Workers:
     async def run(self) -> None:
         """Start one worker. The others start when there is work for them."""
         try:
-            async with self._turns:
-                self._ready.append(await self._take())
+            with suppress(NoWorker):
+                async with self._turns:
+                    self._ready.append(await self._take())
             await trio.sleep_forever()
         finally:
             while self._ready:
@@ -74,9 +80,12 @@ class Workers:
             with trio.fail_after(_START_SECONDS):
                 await child.send(job)
                 await child.receive()  # The time that a new worker takes to start does not count.
+        except (ChildDied, trio.TooSlowError):
+            raise NoWorker("The worker died before it could begin.") from None
+        try:
             with trio.move_on_after(seconds):
                 return await child.receive()
-        except (ChildDied, trio.TooSlowError):
+        except ChildDied:
             raise WorkerDied(
                 "The worker died, perhaps for want of memory (limits.process_bytes)."
             ) from None
@@ -89,8 +98,8 @@ class Workers:
             await child.aclose()
         try:
             child = Child(Worker.__module__, self._limits.process_bytes)
-            with trio.CancelScope(shield=True):
-                await child.send((self._home, self._limits))
-        except (OSError, ChildDied) as error:
-            raise WorkerDied(f"No worker can be started: {error}.") from None
+        except OSError as error:
+            raise NoWorker(f"No worker can be started: {error}.") from None
+        with trio.CancelScope(shield=True), suppress(ChildDied):  # Its first job finds that out.
+            await child.send((self._home, self._limits))
         return child

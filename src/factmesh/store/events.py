@@ -1,6 +1,7 @@
 """The response and suspend streams: what the site says about messages, kept for a while."""
 
 import sqlite3
+from contextlib import closing
 from typing import Literal
 
 import msgspec
@@ -25,10 +26,16 @@ class Events:
             (domain, stream, now, data),
         )
 
-    def after(self, domain: str, stream: str, last: int) -> list[tuple[int, bytes]]:
-        query = """SELECT id, data FROM events WHERE domain = ? AND stream = ? AND id > ?
-            ORDER BY id LIMIT 100"""
-        return self._db.execute(query, (domain, stream, last)).fetchall()
+    def after(self, domain: str, stream: str, last: int, size: int) -> list[tuple[int, bytes]]:
+        """The next events, up to the one that passes `size` bytes."""
+        query = "SELECT id, data FROM events WHERE domain = ? AND stream = ? AND id > ? ORDER BY id"
+        events = []
+        with closing(self._db.execute(query, (domain, stream, last))) as rows:
+            for id_, data in rows:
+                events.append((id_, data))
+                if (size := size - len(data)) <= 0:
+                    break
+        return events
 
     def last(self) -> int:
         row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'").fetchone()

@@ -47,13 +47,15 @@ def show(store: ox.Store, changes: Iterable[tuple[Assertion, Shown]]) -> None:
     together: list[str] = []
     for assertion, shown in changes:
         header, graph = assertion.header, ox.NamedNode(f"ipfs://{assertion.cid}")
+        if header.transient:
+            continue  # It was never shown, and its data may be gone.
         if shown is not Shown.ALL and store.contains_named_graph(graph):
             if len(together) >= _TOGETHER_STEPS:
                 _update(store, together)
             together.append(_HIDE.format(graph=graph, provenance=PROVENANCE))
         own = _lines(assertion, content=shown is Shown.ALL)
         if shown is Shown.NOTHING:
-            together += [] if header.transient else [f"DELETE DATA {_block(own)}"]
+            together.append(f"DELETE DATA {_block(own)}")
         elif together and (header.revision_of or header.valid_from) and len(own) < _TOGETHER_QUADS:
             together.append(f"INSERT DATA {_block(own)}")
         else:

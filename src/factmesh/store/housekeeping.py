@@ -1,32 +1,29 @@
 """Removing what has aged out: transient assertions, old events and files that nothing names."""
 
-import logging
 import sqlite3
 from functools import partial
 
 import trio
 
 from factmesh import times
-from factmesh.errors import Unavailable
 from factmesh.limits import Limits
 from factmesh.store.database import Database
 from factmesh.store.events import Events
 from factmesh.store.log import Log
 from factmesh.store.objects import Objects
-
-_logger = logging.getLogger(__name__)
+from factmesh.waiting import persist
 
 _PAUSE_SECONDS = 10
 _DAY = 86_400
 
 
 async def keep_house(database: Database, limits: Limits) -> None:
-    while True:
-        try:
+    async def keep_sweeping() -> None:
+        while True:
             await _sweep(database, limits)
-        except Unavailable as error:
-            _logger.warning("%s", error)
-        await trio.sleep(min(_PAUSE_SECONDS, limits.transient_seconds, limits.event_seconds))
+            await trio.sleep(min(_PAUSE_SECONDS, limits.transient_seconds, limits.event_seconds))
+
+    await persist("Removing what has aged out", keep_sweeping)
 
 
 async def _sweep(database: Database, limits: Limits) -> None:

@@ -22,7 +22,7 @@ from factmesh.limits import Limits
 from factmesh.store.database import Database
 from factmesh.store.series import SeriesQuery
 from factmesh.store.sparql import Query
-from factmesh.waiting import Bell, shielded_for
+from factmesh.waiting import Bell, persist, shielded_for
 
 _logger = logging.getLogger(__name__)
 
@@ -47,6 +47,9 @@ class Index:
         self._turns = trio.Semaphore(limits.running_queries)
 
     async def run(self) -> None:
+        await persist("Starting the index", self._keep_process)
+
+    async def _keep_process(self) -> None:
         while True:
             process = _Process(Child("factmesh.store.index_process", self._limits.process_bytes))
             try:

@@ -1,13 +1,20 @@
 """The header terms in which a site notes how a message came. No verifier depends on them."""
 
+from factmesh import times
 from factmesh.assertion import Assertion, quads
 from factmesh.assertion.header import FM
+from factmesh.assertion.quads import XSD
 from factmesh.assertion.signed import Remark
 
 JSON = f"<{FM}json>"
 NAME = f"<{FM}name>"
 FILE_NAME = f"<{FM}fileName>"
 
+_RESULT = {
+    "pipeline": f"<{FM}pipeline>",
+    "window_start": f"<{FM}windowStart>",
+    "window_end": f"<{FM}windowEnd>",
+}
 _PART_CHARACTERS = 1 << 20  # At six bytes for an escape, a part still fits in a line.
 
 
@@ -33,6 +40,16 @@ def files_of(assertion: Assertion) -> dict[str, str]:
         dict(text.partition(" ")[::2] for text in texts(assertion, FILE_NAME)) if attached else {}
     )
     return {cid: named.get(cid, "") for cid in attached}
+
+
+def of_result(pipeline: str, window: tuple[int, int] | None) -> list[Remark]:
+    bounds = [f'"{times.write(at)}"^^<{XSD}dateTime>' for at in window or ()]
+    return list(zip(_RESULT.values(), [quads.literal(pipeline), *bounds], strict=False))
+
+
+def result_of(assertion: Assertion) -> dict[str, str]:
+    """The pipeline that a result comes from, and its window."""
+    return {name: text for name, term in _RESULT.items() for text in texts(assertion, term)}
 
 
 def texts(assertion: Assertion, predicate: str) -> list[str]:

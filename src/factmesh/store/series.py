@@ -36,6 +36,8 @@ _SCHEMA = """
     ) WITHOUT ROWID;
 """
 _FOREVER = 1 << 62
+_EARLIEST = times.read("0001-01-01")
+_WRITTEN_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Series:
         ids: dict[object, int] = {}
         with self._db:
             for entry, shown in changes:
-                if entry.assertion.header.kind != "measurement":
+                header = entry.assertion.header
+                if header.kind != "measurement" or header.transient:
                     continue
                 rows = list(self._rows(entry, ids))
                 if shown:
@@ -105,13 +108,20 @@ def answer_series(path: Path, query: SeriesQuery, limits: Limits) -> tuple[str, 
     with closing(connect(path)) as db:
         db.execute("BEGIN")
         for (source, name, field, tags), ids in sorted(_matching(db, query).items()):
-            rows = _points(db, query, ids).fetchmany(limits.query_result_bytes // 32 + 1)
-            if rows:
-                points = [(None if at is None else times.write(at), value) for at, value in rows]
-                series = {"source": source, "name": name, "field": field, "tags": dict(tags)}
-                output.write(b"," if output.tell() else b"")
-                output.write(msgspec.json.encode({**series, "points": points}))
+            labels = {"source": source, "name": name, "field": field, "tags": dict(tags)}
+            _write_series(output, labels, _points(db, query, ids))
     return formats.JSON, b"[" + output.getvalue() + b"]"
+
+
+def _write_series(output: BoundedBuffer, labels: dict[str, Any], rows: sqlite3.Cursor) -> None:
+    """One with no points is left out."""
+    start = b'%s%s,"points":[' % (b"," if output.tell() else b"", msgspec.json.encode(labels)[:-1])
+    end = b""
+    while some := rows.fetchmany(_WRITTEN_AT_ONCE):
+        points = [(times.write(max(at, _EARLIEST)), value) for at, value in some]
+        output.write(start + msgspec.json.encode(points)[1:-1])
+        start, end = b",", b"]}"
+    output.write(end)
 
 
 def _loosely(key: str) -> str:

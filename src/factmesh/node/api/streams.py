@@ -49,8 +49,10 @@ class _EventSource(Response):
                 async for events in batches:
                     lines = [b"id: %s\ndata: %s\n\n" % (id_.encode(), data) for id_, data in events]
                     await write(b"".join(lines) or b": still here\n\n")
-            await send({"type": "http.response.body"})
             nursery.cancel_scope.cancel()
+        # Outside the nursery: the server answers this with a disconnect, and if that cancelled the
+        # call, the connection would be neither closed nor fit for another request.
+        await send({"type": "http.response.body"})
 
 
 async def follow(call: Call) -> Response:
