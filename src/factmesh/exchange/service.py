@@ -2,12 +2,14 @@
 
 import re
 import sqlite3
+from functools import partial
 from typing import NamedTuple
 
 import trio
 
 from factmesh.errors import BadRequest, NotFound, Refused, excerpt
 from factmesh.exchange import contexts, models, notices
+from factmesh.exchange.ageing import age_out
 from factmesh.exchange.derivation import Derivation
 from factmesh.exchange.derivers import Derivers, Spec
 from factmesh.exchange.entry import Entry
@@ -25,6 +27,7 @@ from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies import Result
 from factmesh.store import Database
+from factmesh.waiting import persist
 
 _PIPELINE_NAME = re.compile(r"[\w][\w .-]{0,127}")
 
@@ -56,6 +59,7 @@ class Exchange:
         async with trio.open_nursery() as nursery:
             for part in (self._parts.workers, self._resumer, self.derivation):
                 nursery.start_soon(part.run)
+            nursery.start_soon(persist, "Ageing out", partial(age_out, self._parts))
 
     async def publish(self, body: bytes, options: Options, key: str | None = None) -> list[Result]:
         self.derivation.check_room(options.domain)

@@ -13,7 +13,7 @@ from factmesh.exchange.plain_json import term, vocabulary
 from factmesh.exchange.rdf_text import read_rdf
 from factmesh.limits import Limits
 from factmesh.store import Query
-from factmesh.store.sparql import answer, check_syntax
+from factmesh.store.sparql import answer, check_syntax, row_vocabulary
 
 
 def check(spec: Spec) -> None:
@@ -53,10 +53,11 @@ def _run(spec: Spec, inputs: list[Assertion], limits: Limits) -> tuple[bool, byt
 
 
 def _rows_as_triples(domain: str, results: bytes) -> str:
-    """Each row is a node with one property of the domain's vocabulary for each variable."""
+    """Each row is a node. With the messages' own terms, a query would count their values twice."""
+    columns = row_vocabulary(vocabulary(domain))
     solutions = ox.parse_query_results(results, ox.QueryResultsFormat.JSON)
     assert isinstance(solutions, ox.QuerySolutions)
-    names = [(one, f"<{term(vocabulary(domain), one.value)}>") for one in solutions.variables]
+    names = [(one, f"<{term(columns, one.value)}>") for one in solutions.variables]
     lines = []
     for number, row in enumerate(solutions):
         if cells := [(name, row[one]) for one, name in names if row[one] is not None]:

@@ -160,7 +160,22 @@ def _points(db: sqlite3.Connection, query: SeriesQuery, ids: list[int]) -> sqlit
         return db.execute(
             f"SELECT at, v FROM (SELECT min(time) at, {value} v {chosen}) WHERE at NOT NULL"
         )
-    bucket = f"time - (time % {query.every} + {query.every}) % {query.every}"
-    return db.execute(
-        f"SELECT {bucket} AS bucket, {value} {chosen} GROUP BY bucket ORDER BY bucket"
+    return db.execute(_in_buckets(listed, start, end, query.every, query.aggregate))
+
+
+def _in_buckets(listed: str, start: int, end: int, every: int, aggregate: str) -> str:
+    """Each series hops from bucket to bucket, since grouping its points would sort them all."""
+    bucket = f"at - (at % {every} + {every}) % {every}"
+    first_from = "SELECT min(time) FROM points WHERE series = id AND time >="
+    inside = f"""FROM points
+        WHERE series = id AND time >= at AND time < min({bucket} + {every}, {end})"""
+    total, count = (f"sum((SELECT {part} {inside}))" for part in ("sum(value)", "count(*)"))
+    value = {"mean": f"{total} / {count}", "sum": total, "count": count}.get(
+        aggregate, f"{aggregate}((SELECT {aggregate}(value) {inside}))"
     )
+    return f"""WITH RECURSIVE firsts (id, at) AS (
+            SELECT id, ({first_from} {start}) FROM series WHERE id IN ({listed})
+            UNION ALL SELECT id, ({first_from} {bucket} + {every}) FROM firsts WHERE at < {end}
+        )
+        SELECT {bucket} AS bucket, {value} FROM firsts WHERE at < {end}
+        GROUP BY bucket ORDER BY bucket"""

@@ -55,7 +55,14 @@ class Query:
 
     @property
     def prefixes(self) -> dict[str, str]:
-        return {**_PREFIXES, "": self.vocabulary} if self.vocabulary else _PREFIXES
+        if not self.vocabulary:
+            return _PREFIXES
+        return {**_PREFIXES, "": self.vocabulary, "row": row_vocabulary(self.vocabulary)}
+
+
+def row_vocabulary(vocabulary: str) -> str:
+    """For the columns of a pipeline's rows. No key of a message has a bare slash in its term."""
+    return f"{vocabulary}row/"
 
 
 class BoundedBuffer(io.BytesIO):
@@ -147,7 +154,7 @@ def _choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str:
 
 def _syntax_error(text: str, error: SyntaxError) -> BadRequest:
     undeclared = set(_PREFIXED.findall(_QUOTED.sub(" ", text))) - set(_DECLARED.findall(text))
-    if missing := sorted(undeclared - {"", *_PREFIXES}):
+    if missing := sorted(undeclared - {"", "row", *_PREFIXES}):
         place = str(error).partition(": ")[0]
         return BadRequest(f"The query is not SPARQL: {place}: it lacks PREFIX {missing[0]}: <…>.")
     if _UPDATE.search(text):
