@@ -1,0 +1,3 @@
+from tests.node.conftest import site
+
+__all__ = ["site"]
