@@ -36,6 +36,8 @@ _SCHEMA = """
     ) WITHOUT ROWID;
 """
 _FOREVER = 1 << 62
+_EARLIEST = times.read("0001-01-01")
+_WRITTEN_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Series:
         ids: dict[object, int] = {}
         with self._db:
             for entry, shown in changes:
-                if entry.assertion.header.kind != "measurement":
+                header = entry.assertion.header
+                if header.kind != "measurement" or header.transient:
                     continue
                 rows = list(self._rows(entry, ids))
                 if shown:
@@ -105,13 +108,20 @@ def answer_series(path: Path, query: SeriesQuery, limits: Limits) -> tuple[str, 
     with closing(connect(path)) as db:
         db.execute("BEGIN")
         for (source, name, field, tags), ids in sorted(_matching(db, query).items()):
-            rows = _points(db, query, ids).fetchmany(limits.query_result_bytes // 32 + 1)
-            if rows:
-                points = [(None if at is None else times.write(at), value) for at, value in rows]
-                series = {"source": source, "name": name, "field": field, "tags": dict(tags)}
-                output.write(b"," if output.tell() else b"")
-                output.write(msgspec.json.encode({**series, "points": points}))
+            labels = {"source": source, "name": name, "field": field, "tags": dict(tags)}
+            _write_series(output, labels, _points(db, query, ids))
     return formats.JSON, b"[" + output.getvalue() + b"]"
+
+
+def _write_series(output: BoundedBuffer, labels: dict[str, Any], rows: sqlite3.Cursor) -> None:
+    """One with no points is left out."""
+    start = b'%s%s,"points":[' % (b"," if output.tell() else b"", msgspec.json.encode(labels)[:-1])
+    end = b""
+    while some := rows.fetchmany(_WRITTEN_AT_ONCE):
+        points = [(times.write(max(at, _EARLIEST)), value) for at, value in some]
+        output.write(start + msgspec.json.encode(points)[1:-1])
+        start, end = b",", b"]}"
+    output.write(end)
 
 
 def _loosely(key: str) -> str:
@@ -150,7 +160,22 @@ def _points(db: sqlite3.Connection, query: SeriesQuery, ids: list[int]) -> sqlit
         return db.execute(
             f"SELECT at, v FROM (SELECT min(time) at, {value} v {chosen}) WHERE at NOT NULL"
         )
-    bucket = f"time - (time % {query.every} + {query.every}) % {query.every}"
-    return db.execute(
-        f"SELECT {bucket} AS bucket, {value} {chosen} GROUP BY bucket ORDER BY bucket"
+    return db.execute(_in_buckets(listed, start, end, query.every, query.aggregate))
+
+
+def _in_buckets(listed: str, start: int, end: int, every: int, aggregate: str) -> str:
+    """Each series hops from bucket to bucket, since grouping its points would sort them all."""
+    bucket = f"at - (at % {every} + {every}) % {every}"
+    first_from = "SELECT min(time) FROM points WHERE series = id AND time >="
+    inside = f"""FROM points
+        WHERE series = id AND time >= at AND time < min({bucket} + {every}, {end})"""
+    total, count = (f"sum((SELECT {part} {inside}))" for part in ("sum(value)", "count(*)"))
+    value = {"mean": f"{total} / {count}", "sum": total, "count": count}.get(
+        aggregate, f"{aggregate}((SELECT {aggregate}(value) {inside}))"
     )
+    return f"""WITH RECURSIVE firsts (id, at) AS (
+            SELECT id, ({first_from} {start}) FROM series WHERE id IN ({listed})
+            UNION ALL SELECT id, ({first_from} {bucket} + {every}) FROM firsts WHERE at < {end}
+        )
+        SELECT {bucket} AS bucket, {value} FROM firsts WHERE at < {end}
+        GROUP BY bucket ORDER BY bucket"""
