@@ -137,9 +137,9 @@ def test_standing_queries_answer_on_a_stream_or_as_assertions(site):
     disclose(site, "stand.gov", "continuous", {"query": query.format("seen")}, name="c", **SPARQL)
     disclose(site, "stand.gov", "pipeline", {"query": query.format("kept")}, name="p")
     disclose(site, "stand.gov", "explicit", {"level": 7})
-    wait_for("the pipeline", lambda: site.client.ask("ASK { ?r :kept 7 }", domain="stand.gov"))
+    wait_for("the pipeline", lambda: site.client.ask("ASK { ?r row:kept 7 }", domain="stand.gov"))
     wait_for("the answer", lambda: '"seen"' in json.dumps(events(site, "stand.gov", "response")))
-    assert not site.client.ask("ASK { ?r :seen 7 }", domain="stand.gov")
+    assert not site.client.ask("ASK { ?r row:seen 7 }", domain="stand.gov")
 
 
 def test_module_gives_the_status(site):

@@ -1,7 +1,6 @@
 """Sealing and verifying: the two ways to get an `Assertion`."""
 
 import operator
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,11 +45,11 @@ class Assertion:
     def content(self) -> list[Quad]:
         """What was published, with its blank nodes and its default graph back."""
         node = self.header.node
-        skolem = re.compile(f"<{node}#(b[0-9]+)>")
-        default = _content_graph(node)
+        skolem, default = f"<{node}#b", _content_graph(node)
 
         def blank(term: str) -> str:
-            return f"_:{match[1]}" if (match := skolem.fullmatch(term)) else term
+            number = term[len(skolem) : -1] if term.startswith(skolem) else ""
+            return f"_:b{number}" if number.isdigit() and number.isascii() else term
 
         return [
             (blank(s), p, blank(o), "" if g == default else blank(g))

@@ -1,5 +1,6 @@
 """A domain's four streams. Knowledge and provenance are views of the log; the others are events."""
 
+import json
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
@@ -130,7 +131,7 @@ class Stream:
             data |= remarks.result_of(assertion)
         if not header.is_notice and len(assertion.data) <= self._limits.event_bytes:
             data["content"] = msgspec.Raw(
-                msgspec.json.format(content_as_json(assertion), indent=-1)
+                b"".join(map(bytes.strip, content_as_json(assertion).splitlines()))
             )
         line = msgspec.json.encode({name: value for name, value in data.items() if value})
         return Event(_id(entry.cursor), line)
@@ -144,7 +145,7 @@ def content_as_json(assertion: Assertion) -> bytes:
     """A plain JSON message as it came, and any other as JSON-LD."""
     data = (remarks.json_of(assertion) or "").encode()
     try:
-        msgspec.json.decode(data, type=msgspec.Raw)  # A partner could have put any text there.
+        json.loads(data, parse_constant=int)  # A partner could have put any text there.
     except (ValueError, RecursionError):
         return export_content(assertion, formats.JSON_LD)
     return data

@@ -1,7 +1,6 @@
 """Messages that cannot be processed for now. They are on disk, and go first when they can."""
 
 import itertools
-import secrets
 import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -47,12 +46,11 @@ class Suspended:
         return int(self._db.execute("SELECT total(size) FROM suspended").fetchone()[0])
 
     def add(self, message: Message, options: Options, cause: Suspension) -> int:
-        digest = secrets.token_bytes(16)  # Equal messages are two, as they are in the log.
         packed = msgspec.msgpack.encode(options)
         size = len(packed) + len(cause.reason) + len(message.data)
         (number,) = self._db.execute(
-            "INSERT INTO suspended VALUES (NULL, ?, ?, ?, ?, 0, ?, ?, ?) RETURNING id",
-            (digest, times.now(), cause.context, cause.reason, size, packed, message.data),
+            "INSERT INTO suspended VALUES (NULL, ?, ?, ?, 0, ?, ?, ?) RETURNING id",
+            (times.now(), cause.context, cause.reason, size, packed, message.data),
         ).fetchone()
         Events(self._db).add(
             options.domain,

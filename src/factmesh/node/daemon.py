@@ -87,6 +87,7 @@ async def _serve(
                 await anext(signals)
                 _logger.info("Stopping.")
                 site.stopping.set()
+                nursery.start_soon(_exit_after, limits.stop_seconds + 2)
 
             await hypercorn.trio.serve(
                 application(site, token),  # type: ignore[arg-type]
@@ -94,6 +95,13 @@ async def _serve(
                 shutdown_trigger=stopping,
             )
             nursery.cancel_scope.cancel()
+
+
+async def _exit_after(seconds: float) -> None:
+    """Hypercorn waits for ever on a client that has stopped reading. No kill loses any data."""
+    await trio.sleep(seconds)
+    _logger.info("Stopped, with a request still open.")
+    os._exit(0)
 
 
 def _listen(api: ApiSettings) -> socket.socket:

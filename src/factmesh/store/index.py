@@ -42,6 +42,8 @@ class Index:
         self._folder = folder
         self._limits = limits
         self._process: _Process | None = None
+        self._suspect = False
+        """Oxigraph can take all memory over a damaged block, so a crash calls for a check."""
         self._started = Bell()
         self._numbers = itertools.count()
         self._turns = trio.Semaphore(limits.running_queries)
@@ -70,7 +72,8 @@ class Index:
                 await trio.sleep(1)
 
     async def _serve(self, process: _Process) -> None:
-        await process.child.send((self._database.path, self._folder, self._limits))
+        await process.child.send((self._database.path, self._folder, self._limits, self._suspect))
+        self._suspect = False
         self._process = process
         self._started.ring()
         while True:
@@ -93,6 +96,7 @@ class Index:
                     return await self._ask(process, position, query)
                 except (ChildDied, trio.EndOfChannel):
                     crashes += not process.killed
+                    self._suspect |= crashes > 1
                     await restarted.wait()
         raise Unavailable(
             "The index process keeps dying over this query. The query may be nested too deeply or "

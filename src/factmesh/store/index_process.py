@@ -26,11 +26,13 @@ _SAVE_SECONDS = 30
 
 
 class _Server:
-    def __init__(self, parent: Parent, log_path: Path, folder: Path, limits: Limits) -> None:
+    def __init__(
+        self, parent: Parent, log_path: Path, folder: Path, limits: Limits, suspect: bool
+    ) -> None:
         self._parent = parent
         self._limits = limits
         self._log = Log(connect(log_path))
-        self._indexer = Indexer(folder, self._log)
+        self._indexer = Indexer(folder, self._log, suspect=suspect)
         self._writing = threading.Lock()
         self._log_path = log_path
         self._scratch = folder / "scratch"

@@ -5,9 +5,12 @@ and a restart replays the log from there. That is safe because each step makes t
 with what the log says now, whatever they held before.
 """
 
+import os
 import shutil
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -23,33 +26,38 @@ _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds it
 _BATCH_BYTES = 12 << 20
 _OPENING_TRIES = 2
 
+_Sums = dict[str, tuple[int, int]]
+
 
 class _Checkpoint(msgspec.Struct):
     layout: int
     cursor: tuple[int, bytes]
     instant: int
     distrusted: frozenset[str]
+    tables: _Sums
 
 
 class Indexer:
-    def __init__(self, folder: Path, log: Log) -> None:
+    def __init__(self, folder: Path, log: Log, *, suspect: bool = False) -> None:
+        """With `suspect`, every table is read first, and any damage leads to a rebuild."""
         self.series_path = folder / "series.sqlite"
         self._log = log
         self._checkpoint = folder / "checkpoint.json"
         self._rocks = folder / "oxigraph"
         self._changed = False
         try:
-            self._resume()
+            self._resume(suspect)
         except (OSError, RuntimeError, ValueError, sqlite3.Error):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
             self.cursor, self.instant, self._distrusted = Cursor(), times.now(), log.distrusted()
+            self._tables: _Sums = {}
 
-    def _resume(self) -> None:
+    def _resume(self, suspect: bool) -> None:
         saved = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
         self.cursor, self.instant = Cursor(*saved.cursor), saved.instant
-        self._distrusted = saved.distrusted
+        self._distrusted, self._tables = saved.distrusted, saved.tables
         if saved.layout != _LAYOUT or not self._log.has(self.cursor):
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
@@ -60,6 +68,10 @@ class Indexer:
             if file.tell() >= _OPENING_TRIES:
                 raise ValueError("the index cannot be opened")
             file.write(b".")
+        if suspect:
+            for name, (size, checksum) in _table_sums(self._rocks, {}).items():
+                if saved.tables.get(name, (0, 0))[0] == size and saved.tables[name][1] != checksum:
+                    raise ValueError("a table is damaged")
         self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
         tries.unlink()
 
@@ -78,7 +90,8 @@ class Indexer:
         if self._changed:
             self.store.flush()
             self._series.flush()
-            saved = _Checkpoint(_LAYOUT, self.cursor, self.instant, self._distrusted)
+            self._tables = _table_sums(self._rocks, self._tables)
+            saved = _Checkpoint(_LAYOUT, self.cursor, self.instant, self._distrusted, self._tables)
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
             self._changed = False
 
@@ -127,3 +140,19 @@ class Indexer:
         if entry.hidden or header.transient:
             return Shown.NOTHING
         return Shown.ALL if entry.stands and header.valid_at(self.instant) else Shown.HEADER
+
+
+def _table_sums(folder: Path, known: _Sums) -> _Sums:
+    """The size and checksum of each of RocksDB's tables, which never change once they are whole."""
+    sums = {}
+    for path in folder.glob("*.sst"):
+        with suppress(FileNotFoundError), path.open("rb") as file:  # It may be merged meanwhile.
+            size = os.fstat(file.fileno()).st_size
+            if path.name in known and known[path.name][0] == size:
+                sums[path.name] = known[path.name]
+            else:
+                checksum = 0
+                while chunk := file.read(min(1 << 20, size - file.tell())):
+                    checksum = zlib.crc32(chunk, checksum)
+                sums[path.name] = size, checksum
+    return sums

@@ -20,6 +20,7 @@ _MOST_TAGS = 64
 _LONGEST_TEXT = 256
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _IDENTIFIER = re.compile(r"(?i:(^|[_ .-])(mr|uu)?id)$|[a-z](Id|ID)$")
+_YEAR_FIRST = re.compile(r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})\b")
 _EIGHT_DIGIT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
@@ -55,6 +56,7 @@ def read_time(value: Any) -> int:
                 count /= 1000 if abs(count) >= 10**11 * times.SECOND else 1
             times.write(instant := int(count))
             return instant
+        text = _YEAR_FIRST.sub(lambda day: "{}-{:0>2}-{:0>2}".format(*day.groups()), text)
         moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
         return times.read(moment.replace(tzinfo=moment.tzinfo or UTC).isoformat())
     except (ValueError, OverflowError):
@@ -78,7 +80,11 @@ def _walk(value: Any, field: str, tags: dict[str, str], time: int | None) -> Ite
         members = {key: one for key, one in value.items() if not key.startswith("@")}
         if key := time_key(members):
             time = read_time(members.pop(key))
-        own = {key: str(members.pop(key)) for key in list(members) if _is_tag(key, members[key])}
+        own = {
+            key: " ".join(str(members.pop(key)).split())
+            for key in list(members)
+            if _is_tag(key, members[key])
+        }
         tags = tags | {k: v for k, v in own.items() if len(k) + len(v) <= _LONGEST_TEXT}
         if len(tags) > _MOST_TAGS:
             raise Refused(

@@ -54,7 +54,6 @@ CREATE INDEX events_stream ON events (domain, stream);
 
 CREATE TABLE suspended (
     id      INTEGER PRIMARY KEY AUTOINCREMENT,
-    digest  BLOB NOT NULL UNIQUE,     -- of the request and the line
     at      INTEGER NOT NULL,
     context TEXT,                     -- the URL that it waits for, or null if its worker died
     reason  TEXT NOT NULL,

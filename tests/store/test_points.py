@@ -1,0 +1,11 @@
+import pytest
+
+from factmesh.store.points import points_in
+
+
+    assert points_in({"time": text, "n": 1})[0].time == 1_803_893_400_000_000
+
+
+def test_white_space_in_a_tag_makes_no_second_series():
+    found = points_in([{"ts": 1, "room": room, "n": 1} for room in ("a b", " a\u00a0b ")])
+    assert {point.tags for point in found} == {(("room", "a b"),)}
