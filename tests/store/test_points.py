@@ -3,6 +3,8 @@ import pytest
 from factmesh.store.points import points_in
 
 
+@pytest.mark.parametrize("text", ["2027/03/01 09:30", "2027.3.1 09:30:00", "2027-03-01T09:30Z"])
+def test_a_date_that_starts_with_its_year_is_read_whatever_parts_it(text):
     assert points_in({"time": text, "n": 1})[0].time == 1_803_893_400_000_000
 
 
