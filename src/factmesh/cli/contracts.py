@@ -48,7 +48,7 @@ def offer(client: Client, **terms: Any) -> None:
 
     Repeat an option to allow several values. An IRI that ends in * stands for all that start so.
     """
-    if not terms["to"] or not terms["domains"]:
+    if "to" not in terms or "domains" not in terms:
         raise click.UsageError("Say which site gets which domain, with --to and --domain.")
     offered = client.offer(**terms)
     tell(f"Offered contract {offered.id}. Hand this ticket to the subscriber:")
@@ -140,12 +140,14 @@ def address(client: Client, id: str, multiaddr: str) -> None:
 
 @click.command()
 @click.argument("address")
-@click.option("--domain", required=True)
+@click.option("--domain")
 @click.option("--source", metavar="DID", help="That site's domain, which the other passes on.")
 @with_criteria
 @with_client
 def subscribe(client: Client, **options: Any) -> None:
     """Make a contract on a public domain of the site at ADDRESS, and print its id."""
+    if "domain" not in options:
+        raise click.UsageError("Say which domain, with --domain.")
     _announce(client.subscribe(**options))
 
 
@@ -170,7 +172,11 @@ def domain() -> None:
 def open_domain(client: Client, name: str, source: str | None) -> None:
     """Let anyone subscribe to all that the domain holds, and pass it on."""
     client.open_domain(name, source=source)
-    tell(f"Anyone can now run: factmesh subscribe {client.status().address} --domain {name}")
+    if address := client.status().address:
+        options = f"--domain {name}" + (f" --source {source}" if source else "")
+        tell(f"Anyone can now run: factmesh subscribe {address} {options}")
+    else:
+        tell("note: nobody can reach this site. Set peers.listen or peers.relays in node.toml.")
 
 
 @domain.command("close")

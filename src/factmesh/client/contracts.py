@@ -73,7 +73,8 @@ class Contracts(Base):
         **criteria: Unpack[Criteria],
     ) -> Contract:
         """Countersign an offer, narrowed if need be. Delivery starts once the two sites meet."""
-        narrowing = _written({**criteria, "sources": sources, "domains": domains})
+        chosen = {"sources": sources, "domains": domains}
+        narrowing = _written({**criteria, **{k: v for k, v in chosen.items() if v != ()}})
         body = {"ticket": ticket, "criteria": narrowing, "addresses": _listed(addresses)}
         return self._json("POST", "/v1/contracts/accept", Contract, body)
 

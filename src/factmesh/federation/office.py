@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from factmesh import replies, times
-from factmesh.errors import Refused, Unavailable
+from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.federation import actions
 from factmesh.federation.addresses import Address
 from factmesh.federation.contract import Offer, Ticket, check_offer, contract_id
@@ -58,6 +58,7 @@ class Office:
     ) -> replies.Contract:
         """`addresses` are the publisher's, for when those in the ticket do not reach it."""
         addresses = _dialable(addresses + ticket.addresses)
+        _check_offered(check_offer(ticket.statement)[1], narrowing)
 
         def write(db: sqlite3.Connection, identity: Identity) -> Record:
             record = actions.accept(db, identity, ticket.statement, narrowing, times.now())
@@ -70,7 +71,7 @@ class Office:
         self, address: str, source: str | None, domain: str, narrowing: Criteria
     ) -> replies.Contract:
         (address,) = _dialable((address,))
-        statement = await self._federation.request_offer(address, source, domain)
+        statement = await self._federation.door.request_offer(address, source, domain)
         _, offer = check_offer(statement)
         if not offer.open or offer.pairs != [(source or offer.publisher, domain)]:
             raise Refused("The other site has offered something else than was asked for.")
@@ -91,6 +92,8 @@ class Office:
 
     async def add_address(self, contract: str, address: str) -> replies.Contract:
         record, addresses = Ledger(self._database.reader).find(contract), _dialable((address,))
+        if not Ledger(self._database.reader).is_partner(record.partner):
+            raise Refused("That is a subscriber to a public domain, and those are never dialled.")
         await self._database.write(lambda db: Ledger(db).learn_addresses(record.partner, addresses))
         return self._changed(record)
 
@@ -138,7 +141,13 @@ class Office:
         self._federation.trust_changed()
 
     async def forget_history(self, site: str) -> None:
+        if Histories(self._database.reader).of(site) is None:
+            raise NotFound(f"No keys are known of another site {site}. See `factmesh key list`.")
         await self._database.write(lambda db: Histories(db).forget(site))
+        # A history is learned from a greeting. Until the next, any key of the site would do.
+        if session := self._federation.sessions.get(site):
+            session.stop()
+        self._federation.trust_changed()
 
     async def _write(self, work: Callable[[sqlite3.Connection, Identity], Result]) -> Result:
         return await self._database.write(lambda db: work(db, self._keyring.identity))
@@ -146,6 +155,13 @@ class Office:
     def _changed(self, record: Record) -> replies.Contract:
         self._federation.contracts_changed(record.partner)
         return self.reports.contract(record)
+
+
+def _check_offered(offer: Offer, narrowing: Criteria) -> None:
+    """A misspelt name would spend the ticket on a contract that brings nothing."""
+    for chosen, offered in ((narrowing.domains, offer.domains), (narrowing.sources, offer.sources)):
+        if missing := [one for one in chosen if one not in offered]:
+            raise Refused(f"{missing[0]} is not offered. Choose from {', '.join(offered)}.")
 
 
 def _dialable(texts: tuple[str, ...]) -> tuple[str, ...]:

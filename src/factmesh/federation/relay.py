@@ -12,206 +12,225 @@ from contextlib import suppress
 from typing import Any
 
 import trio
-from libp2p.connection_types import ConnectionType
-from libp2p.custom_types import TProtocol
-from libp2p.network.connection.raw_connection import RawConnection
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from libp2p.peer.envelope import Envelope, make_unsigned
 from libp2p.peer.id import ID
 from libp2p.relay.circuit_v2.pb import circuit_pb2 as pb
-from libp2p.utils.varint import decode_uvarint_from_stream, encode_varint_prefixed
+from libp2p.utils.varint import encode_varint_prefixed
 from multiaddr import Multiaddr
 
 from factmesh.federation.addresses import Address
-from factmesh.federation.guards import LinkLost, as_link_lost, welcome
+from factmesh.federation.connections import Connection, Connections
+from factmesh.federation.guards import LinkLost, Stream, as_link_lost, read_delimited
 from factmesh.limits import Limits
-from factmesh.waiting import shielded_for
 
 _logger = logging.getLogger(__name__)
 
-HOP = TProtocol("/libp2p/circuit/relay/0.2.0/hop")
-STOP = TProtocol("/libp2p/circuit/relay/0.2.0/stop")
+HOP = "/libp2p/circuit/relay/0.2.0/hop"
+STOP = "/libp2p/circuit/relay/0.2.0/stop"
 
 _MESSAGE_BYTES = 4096
-_ANSWER_SECONDS = 10
+_WINDOW_BYTES = 512 << 10
 _RESERVATION_SECONDS = 3600
-_RENEWAL_SECONDS = 5  # It is also the heartbeat that keeps a NAT's mapping alive.
+_RENEWAL_SECONDS = 15  # It is also the heartbeat that keeps a NAT's mapping alive.
+_VOUCHER_DOMAIN, _VOUCHER_TYPE = "libp2p-relay-rsvp", b"\x03\x02"
 
-Connect = Callable[[Address], Awaitable[ID]]
+Connect = Callable[[Address], Awaitable[Connection]]
 
 
-async def _send(stream: Any, message: Any) -> None:
+def _peer(text: str) -> Any:
+    return pb.PeerId(id=ID.from_base58(text).to_bytes())
+
+
+async def _send(stream: Stream, message: Any) -> None:
     await stream.write(encode_varint_prefixed(message.SerializeToString()))
 
 
-async def _receive(stream: Any, kind: Any) -> Any:
-    with trio.fail_after(_ANSWER_SECONDS):
-        if (length := await decode_uvarint_from_stream(stream)) > _MESSAGE_BYTES:
-            raise ValueError("the message is too long")
-        data = b""
-        while len(data) < length:
-            data += await stream.read(length - len(data))
-    return kind.FromString(data)
+async def _receive(stream: Stream, kind: Any, seconds: float) -> Any:
+    with trio.fail_after(seconds):
+        return kind.FromString(await read_delimited(stream, _MESSAGE_BYTES))
 
 
-async def _ask(stream: Any, request: Any) -> None:
-    await _send(stream, request)
-    if (status := (await _receive(stream, type(request))).status) != pb.OK:
-        raise PermissionError(f"the relay says {pb.Status.Name(status)}")
-
-
-async def _close(stream: Any) -> None:
-    with shielded_for(1), suppress(LinkLost), as_link_lost("Closing"):
-        await stream.close()
-
-
-def _circuit(
-    stream: Any, relay: ID, peer: ID, *, initiator: bool
-) -> tuple[RawConnection, Multiaddr]:
-    address = Multiaddr(f"/p2p/{relay}/p2p-circuit/p2p/{peer}")
-    return RawConnection(stream, initiator, ConnectionType.RELAYED, [address]), address
+async def _ask(connection: Connection, request: Any, limits: Limits) -> Stream:
+    """Returns the stream on which the request was granted."""
+    kind = type(request)
+    with connection.welcome():
+        stream = await connection.open(HOP if kind is pb.HopMessage else STOP)
+        try:
+            await _send(stream, request)
+            reply = await _receive(stream, kind, limits.peer_silence_seconds)
+            if (reply.type, reply.status) != (kind.STATUS, pb.OK):
+                raise PermissionError(f"the relay says {pb.Status.Name(reply.status)}")
+        except BaseException:
+            await stream.close()
+            raise
+    stream.widen(_WINDOW_BYTES)
+    return stream
 
 
 class Relaying:
     """The relay's part. Only the peers in `clients` can reserve, and anyone can reach those."""
 
-    def __init__(self, host: Any, clients: tuple[str, ...], limits: Limits) -> None:
-        self._host = host
+    def __init__(
+        self,
+        connections: Connections,
+        clients: tuple[str, ...],
+        addresses: list[Address],
+        limits: Limits,
+    ) -> None:
+        self._connections = connections
         self._clients = clients
+        self._addresses = [str(one._replace(peer=connections.peer)) for one in addresses[:16]]
         self._limits = limits
-        self._reserved: dict[str, float] = {}
-        self._circuits: Counter[str] = Counter()
+        self._reserved: dict[str, tuple[Connection, int]] = {}
+        self._circuits: Counter[tuple[str, str | None]] = Counter()
+        """By target, and by target and the caller's host."""
 
-    def has_reserved(self, peer: ID) -> bool:
-        return time.time() < self._reserved.get(str(peer), 0)
-
-    async def on_hop(self, stream: Any) -> None:
-        peer = stream.muxed_conn.peer_id
+    async def on_hop(self, caller: Connection, stream: Stream) -> None:
+        reply = pb.HopMessage(type=pb.HopMessage.STATUS)
         with suppress(LinkLost), as_link_lost("Relaying"):
-            request = await _receive(stream, pb.HopMessage)
-            reply = pb.HopMessage(type=pb.HopMessage.STATUS, status=pb.PERMISSION_DENIED)
-            if request.type == pb.HopMessage.CONNECT:
-                reply.status = await self._connect(stream, ID(request.peer.id))
-            elif request.type == pb.HopMessage.RESERVE and str(peer) in self._clients:
-                self._reserved[str(peer)] = reply.reservation.expire = (
-                    int(time.time()) + _RESERVATION_SECONDS
-                )
+            try:
+                request = await _receive(stream, pb.HopMessage, self._limits.stranger_seconds)
+            except (DecodeError, ValueError):
+                request = pb.HopMessage()
+            if not request.HasField("type"):
+                reply.status = pb.MALFORMED_MESSAGE
+            elif request.type == pb.HopMessage.STATUS:
+                reply.status = pb.UNEXPECTED_MESSAGE
+            elif caller.carrier:
+                reply.status = pb.PERMISSION_DENIED
+            elif request.type == pb.HopMessage.CONNECT:
+                reply.status = await self._connect(caller, stream, ID(request.peer.id).to_base58())
+            elif caller.peer in self._clients:
                 reply.status = pb.OK
-                await self._drop_older_connections(stream.muxed_conn)
+                reply.reservation.CopyFrom(self._reserve(caller))
+            else:
+                reply.status = pb.PERMISSION_DENIED
             if reply.status != pb.UNUSED:
                 await _send(stream, reply)
-        await _close(stream)
+                await stream.linger()
 
-    async def _drop_older_connections(self, muxer: Any) -> None:
-        """One that died unnoticed would swallow the circuits."""
-        for one in list(self._host.get_network().get_connections(muxer.peer_id)):
-            if one.muxed_conn is muxer:
-                break
-            await one.muxed_conn.secured_conn.close()
+    def _reserve(self, client: Connection) -> Any:
+        expire, pair = int(time.time()) + _RESERVATION_SECONDS, self._connections.pair
+        earlier, _ = self._reserved.get(client.peer, (client, 0))
+        if earlier is not client:
+            earlier.keep_for(0)
+        self._reserved[client.peer] = client, expire
+        client.keep_for(_RESERVATION_SECONDS)
+        voucher = pb.Voucher(
+            relay=_peer(self._connections.peer).id, peer=_peer(client.peer).id, expiration=expire
+        ).SerializeToString()
+        signature = pair.private_key.sign(make_unsigned(_VOUCHER_DOMAIN, _VOUCHER_TYPE, voucher))
+        return pb.Reservation(
+            expire=expire,
+            addrs=[Multiaddr(one).to_bytes() for one in self._addresses],
+            voucher=Envelope(pair.public_key, _VOUCHER_TYPE, voucher, signature).marshal_envelope(),
+        )
 
-    async def _connect(self, stream: Any, target: ID) -> Any:
+    async def _connect(self, caller: Connection, stream: Stream, target: str) -> Any:
         """Returns the status to refuse with, or UNUSED once the circuit has run its course."""
-        if not self.has_reserved(target) or not self._host.get_network().get_connections(target):
+        client, expire = self._reserved.get(target, (caller, 0))
+        if time.time() >= expire or client.ended.is_set():
             return pb.NO_RESERVATION
-        if self._circuits[str(target)] >= self._limits.relay_circuits:
+        most, places = self._limits.relay_circuits, [(target, None), (target, caller.host)]
+        # No one host takes more than half, or a stranger could cut the site off.
+        if self._circuits[places[0]] >= most or self._circuits[places[1]] >= most / 2:
             return pb.RESOURCE_LIMIT_EXCEEDED
-        self._circuits[str(target)] += 1
-        onward = None
+        self._circuits += Counter(places)
         try:
-            with as_link_lost("Relaying"), trio.fail_after(_ANSWER_SECONDS):
-                onward = await self._host.new_stream(target, [STOP])
-                caller = pb.PeerId(id=stream.muxed_conn.peer_id.to_bytes())
-                await _ask(onward, pb.StopMessage(type=pb.StopMessage.CONNECT, peer=caller))
-                await _send(stream, pb.HopMessage(type=pb.HopMessage.STATUS, status=pb.OK))
-            with welcome(stream.muxed_conn), welcome(onward.muxed_conn):
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._copy, stream, onward, nursery.cancel_scope)
-                    nursery.start_soon(self._copy, onward, stream, nursery.cancel_scope)
+            with caller.welcome(), client.welcome():
+                request = pb.StopMessage(type=pb.StopMessage.CONNECT, peer=_peer(caller.peer))
+                with as_link_lost("Relaying"):
+                    onward = await _ask(client, request, self._limits)
+                await self._bridge(stream, onward)
         except LinkLost:
             return pb.CONNECTION_FAILED
         finally:
-            self._circuits[str(target)] -= 1
-            if onward:
-                await _close(onward)
+            self._circuits -= Counter(places)
         return pb.UNUSED
 
-    async def _copy(self, source: Any, sink: Any, circuit: trio.CancelScope) -> None:
-        with suppress(LinkLost), as_link_lost("Relaying"):
-            while True:
-                with trio.fail_after(2 * self._limits.peer_silence_seconds):
-                    data = await source.read(1 << 16)
-                await sink.write(data)
-        circuit.cancel()
+    async def _bridge(self, stream: Stream, onward: Stream) -> None:
+        async def copy(source: Stream, sink: Stream) -> None:
+            with suppress(LinkLost), as_link_lost("Relaying"):
+                while True:
+                    with trio.fail_after(2 * self._limits.peer_silence_seconds):
+                        data = await source.read()
+                    await sink.write(data)
+            nursery.cancel_scope.cancel()
+
+        try:
+            await _send(stream, pb.HopMessage(type=pb.HopMessage.STATUS, status=pb.OK))
+            stream.widen(_WINDOW_BYTES)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(copy, stream, onward)
+                nursery.start_soon(copy, onward, stream)
+        finally:
+            await onward.close()
 
 
 class Relayed:
     """The part of a site that is reached through relays, or reaches another through one."""
 
-    def __init__(self, host: Any, relays: list[Address], connect: Connect) -> None:
-        self._host = host
+    def __init__(
+        self, connections: Connections, relays: list[Address], connect: Connect, limits: Limits
+    ) -> None:
+        self._connections = connections
         self._relays = relays
         self._connect = connect
-        self.in_use = {relay.peer for relay in relays}
-        """The relays whose connections must be left open."""
+        self._limits = limits
+        self._open: dict[Address, Connection] = {}
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             for relay in self._relays:
                 nursery.start_soon(self._keep_reserved, relay)
 
-    async def dial(self, address: Address, peer: ID) -> None:
-        self.in_use.add(address.relay)
-        relay = await self._connect(address._replace(peer=address.relay, relay=None))
-        stream = await self._host.new_stream(relay, [HOP])
-        try:
-            await _ask(
-                stream,
-                pb.HopMessage(type=pb.HopMessage.CONNECT, peer=pb.PeerId(id=peer.to_bytes())),
-            )
-            circuit, _ = _circuit(stream, relay, peer, initiator=True)
-            await self._host.get_network().upgrade_outbound_raw_conn(circuit, peer)
-        except BaseException as error:
-            await _close(stream)
-            if not isinstance(error, PermissionError):
-                await self._hang_up(relay)
-            raise
+    async def dial(self, address: Address) -> Connection:
+        peer = address.peer or ""
+        relay = await self._reach(address._replace(peer=address.relay, relay=None))
+        with relay.welcome():
+            request = pb.HopMessage(type=pb.HopMessage.CONNECT, peer=_peer(peer))
+            circuit = await _ask(relay, request, self._limits)
+            return await self._connections.join(circuit, peer, relay.host, relay)
 
-    async def on_stop(self, stream: Any) -> None:
-        relay = stream.muxed_conn.peer_id
-        try:
-            with as_link_lost("Being relayed to"):
-                request = await _receive(stream, pb.StopMessage)
-                known = any(one.peer == str(relay) for one in self._relays)
-                status = pb.OK if known else pb.PERMISSION_DENIED
-                await _send(stream, pb.StopMessage(type=pb.StopMessage.STATUS, status=status))
-                if known:
-                    circuit = _circuit(stream, relay, ID(request.peer.id), initiator=False)
-                    await self._host.get_network().upgrade_inbound_raw_conn(*circuit)
-                    return
-        except LinkLost:
-            pass
-        await _close(stream)
+    async def on_stop(self, relay: Connection, stream: Stream) -> None:
+        with as_link_lost("Being relayed to"):
+            request = await _receive(stream, pb.StopMessage, self._limits.stranger_seconds)
+            if relay.carrier or all(one.peer != relay.peer for one in self._relays):
+                status = pb.PERMISSION_DENIED
+            elif request.type != pb.StopMessage.CONNECT:
+                status = pb.UNEXPECTED_MESSAGE
+            else:
+                status = pb.OK
+            await _send(stream, pb.StopMessage(type=pb.StopMessage.STATUS, status=status))
+        if status != pb.OK:
+            return await stream.linger()
+        stream.widen(_WINDOW_BYTES)
+        return await self._connections.serve(stream, relay.host, relay)
+
+    async def _reach(self, address: Address) -> Connection:
+        """All circuits through a relay share a connection, as relays allow a peer only a few."""
+        self._open = {at: one for at, one in self._open.items() if not one.ended.is_set()}
+        if address not in self._open:
+            connection = await self._connect(address)
+            if self._open.setdefault(address, connection) is not connection:
+                connection.drop()
+        return self._open[address]
 
     async def _keep_reserved(self, address: Address) -> None:
         failure = None
         while True:
             try:
-                with (
-                    as_link_lost(f"Cannot reserve at the relay {address}"),
-                    trio.fail_after(2 * _ANSWER_SECONDS),
-                ):
-                    stream = await self._host.new_stream(await self._connect(address), [HOP])
-                    try:
-                        await _ask(stream, pb.HopMessage(type=pb.HopMessage.RESERVE))
-                    finally:
-                        await _close(stream)
-                failure = None
+                with as_link_lost(f"Cannot reserve at the relay {address}"):
+                    relay = await self._reach(address)
+                    request = pb.HopMessage(type=pb.HopMessage.RESERVE)
+                    await (await _ask(relay, request, self._limits)).close()
             except LinkLost as error:
                 if failure != (failure := str(error)):
                     _logger.warning("%r. See that it lists this site in peers.relay_for.", failure)
-                if "the relay says" not in failure:
-                    await self._hang_up(ID.from_base58(address.peer or ""))
-            await trio.sleep(1 if failure else _RENEWAL_SECONDS)
-
-    async def _hang_up(self, relay: ID) -> None:
-        with shielded_for(1), suppress(LinkLost), as_link_lost("Closing"):
-            for one in list(self._host.get_network().get_connections(relay)):
-                await one.muxed_conn.secured_conn.close()
+            else:
+                failure = None
+                relay.keep_for(_RESERVATION_SECONDS)
+                with trio.move_on_after(_RENEWAL_SECONDS):
+                    await relay.ended.wait()
+            await trio.sleep(1)

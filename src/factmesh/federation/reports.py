@@ -4,15 +4,17 @@ import sqlite3
 from typing import Any
 
 from factmesh import replies, times
+from factmesh.errors import NotFound
 from factmesh.exchange import notices
 from factmesh.federation.contract import Ending, objection
 from factmesh.federation.criteria import Facts
+from factmesh.federation.leave import Receipts
 from factmesh.federation.ledger import Ledger, Record
 from factmesh.federation.release import Release
 from factmesh.federation.sending import backlog
 from factmesh.federation.service import Federation
 from factmesh.keys import KeyHistory
-from factmesh.store import Log
+from factmesh.store import Cursor, Entry, Log, Objects
 
 _NO_ADDRESS = "No address is known for the partner. Give one with `factmesh contract address`."
 
@@ -39,14 +41,14 @@ class Reports:
             idle = state in ("ended", "expired") or (
                 session and session.link.sender.caught_up(record.id)
             )
-            lag: int | None = 0 if idle else backlog(Log(self._db), record, record.mark.position)
+            lag: int | None = (
+                0 if idle else backlog(Log(self._db), record, self._acknowledged(record))
+            )
         elif session:
             lag, error = session.link.behind.get(record.id), session.link.declined.get(record.id)
         else:
-            lag, error = (
-                None,
-                error or (None if self._ledger.addresses(record.partner) else _NO_ADDRESS),
-            )
+            lag = None
+            error = error or (None if self._ledger.addresses(record.partner) else _NO_ADDRESS)
         return replies.Contract(
             id=record.id,
             role="publisher" if record.outbound else "subscriber",
@@ -65,33 +67,61 @@ class Reports:
         )
 
     def explain(self, contract: str, cid: str) -> replies.Explanation:
-        record, entry = self._ledger.find(contract), notices.find(Log(self._db), cid)
+        record = self._ledger.find(contract)
+        try:
+            entry = notices.find(Log(self._db), cid)
+        except NotFound as error:
+            hint = "" if record.outbound else " The publisher's `contract explain` says why."
+            raise NotFound(f"{error}{hint}") from None
+        misfit = objection(record.offer, record.narrowing, Facts(entry.assertion))
         if not record.outbound:
-            reason = objection(record.offer, record.narrowing, Facts(entry.assertion))
             text = (
-                f"It does not fit, as {reason}." if reason else "It fits, and this site holds it."
+                f"It does not fit, as {misfit}." if misfit else "It fits, and this site holds it."
             )
-            return replies.Explanation(reason is None, reason is None, text)
-        release, passed = (
-            Release(self._db, self._site, times.now()),
-            entry.cursor.position <= record.mark.position,
-        )
-        if reason := release.judge(record, entry).objection:
+            return replies.Explanation(misfit is None, misfit is None, text)
+        position = entry.cursor.position
+        if reason := Release(self._db, self._site, times.now()).judge(record, entry).objection:
             # What stands in its way now may have come later than its turn.
-            fitted = passed and not objection(
-                record.offer, record.narrowing, Facts(entry.assertion)
-            )
-            maybe = fitted and entry.cursor.position <= (record.over_head or 0)
-            text = f"It is not sent, as {reason}." + " It may have been sent before that." * maybe
-            return replies.Explanation(False, None if maybe else False, text)
-        if passed:
-            return replies.Explanation(True, True, "It fits, was sent and is acknowledged.")
-        session = record.partner in self._federation.sessions
-        wait = "on its way" if session else "sent when the subscriber is reached"
-        text = (
-            f"It fits, and is {wait if record.acceptance else 'sent once the offer is accepted'}."
-        )
-        return replies.Explanation(True, False, text)
+            maybe = not misfit and position <= self._acknowledged(record)
+            maybe = maybe and (record.over_head is None or position <= record.over_head)
+            text = f"It is not sent, as {reason}."
+            if maybe and self._may_have_been_free(record, entry):
+                return replies.Explanation(False, None, f"{text} It may have been sent earlier.")
+            return replies.Explanation(False, False, text)
+        return self._explain_fitting(record, entry)
+
+    def _explain_fitting(self, record: Record, entry: Entry) -> replies.Explanation:
+        assertion, position = entry.assertion, entry.cursor.position
+        session = self._federation.sessions.get(record.partner)
+        files = (Objects(self._db).size(cid) or 0 for cid in assertion.header.attachments)
+        if session and len(assertion.data) + sum(files) > session.link.peer.hello.largest:
+            text = "It fits, but is over the subscriber's limits.assertion_bytes and is left out."
+            return replies.Explanation(True, False, text)
+        regrants = Receipts(self._db).regrants_after(record.mark.regrant, -1)
+        if position > self._acknowledged(record) or any(at == position for _, at in regrants):
+            wait = "on its way" if session else "sent when the subscriber is reached"
+            wait = wait if record.acceptance else "sent once the offer is accepted"
+            return replies.Explanation(True, False, f"It fits, and is {wait}.")
+        if assertion.cid in (record.refusal or ""):
+            return replies.Explanation(True, False, f"It fits, but was refused: {record.refusal}")
+        if record.refused:
+            text = f"It fits and has had its turn, but the subscriber refused {record.refused:,}."
+            return replies.Explanation(True, None, f"{text} Ask it whether it holds this one.")
+        return replies.Explanation(True, True, "It fits, was sent and is acknowledged.")
+
+    def _may_have_been_free(self, record: Record, entry: Entry) -> bool:
+        """Not if it, or a partner's assertion that it is derived from, never had any leave."""
+        log, header = Log(self._db), entry.assertion.header
+        involved = [entry, *filter(None, map(log.get, header.derived_from))]
+        foreign = [one for one in involved if one.assertion.header.source != self._site]
+        if foreign:
+            return all(Receipts(self._db).has_any(one.cursor.position) for one in foreign)
+        return entry.hidden or not record.in_force(times.now())
+
+    def _acknowledged(self, record: Record) -> int:
+        """After a restore from a backup, the subscriber's mark may point into another history."""
+        position, history, _ = record.mark
+        return position if Log(self._db).has(Cursor(position, history)) else 0
 
 
 def _state(record: Record) -> Any:

@@ -2,30 +2,26 @@
 
 import logging
 import random
-import secrets
-import sqlite3
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import trio
 
 from factmesh import times
-from factmesh.errors import FactmeshError, Refused, Unavailable
-from factmesh.federation import wire
-from factmesh.federation.addresses import credible
-from factmesh.federation.greeting import Peer, check_business, recognise
+from factmesh.errors import FactmeshError, Unavailable
+from factmesh.federation.connections import surviving
+from factmesh.federation.door import Door
+from factmesh.federation.greeting import Peer
 from factmesh.federation.guards import LinkLost
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
-from factmesh.federation.public import Allowance, PublicDomains
+from factmesh.federation.public import Allowance
 from factmesh.federation.sending import Shared
 from factmesh.federation.session import Session
 from factmesh.federation.transport import Channel, Transport
-from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Watch
-from factmesh.keys import Keyring, Statement
+from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.store import Database
 from factmesh.waiting import Bell
@@ -33,6 +29,7 @@ from factmesh.waiting import Bell
 _logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
+_STEADY_SECONDS = 5
 
 
 class Federation:
@@ -52,10 +49,10 @@ class Federation:
         self._limits = limits
         allowance = Allowance(limits.public_bytes_per_second)
         self._shared = Shared(self._site, database.reader, Watch(database.reader), allowance)
-        self._run = secrets.token_bytes(8)
+        # A partner's new key is news to those whom we forward its assertions to.
+        self.door = Door(keyring, database, transport, limits, self._shared.watch.wake_all)
         self._contracts_changed = Bell()
         self._diallers: dict[str, Bell] = {}
-        self._strangers: Counter[str | None] = Counter()
 
     def contracts_changed(self, partner: str) -> None:
         self._contracts_changed.ring()
@@ -68,41 +65,36 @@ class Federation:
     def trust_changed(self) -> None:
         for session in self.sessions.values():
             session.wake()
+        for bell in self._diallers.values():
+            bell.ring()
 
     def key_changed(self) -> None:
         """Begin every link again, so that each partner sees the new key at once."""
-        self._run = secrets.token_bytes(8)
+        self.door.begin_new_run()
         for session in self.sessions.values():
             session.stop()
 
     async def run(self) -> None:
-        self._transport.serve(partial(self._converse, dialled=None))
+        self._transport.serve(self._on_dialled)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._transport.run)
-            nursery.start_soon(self._follow_log)
-            while True:
-                changed = self._contracts_changed.next_ring
-                for partner in set(self._ledger.partners()) - self._diallers.keys():
-                    self._diallers[partner] = Bell()
-                    nursery.start_soon(self._keep_linked, partner)
-                with trio.move_on_after(await self._close_expired()):
-                    await changed.wait()
+            await nursery.start(self._transport.run)
+            nursery.start_soon(self._persist, self._follow_log)
+            await self._persist(partial(self._follow_contracts, nursery))
 
-    async def request_offer(self, address: str, source: str | None, domain: str) -> Statement:
-        """Ask the site at `address` for a contract on one of its public domains."""
-        try:
-            channel = await self._transport.dial(address)
-            try:
-                with trio.fail_after(self._limits.peer_silence_seconds):
-                    await channel.send(self._hello(channel, wants=(source, domain)))
-                    frame = await channel.receive(lambda: wire.CONTROL_BYTES)
-            finally:
-                await channel.close(connection=False)
-        except (LinkLost, trio.TooSlowError) as error:
-            raise Unavailable(f"{error or 'The other site does not answer'}.") from None
-        if not isinstance(frame, wire.Offered):
-            raise Refused(frame.reason if isinstance(frame, wire.Decline) else "No offer came.")
-        return frame.offer
+    async def _persist(self, task: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            with surviving("Federation"):
+                await task()
+            await trio.sleep(self._limits.peer_retry_seconds)
+
+    async def _follow_contracts(self, nursery: trio.Nursery) -> None:
+        while True:
+            changed = self._contracts_changed.next_ring
+            for partner in set(self._ledger.partners()) - self._diallers.keys():
+                self._diallers[partner] = Bell()
+                nursery.start_soon(self._persist, partial(self._keep_linked, partner))
+            with trio.move_on_after(await self._close_expired()):
+                await changed.wait()
 
     async def _close_expired(self) -> float:
         """Returns the seconds until that is next worth doing."""
@@ -122,163 +114,91 @@ class Federation:
     async def _keep_linked(self, partner: str) -> None:
         pause, bell = _FIRST_RETRY_SECONDS, self._diallers[partner]
         while True:
-            rung, began = bell.next_ring, trio.current_time()
-            if session := self.sessions.get(partner):
+            rung = bell.next_ring
+            if not (session := self.sessions.get(partner)):
+                if not self._ledger.addresses(partner):
+                    await rung.wait()
+                    continue
+                session = await self._dial(partner, rung)
+            if session:
                 await session.ended.wait()
-                rung, lasted = bell.next_ring, trio.current_time() - began
-            elif not self._ledger.addresses(partner):
-                await rung.wait()
-                continue
-            elif channel := await self._dial(partner):
-                began = trio.current_time()
-                await self._converse(channel, partner)
-                rung, lasted = bell.next_ring, trio.current_time() - began
-            else:
-                lasted = 0
-            pause = _FIRST_RETRY_SECONDS if lasted > pause else pause
+                rung = bell.next_ring
+                if trio.current_time() - session.began > _STEADY_SECONDS:
+                    pause = _FIRST_RETRY_SECONDS
             with trio.move_on_after(pause * random.uniform(0.5, 1)):
                 await rung.wait()
             pause = min(2 * pause, self._limits.peer_retry_seconds)
 
-    async def _dial(self, partner: str) -> Channel | None:
+    async def _dial(self, partner: str, rung: trio.Event) -> Session | None:
+        """Try each address until one leads to a link: a thief may answer at an old one."""
         failures = []
-        for address in self._ledger.addresses(partner):
+        for address in (addresses := self._ledger.addresses(partner)):
             try:
-                return await self._transport.dial(address)
-            except LinkLost as error:
-                failures.append(str(error))
-        if partner not in self.sessions:
-            self._note_error(partner, failures[0])
+                return await self._converse(await self._transport.dial(address), partner)
+            except (LinkLost, FactmeshError) as error:
+                failures.append(error)
+            if partner in self.sessions or (
+                rung.is_set() and addresses != self._ledger.addresses(partner)
+            ):
+                return None
+            # What a site has said tells more than that an address is dead.
+            self._note_error(partner, str(min(failures, key=lambda e: isinstance(e, LinkLost))))
         return None
 
-    async def _converse(self, channel: Channel, dialled: str | None) -> None:
+    async def _on_dialled(self, channel: Channel) -> None:
+        with suppress(LinkLost, FactmeshError):
+            await self._converse(channel, None)
+
+    async def _converse(self, channel: Channel, dialled: str | None) -> Session | None:
         """`dialled` is the site that we meant to reach, or None if the peer dialled us."""
-        spare = False  # Whether the connection may be serving another stream.
+        limits, run = self._limits, self.door.run
         try:
-            with trio.fail_after(
-                self._limits.peer_silence_seconds if dialled else self._limits.stranger_seconds
+            with (
+                channel.welcome() if dialled else nullcontext(),
+                trio.fail_after(
+                    limits.peer_silence_seconds if dialled else limits.stranger_seconds
+                ),
             ):
-                run, peer = self._run, await self._greet(channel, dialled)
-            if peer is None:
-                spare = True
-            elif run == self._run:
-                stranger = not self._ledger.is_partner(peer.site)
-                with channel.welcome(), self._counting(channel) if stranger else nullcontext():
-                    spare = not await self._hold(
-                        channel, peer, self._site if dialled else peer.site, stranger
-                    )
-        except (LinkLost, FactmeshError, trio.TooSlowError) as error:
-            if dialled and dialled not in self.sessions:
-                self._note_error(dialled, str(error) or "The peer did not say who it is.")
-        finally:
-            await channel.close(connection=not spare)
-
-    def _hello(
-        self,
-        channel: Channel,
-        partner: str | None = None,
-        wants: tuple[str | None, str] | None = None,
-    ) -> wire.Hello:
-        certificate = wire.Certificate(self._transport.peer, channel.peer)
-        return wire.Hello(
-            Statement.sign(self._keyring.identity, certificate),
-            self.addresses[:64] if partner and self._ledger.is_partner(partner) else (),
-            self._run,
-            self._limits.assertion_bytes,
-            self._ledger.credential(partner) if partner else None,
-            wants,
-        )
-
-    async def _greet(self, channel: Channel, dialled: str | None) -> Peer | None:
-        """The dialler speaks first, so that a stranger learns nothing. None: it wanted an offer."""
-        if dialled:
-            await channel.send(self._hello(channel, dialled))
-        hello = await channel.receive(lambda: wire.CONTROL_BYTES)
-        if not isinstance(hello, wire.Hello):
-            raise Refused(hello.reason if isinstance(hello, wire.Decline) else "No greeting came.")
-        db, identity = self._database.reader, self._keyring.identity
-        try:
-            peer = recognise(
-                db, hello, wire.Certificate(channel.peer, self._transport.peer), dialled
-            )
-            if hello.wants and not dialled:
-                source, domain = hello.wants
-                offer = PublicDomains(db).offer(
-                    identity, peer.site, source or self._site, domain, times.now()
+                peer = await self.door.greet(channel, dialled)
+            if peer is None or run != self.door.run:
+                return None
+            stranger = not self._ledger.is_partner(peer.site)
+            with channel.welcome(), self.door.stranger(channel) if stranger else nullcontext():
+                return await self._hold(
+                    channel, peer, self._site if dialled else peer.site, stranger
                 )
-                await channel.send_last(wire.Offered(offer))
-                return None
-            check_business(db, identity, peer)
-            if self._ledger.is_partner(peer.site):
-                await self._database.write(partial(_remember, peer, channel))
-                self._shared.watch.wake_all()  # Its key history may be news to our subscribers.
-            else:
-                self._check_room(channel)
-        except Refused as error:
-            await channel.send_last(wire.Decline(str(error)[:1000]))
-            if hello.wants:
-                return None
-            raise
-        if not dialled:
-            await channel.send(self._hello(channel, peer.site))
-        return peer
-
-    def _check_room(self, channel: Channel) -> None:
-        if (
-            self._strangers.total() >= self._limits.public_links
-            or self._strangers[channel.host] >= self._limits.public_links_per_host
-        ):
-            raise Refused("The other site has all the public subscribers that it takes for now.")
-
-    @contextmanager
-    def _counting(self, channel: Channel) -> Iterator[None]:
-        self._check_room(channel)
-        self._strangers[channel.host] += 1
-        try:
-            yield
+        except trio.TooSlowError:
+            raise LinkLost("The peer did not say who it is.") from None
         finally:
-            self._strangers -= Counter([channel.host])
+            await channel.close()
 
-    async def _hold(self, channel: Channel, peer: Peer, dialler: str, stranger: bool) -> bool:
-        """Serve the link until it ends. False means that another serves in its place."""
-        if rival := self.sessions.get(peer.site):
-            # Both sides dialled at once, and both keep the link that the lower id dialled.
-            same = (rival.link.peer.hello.run, rival.link.peer.history) == (
-                peer.hello.run,
-                peer.history,
-            )
-            if same and rival.dialler < dialler:
-                return False
-            rival.give_way()
+    async def _hold(self, channel: Channel, peer: Peer, dialler: str, stranger: bool) -> Session:
+        """Serve the link until it ends, or return the one that serves in its place."""
+        rival = self.sessions.get(peer.site)
+        # If both sides dialled at once, both keep the link that the lower id dialled.
+        if rival and rival.dialler < dialler and rival.link.peer.hello.run == peer.hello.run:
+            return rival
         link = partial(Link, self._shared, self._keyring.identity, peer, self._limits)
         self.sessions[peer.site] = session = Session(
             link, channel, self._database, self._limits, dialler
         )
+        if rival:
+            rival.stop()
         self.errors.pop(peer.site, None)
-        if peer.site in self._diallers:
+        if dialler != self._site and peer.site in self._diallers:
             self._diallers[peer.site].ring()  # It may have learned its first address.
         _logger.log(logging.DEBUG if stranger else logging.INFO, "Linked to %s.", peer.site)
         try:
             reason = await session.serve(stranger=stranger)
         finally:
-            if not session.replaced:
+            if self.sessions.get(peer.site) is session:
                 del self.sessions[peer.site]
             session.ended.set()
-        if reason and not session.replaced and not stranger:
+        if reason and peer.site not in self.sessions and not stranger:
             self._note_error(peer.site, reason)
-        return not session.replaced
+        return session
 
     def _note_error(self, partner: str, reason: str) -> None:
         if self.errors.get(partner) != reason:
             self.errors[partner] = reason
             _logger.warning("No link to %s: %r", partner, reason)
-
-
-def _remember(peer: Peer, channel: Channel, db: sqlite3.Connection) -> None:
-    ledger = Ledger(db)
-    Histories(db).check_current(peer.history)
-    Histories(db).learn(peer.history)
-    known = ledger.addresses(peer.site)
-    ledger.learn_addresses(
-        peer.site, credible(peer.hello.addresses, channel.peer, channel.host, known)
-    )

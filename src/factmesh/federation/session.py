@@ -30,7 +30,7 @@ class Session:
         self._news = Bell()
         self.link = link(self.wake)
         self.dialler = dialler
-        self.replaced = False
+        self.began = trio.current_time()
         self.ended = trio.Event()
         self._channel = channel
         self._database = database
@@ -40,17 +40,15 @@ class Session:
     def wake(self) -> None:
         self._news.ring()
 
-    def give_way(self) -> None:
-        self.replaced = True
-        self.stop()
-
     def stop(self) -> None:
         self._scope.cancel()
 
     async def serve(self, *, stranger: bool) -> str | None:
         """Returns why the link was lost, or None if it was stopped."""
         reason = None
-        # Reading goes on while a batch is stored, since libp2p resets a stream that stalls.
+        if not stranger:
+            self._channel.widen()
+        # Reading goes on while a batch is stored, so that the network and the disk work at once.
         received, queue = trio.open_memory_channel[wire.Frame](2 * wire.WINDOW)
         try:
             with self._scope:
@@ -82,9 +80,8 @@ class Session:
         while True:
             frame = await self._channel.receive(self._largest)
             if isinstance(frame, wire.Ping | wire.End | wire.Decline):
-                await trio.sleep(
-                    0.001
-                )  # These are never many, and a flood of them must stay cheap.
+                # These are never many, and a flood of them must stay cheap.
+                await trio.sleep(0.001)
             if not isinstance(frame, wire.Ping):
                 await received.send(frame)
 

@@ -3,9 +3,9 @@
 import secrets
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 from starlette.responses import Response
 
@@ -20,28 +20,33 @@ from factmesh.node.api.boundary import Call, json_reply
 from factmesh.node.api.terms import absolute_iri, instant, site_id, source_of
 
 Texts = tuple[str, ...]
+_FILLED = Meta(min_length=1)  # Whoever allows an empty list of types does not mean all types.
+_Choice = Annotated[Texts, _FILLED]
+_Kind = Literal["knowledge", "measurement", "inference", "provenance", "result"]
+
+_SCHEMES_WITHOUT_HOST = ("urn", "did", "mailto", "tag", "tel", "doi", "geo", "ark", "info")
 
 
 class _Criteria(Struct, forbid_unknown_fields=True):
     """`Criteria` as people write them."""
 
-    sources: Texts = ()
-    domains: Texts = ()
-    kinds: tuple[Literal["knowledge", "measurement", "inference", "provenance", "result"], ...] = ()
+    sources: _Choice = ()
+    domains: _Choice = ()
+    kinds: Annotated[tuple[_Kind, ...], _FILLED] = ()
     hand: Literal["first-hand", "forwarded"] | None = None
     issued_from: str | None = None
     issued_until: str | None = None
     valid_from: str | None = None
     valid_until: str | None = None
     derived: bool | None = None
-    derived_from: Texts = ()
-    types: Texts = ()
+    derived_from: _Choice = ()
+    types: _Choice = ()
     without_types: Texts = ()
-    predicates: Texts = ()
+    predicates: _Choice = ()
     without_predicates: Texts = ()
-    subjects: Texts = ()
+    subjects: _Choice = ()
     without_subjects: Texts = ()
-    only_subjects: Texts = ()
+    only_subjects: _Choice = ()
 
     def read(self) -> Criteria:
         fields: dict[str, Any] = asdict(self)
@@ -69,17 +74,7 @@ def _pattern(text: str) -> str:
     """schema:name is a valid IRI that no data uses. As an exclusion it would bar nothing."""
     iri = absolute_iri(text.strip().strip("<>"), "criterion")
     scheme, _, rest = iri.partition(":")
-    if not rest.startswith("//") and scheme not in (
-        "urn",
-        "did",
-        "mailto",
-        "tag",
-        "tel",
-        "doi",
-        "geo",
-        "ark",
-        "info",
-    ):
+    if not rest.startswith("//") and scheme not in _SCHEMES_WITHOUT_HOST:
         raise BadRequest(f"{excerpt(iri)!r} looks like a prefixed name. Write the whole IRI.")
     if "*" in iri[:-1]:
         raise BadRequest(f"In {excerpt(iri)!r}, * can stand only at the end.")
@@ -155,7 +150,8 @@ async def accept(call: Call) -> Response:
 
 async def subscribe(call: Call) -> Response:
     given = await call.json(_Subscribing)
-    source, domain = given.source and site_id(given.source), domain_name(given.domain)
+    source = None if given.source is None else site_id(given.source)
+    domain = domain_name(given.domain)
     return json_reply(
         await call.site.office.subscribe(given.address, source, domain, _criteria(given.criteria))
     )

@@ -1,0 +1,141 @@
+"""The first frames on a channel: who is there, and whether there is room for a stranger."""
+
+import secrets
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import trio
+
+from factmesh import times
+from factmesh.errors import Refused, Unavailable
+from factmesh.federation import wire
+from factmesh.federation.addresses import credible
+from factmesh.federation.greeting import Peer, check_business, recognise
+from factmesh.federation.guards import LinkLost
+from factmesh.federation.ledger import Ledger
+from factmesh.federation.public import PublicDomains
+from factmesh.federation.transport import Channel, Transport
+from factmesh.federation.trust import Histories
+from factmesh.keys import Keyring, Statement
+from factmesh.limits import Limits
+from factmesh.store import Database
+
+
+class Door:
+    """`key_learned` is called when a partner shows a key history that is news."""
+
+    def __init__(
+        self,
+        keyring: Keyring,
+        database: Database,
+        transport: Transport,
+        limits: Limits,
+        key_learned: Callable[[], None],
+    ) -> None:
+        self.run = secrets.token_bytes(8)
+        self._keyring = keyring
+        self._database = database
+        self._ledger = Ledger(database.reader)
+        self._transport = transport
+        self._limits = limits
+        self._key_learned = key_learned
+        self._strangers: Counter[str] = Counter()
+
+    def begin_new_run(self) -> None:
+        self.run = secrets.token_bytes(8)
+
+    async def request_offer(self, address: str, source: str | None, domain: str) -> Statement:
+        """Ask the site at `address` for a contract on one of its public domains."""
+        try:
+            channel = await self._transport.dial(address)
+            try:
+                with channel.welcome(), trio.fail_after(self._limits.peer_silence_seconds):
+                    await channel.send(self._hello(channel, wants=(source, domain)))
+                    frame = await channel.receive(lambda: wire.CONTROL_BYTES)
+            finally:
+                await channel.close()
+        except (LinkLost, trio.TooSlowError) as error:
+            raise Unavailable(f"{str(error) or 'The other site does not answer'}.") from None
+        if not isinstance(frame, wire.Offered):
+            raise Refused(frame.reason if isinstance(frame, wire.Decline) else "No offer came.")
+        return frame.offer
+
+    async def greet(self, channel: Channel, dialled: str | None) -> Peer | None:
+        """The dialler speaks first, so that a stranger learns nothing. None: it wanted an offer."""
+        if dialled:
+            await channel.send(self._hello(channel, dialled))
+        hello = await channel.receive(lambda: wire.CONTROL_BYTES)
+        if not isinstance(hello, wire.Hello):
+            raise Refused(hello.reason if isinstance(hello, wire.Decline) else "No greeting came.")
+        db, identity = self._database.reader, self._keyring.identity
+        try:
+            peer = recognise(
+                db, hello, wire.Certificate(channel.peer, self._transport.peer), dialled
+            )
+            if hello.wants and not dialled:
+                source, domain = hello.wants
+                offer = PublicDomains(db).offer(
+                    identity, peer.site, source or identity.site, domain, times.now()
+                )
+                await channel.send_last(wire.Offered(offer))
+                return None
+            check_business(db, identity, peer)
+            if not self._ledger.is_partner(peer.site):
+                self._check_room(channel)
+            else:
+                known = Histories(db).of(peer.site)
+                await self._database.write(partial(_remember, peer, channel))
+                if known != peer.history:
+                    self._key_learned()
+        except Refused as error:
+            await channel.send_last(wire.Decline(str(error)[:1000]))
+            raise
+        if not dialled:
+            await channel.send(self._hello(channel, peer.site))
+        return peer
+
+    @contextmanager
+    def stranger(self, channel: Channel) -> Iterator[None]:
+        """Hold one of the places that there are for strangers."""
+        self._check_room(channel)
+        self._strangers[channel.host] += 1
+        try:
+            yield
+        finally:
+            self._strangers -= Counter([channel.host])
+
+    def _check_room(self, channel: Channel) -> None:
+        if (
+            self._strangers.total() >= self._limits.public_links
+            or self._strangers[channel.host] >= self._limits.public_links_per_host
+        ):
+            raise Refused("The other site has all the public subscribers that it takes for now.")
+
+    def _hello(
+        self,
+        channel: Channel,
+        partner: str | None = None,
+        wants: tuple[str | None, str] | None = None,
+    ) -> wire.Hello:
+        certificate = wire.Certificate(self._transport.peer, channel.peer)
+        return wire.Hello(
+            Statement.sign(self._keyring.identity, certificate),
+            self._transport.addresses[:64] if partner and self._ledger.is_partner(partner) else (),
+            self.run,
+            self._limits.assertion_bytes,
+            self._ledger.credential(partner) if partner else None,
+            wants,
+        )
+
+
+def _remember(peer: Peer, channel: Channel, db: sqlite3.Connection) -> None:
+    ledger = Ledger(db)
+    Histories(db).check_current(peer.history)
+    Histories(db).learn(peer.history)
+    known = ledger.addresses(peer.site)
+    ledger.learn_addresses(
+        peer.site, credible(peer.hello.addresses, channel.peer, channel.host, known)
+    )
