@@ -87,6 +87,7 @@ class Stream(ReadWriteCloser):
     async def read(self, n: int | None = None) -> bytes:
         if self._owed >= self._window // 4:
             owed, self._owed = self._owed, 0
+            self._stream.recv_window += owed
             await self._stream.send_window_update(owed)
         data = await self._muxer.read_stream(self._stream.stream_id, n or -1)
         self._owed += len(data)
