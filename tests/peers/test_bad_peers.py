@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 
 import psutil
 import pytest
-import trio
 from libp2p.exceptions import BaseLibp2pError
 from msgspec.structs import replace
 
@@ -19,7 +18,7 @@ from factmesh.federation.contract import Offer, Ticket
 from factmesh.federation.criteria import Criteria
 from factmesh.keys import Statement
 from tests.node.steps import EX, contract, fresh, message, share, started
-from tests.peers.scripted import dialling, new_identity
+from tests.peers.scripted import dialling, new_identity, until
 from tests.peers.steps import state, wait_for_state
 from tests.support import wait_for
 
@@ -124,8 +123,7 @@ async def test_junk_in_place_of_a_protocols_name_ends_only_that_stream(site):
     async with dialling(site) as peer:
         stream = await peer.stream.muxed_conn.open_stream()
         await stream.write(delimited(b"/multistream/1.0.0", b"\xff\xfe"))
-        while not stream.closed:  # noqa: ASYNC110
-            await trio.sleep(0.02)
+        await until("the reset", lambda: stream.closed)
         assert isinstance(await peer.greet(), wire.Decline)
 
 
@@ -148,8 +146,7 @@ async def test_data_past_the_window_ends_the_connection(site):
 async def test_a_stranger_gets_few_streams(site):
     async with dialling(site) as peer:
         streams = [await peer.stream.muxed_conn.open_stream() for _ in range(100)]
-        while not streams[-1].closed:  # noqa: ASYNC110
-            await trio.sleep(0.02)
+        await until("the resets", lambda: streams[-1].closed)
         assert sum(not one.closed for one in streams) <= 8
 
 

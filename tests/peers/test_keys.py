@@ -81,10 +81,7 @@ def test_a_thief_with_the_old_home_can_no_longer_retract_contract_or_connect(
     refused(thief.run("key", "rotate"), "next.key")
 
     # It has the transport key too, so it answers where the site is looked for first.
-    a.stop()
-    a.configure({"limits": {"peer_retry_seconds": 3600}})
     b.stop()
-    a.restart()
     b.configure(ANY_PORT)
     b.restart().add_address(contract_id, thief.client.status().address)
     wait_for_state(b, publish(a))
@@ -116,6 +113,8 @@ def test_distrust_hides_and_bars_until_it_is_undone(trio_of_sites):
 
     refused(b.run("key", "forget", c.id), "key list")
     done(b.run("key", "forget", a.id))
+    assert keys(b, a.id) == []
+    a.restart()
     wait_for("the history to be learned anew", lambda: keys(b, a.id) == ["current"])
 
 

@@ -152,7 +152,8 @@ async def test_our_relay_answers_as_the_specification_says(new_site):
         voucher = pb.Voucher.FromString(envelope.raw_payload)
         assert (str(ID(voucher.relay)), ID(voucher.peer)) == (status.peer, client)
 
-        while (await ask(stranger, connect(allowed[1]))).status == 204:  # noqa: ASYNC110
-            await trio.sleep(0.05)
+        with trio.fail_after(60):
+            while (await ask(stranger, connect(allowed[1]))).status == 204:  # noqa: ASYNC110
+                await trio.sleep(0.05)
         statuses = [(await ask(stranger, connect(allowed[1]))).status for _ in range(4)]
         assert 201 in statuses

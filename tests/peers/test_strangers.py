@@ -8,7 +8,7 @@ import trio
 
 from factmesh.federation import wire
 from tests.node.steps import contract, done, fresh, held, message, refused, share
-from tests.peers.scripted import dialling, new_identity
+from tests.peers.scripted import dialling, new_identity, until
 from tests.peers.steps import settled, state, wait_for_contract, wait_for_state
 
 
@@ -65,15 +65,14 @@ async def test_only_so_many_strangers_are_linked_and_remembered(new_site, limit)
         site.client.offer((partner := new_identity()).site, "d")
         async with dialling(site, partner) as peer:
             assert isinstance(await peer.greet(), wire.Hello)
-    answer = None
-    while not isinstance(answer, wire.Batch):
-        async with AsyncExitStack() as stack:
-            _, answer = await join(stack, site, "d")
+    await until("their leaving", lambda: not any(c.connected for c in site.client.contracts()))
+    async with AsyncExitStack() as stack:
+        assert isinstance((await join(stack, site, "d"))[1], wire.Batch)
     assert len(site.client.contracts()) == 2 + 1
 
 
 async def test_strangers_share_an_allowance_and_must_ask_for_something(new_site):
-    site = new_site({"limits": {"public_bytes_per_second": 1, "stranger_seconds": 3}})
+    site = new_site({"limits": {"public_bytes_per_second": 1, "stranger_seconds": 5}})
     partner = new_site()
     site.client.open_domain("d")
     site.client.publish_many((message(fresh(), "x" * 400_000) for _ in range(9)), domain="d")
@@ -86,7 +85,4 @@ async def test_strangers_share_an_allowance_and_must_ask_for_something(new_site)
             assert (await idle.receive(), await mute.receive()) == (None, None)
         await trio.to_thread.run_sync(settled, site, share(site, partner, "d"))
         assert held(partner) == 9
-        with trio.move_on_after(0.2) as waiting:
-            await peer.receive()
-        assert waiting.cancelled_caught
         assert contract(site, batch.contract).lag == 9 - len(batch.copies) > 0

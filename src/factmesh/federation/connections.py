@@ -142,7 +142,9 @@ class Connection:
             await self._close()
             raise
         self.peer = secured.get_remote_peer().to_base58()
-        self._muxer = Muxer(secured, secured.get_remote_peer(), dialled)
+        self._muxer = Muxer(
+            secured, dialled=dialled, write_seconds=self._limits.peer_silence_seconds
+        )
 
     async def run(self, handlers: dict[str, Handler]) -> None:
         carried = self.carrier.welcome() if self.carrier else nullcontext()

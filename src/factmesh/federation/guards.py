@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import trio
+from libp2p.abc import ISecureConn
 from libp2p.io.abc import ReadWriteCloser
 from libp2p.stream_muxer.yamux import yamux
 from libp2p.utils.varint import decode_uvarint_from_stream
 
 from factmesh.waiting import shielded_for
 
-_FRAME_WRITE_SECONDS = 30
 _STALL_SECONDS = 300
 _HEADER = struct.Struct(yamux.YAMUX_HEADER_FORMAT)
 _CHUNK_BYTES = 65_519 - _HEADER.size  # A frame then fills one Noise message, and not two.
@@ -39,13 +39,16 @@ def _reason(error: BaseException) -> str:
 
 
 class Muxer(yamux.Yamux):
-    widened = 0
-    """What the open streams have granted beyond the window that each starts with."""
+    def __init__(self, secured: ISecureConn, *, dialled: bool, write_seconds: float) -> None:
+        super().__init__(secured, secured.get_remote_peer(), dialled)
+        self.widened = 0
+        """What the open streams have granted beyond the window that each starts with."""
+        self._write_seconds = write_seconds
 
     async def _write_frame(self, data: bytes) -> None:
         """A write that is cancelled halfway corrupts the connection for every stream on it."""
         if not self.event_shutting_down.is_set():
-            with shielded_for(_FRAME_WRITE_SECONDS):
+            with shielded_for(self._write_seconds):
                 async with self._write_lock:
                     return await self.secured_conn.write(data)
             self.abandon()

@@ -144,9 +144,6 @@ class Office:
         if Histories(self._database.reader).of(site) is None:
             raise NotFound(f"No keys are known of another site {site}. See `factmesh key list`.")
         await self._database.write(lambda db: Histories(db).forget(site))
-        # A history is learned from a greeting. Until the next, any key of the site would do.
-        if session := self._federation.sessions.get(site):
-            session.stop()
         self._federation.trust_changed()
 
     async def _write(self, work: Callable[[sqlite3.Connection, Identity], Result]) -> Result:

@@ -14,7 +14,7 @@ from factmesh.federation.release import Release
 from factmesh.federation.sending import backlog
 from factmesh.federation.service import Federation
 from factmesh.keys import KeyHistory
-from factmesh.store import Cursor, Entry, Log, Objects
+from factmesh.store import Entry, Log, Objects
 
 _NO_ADDRESS = "No address is known for the partner. Give one with `factmesh contract address`."
 
@@ -121,7 +121,9 @@ class Reports:
     def _acknowledged(self, record: Record) -> int:
         """After a restore from a backup, the subscriber's mark may point into another history."""
         position, history, _ = record.mark
-        return position if Log(self._db).has(Cursor(position, history)) else 0
+        log = Log(self._db)
+        held = 0 < position <= log.head().position
+        return position if held and history.startswith(log.at(position).cursor.history) else 0
 
 
 def _state(record: Record) -> Any:
