@@ -30,6 +30,7 @@ _logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
 _STEADY_SECONDS = 5
+_WATCH_PAUSE_SECONDS = 0.002
 
 
 class Federation:
@@ -108,7 +109,8 @@ class Federation:
         while True:
             committed = self._database.committed.next_ring
             while self._shared.watch.advance():
-                await trio.lowlevel.checkpoint()
+                # A mere checkpoint would put a step into each turn that a request takes.
+                await trio.sleep(_WATCH_PAUSE_SECONDS)
             await committed.wait()
 
     async def _keep_linked(self, partner: str) -> None:
