@@ -108,7 +108,7 @@ class Federation:
     async def _follow_log(self) -> None:
         while True:
             committed = self._database.committed.next_ring
-            while self._shared.watch.advance():
+            while self._shared.watch.advance():  # noqa: ASYNC110
                 # A mere checkpoint would put a step into each turn that a request takes.
                 await trio.sleep(_WATCH_PAUSE_SECONDS)
             await committed.wait()
