@@ -54,6 +54,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     public_links_per_host: Annotated[int, _limit("Strangers linked from one IP address.")] = 8
     public_bytes_per_second: Annotated[int, _limit("Log read for all strangers.")] = 8 * MIB
     stranger_seconds: Annotated[float, _limit("Time for a stranger to ask for something.")] = 10
+    unknown_connections: Annotated[int, _limit("Connections that have yet to show business.")] = 256
     relay_circuits: Annotated[int, _limit("Connections relayed to one site at once.")] = 64
     stop_seconds: Annotated[float, _limit("Time for open requests to end on SIGTERM.")] = 5
 

@@ -30,7 +30,6 @@ from factmesh.limits import Limits
 _logger = logging.getLogger(__name__)
 
 _HANDSHAKE_SECONDS = 10
-_MOST_UNKNOWN_CONNECTIONS = 256
 _MOST_UNKNOWN_STREAMS = 8
 _PROTOCOL_NAME_BYTES = 1024
 
@@ -234,6 +233,6 @@ class Connections:
     def _make_room(self) -> None:
         """Refusing the newest would let a stranger lock partners out. The greediest host yields."""
         unknown = [one for one in self._inbound if not (one.has_business or one.ended.is_set())]
-        if len(unknown) >= _MOST_UNKNOWN_CONNECTIONS:
+        if len(unknown) >= self._limits.unknown_connections:
             ((host, _),) = Counter(one.host for one in unknown).most_common(1)
             next(one for one in unknown if one.host == host).drop()

@@ -2,7 +2,6 @@
 
 import logging
 import random
-from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -10,7 +9,6 @@ import trio
 
 from factmesh import times
 from factmesh.errors import FactmeshError, Unavailable
-from factmesh.federation.connections import surviving
 from factmesh.federation.door import Door
 from factmesh.federation.greeting import Peer
 from factmesh.federation.guards import LinkLost
@@ -24,7 +22,7 @@ from factmesh.federation.watch import Watch
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.store import Database
-from factmesh.waiting import Bell
+from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
 
@@ -79,21 +77,15 @@ class Federation:
         self._transport.serve(self._on_dialled)
         async with trio.open_nursery() as nursery:
             await nursery.start(self._transport.run)
-            nursery.start_soon(self._persist, self._follow_log)
-            await self._persist(partial(self._follow_contracts, nursery))
-
-    async def _persist(self, task: Callable[[], Awaitable[None]]) -> None:
-        while True:
-            with surviving("Federation"):
-                await task()
-            await trio.sleep(self._limits.peer_retry_seconds)
+            nursery.start_soon(persist, "Watching the log for subscribers", self._follow_log)
+            await persist("Keeping up with contracts", partial(self._follow_contracts, nursery))
 
     async def _follow_contracts(self, nursery: trio.Nursery) -> None:
         while True:
             changed = self._contracts_changed.next_ring
             for partner in set(self._ledger.partners()) - self._diallers.keys():
                 self._diallers[partner] = Bell()
-                nursery.start_soon(self._persist, partial(self._keep_linked, partner))
+                nursery.start_soon(persist, "Dialling", partial(self._keep_linked, partner))
             with trio.move_on_after(await self._close_expired()):
                 await changed.wait()
 
