@@ -58,6 +58,9 @@ class Keyring:
 
         Three files change, so one write first records them all, and a crash loses none.
         """
+        if pending := _pending_rotation(home):  # An earlier call met a full disk, say.
+            self.identity = _identity(pending)
+        finish_rotation(home)
         path = home.keys / "next.key"
         if seed is None and not path.exists():
             raise Refused(f"{path} is not here. Bring it back, or give it with --next-key FILE.")
@@ -82,13 +85,21 @@ def finish_rotation(home: Home) -> None:
         for name, text in pending.items():
             write_private(home.keys / name, f"{text}\n")
         (home.keys / _ROTATION).unlink()
+    # A draft that a crash has left holds the next key, which may be meant to be offline.
+    (home.keys / f"{_ROTATION}.new").unlink(missing_ok=True)
 
 
 def _pending_rotation(home: Home) -> dict[str, str]:
+    path = home.keys / _ROTATION
     try:
-        return dict(json.loads(read_secret(home.keys / _ROTATION)))
+        stored = json.loads(read_secret(path))
+        files = {name: stored[name] for name in ("next.key", "site.key", "history")}
+        _identity(files)
     except FileNotFoundError:
         return {}
+    except (ValueError, KeyError, TypeError):
+        raise Refused(f"{path} is damaged. Restore {home.keys} from a backup.") from None
+    return files
 
 
 def _identity(files: dict[str, str]) -> Identity:
