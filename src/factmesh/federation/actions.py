@@ -4,6 +4,7 @@ import sqlite3
 
 from msgspec.structs import replace
 
+from factmesh import times
 from factmesh.assertion import new_nonce, seal
 from factmesh.errors import Conflict, Refused
 from factmesh.exchange import notices
@@ -20,7 +21,7 @@ from factmesh.federation.leave import Receipts
 from factmesh.federation.ledger import Ledger, Record
 from factmesh.federation.release import Release
 from factmesh.federation.trust import Histories
-from factmesh.keys import Identity, Statement
+from factmesh.keys import Identity, KeyHistory, Statement
 from factmesh.store import Log, remarks
 from factmesh.store.log import signer_of
 
@@ -104,11 +105,17 @@ def republish(
 
 
 def reissue_notices(db: sqlite3.Connection, identity: Identity) -> None:
-    """After a rotation, peers take a notice under the old key from no forwarder. Sign each anew."""
+    """After a rotation, peers take a notice under the old key from no forwarder. Sign each anew.
+
+    A thief may also have made offers in this site's name, which it took for ones lost in a restore.
+    """
     if db.execute("SELECT 1 FROM notice_key WHERE key = ?", (identity.key.did,)).fetchone():
         return
     db.execute("DELETE FROM notice_key")
     db.execute("INSERT INTO notice_key VALUES (?)", (identity.key.did,))
+    for record in Ledger(db).adopted():
+        if KeyHistory.read(record.statement.history).current in identity.history.stolen:
+            end(db, identity, record.id, times.now())
     log, done = Log(db), set()
     for position in reversed(log.notices_of(identity.site)):
         old = log.at(position).assertion.header
@@ -123,6 +130,8 @@ def set_distrusted(
     if key == identity.key.did:
         raise Refused("That is this site's working key. If it is stolen: `key rotate --stolen`.")
     log, receipts = Log(db), Receipts(db)
-    for position in log.signed_by(key) if key in log.distrusted() and not distrusted else ():
+    changed = log.signed_by(key) if (key in log.distrusted()) != distrusted else []
+    # Distrust frees nothing, but marks must show it, in case a restore undoes it.
+    for position in changed[:1] if distrusted else changed:
         receipts.regrant(position, now)
     log.set_distrusted(key, distrusted=distrusted)

@@ -15,6 +15,7 @@ from factmesh.keys import KeyHistory, Statement, public_key
 
 _TICKET = "factmesh1-"
 _STATEMENT_BYTES = 64 << 10
+_ENDING_BYTES = 1 << 10
 _MOST_FEEDS = 256
 
 
@@ -106,6 +107,8 @@ def check_ending(statement: Statement, contract: str, offer: Offer) -> None:
     signer, ending = statement.check(Ending)
     if signer.site not in (offer.publisher, offer.subscriber) or ending.contract != contract:
         raise Refused("The ending is not signed by a party to this contract.")
+    if len(statement.body) > _ENDING_BYTES:
+        raise Refused("The ending is over 1 KiB.")
     _check_terms(statement, Criteria(), ending.issued)
 
 

@@ -1,13 +1,15 @@
 """Conditions on an assertion. It is sent whole or not at all, since it is signed whole."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from msgspec import Struct
 
 from factmesh import times
 from factmesh.assertion import Assertion
+from factmesh.assertion.quads import TYPE
 from factmesh.errors import excerpt
 
 KNOWLEDGE = "knowledge"
@@ -20,7 +22,10 @@ class Facts:
     def __init__(self, assertion: Assertion) -> None:
         self.assertion = assertion
         self.header = assertion.header
-        self.types = self.header.types
+
+    @property
+    def types(self) -> Iterable[str]:
+        return self.header.types
 
     @cached_property
     def subjects(self) -> set[str]:
@@ -35,6 +40,16 @@ class Facts:
     @cached_property
     def _content(self) -> set[tuple[str, str]]:
         return {(s, p) for s, p, _, g in self.assertion.signed_quads() if g}
+
+
+class ShownFacts(Facts):
+    """Those of what a peer has sent, whose header need not list the types that it holds."""
+
+    @cached_property
+    def types(self) -> Iterable[str]:
+        own = f"<{self.header.node}#"
+        found = (o for _, p, o, g in self.assertion.signed_quads() if g and p == TYPE)
+        return {o[1:-1] for o in found if o[0] == "<" and not o.startswith(own)}
 
 
 class Criteria(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -97,10 +112,11 @@ class Criteria(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
                 yield "its content has aged out"
                 return
             found: Iterable[str] = getattr(facts, name)
-            if wanted and not any(_matches(iri, wanted) for iri in found):
+            asked, unwanted, allowed = _patterns(wanted), _patterns(barred), _patterns(only)
+            if wanted and not any(iri in asked for iri in found):
                 yield f"it has none of the {name} that are asked for"
             for iri in found if barred or only else ():
-                if _matches(iri, barred) or (only and not _matches(iri, only)):
+                if iri in unwanted or (only and iri not in allowed):
                     yield f"it has the {name[:-1]} <{excerpt(iri)}>"
 
     def in_words(self) -> list[str]:
@@ -141,10 +157,22 @@ _PHRASES = {
 }
 
 
-def _matches(iri: str, patterns: tuple[str, ...]) -> bool:
-    return iri in patterns or any(
-        one.endswith("*") and iri.startswith(one[:-1]) for one in patterns
-    )
+class _Patterns:
+    """A stranger may name thousands, so an IRI is never compared with each in turn."""
+
+    def __init__(self, patterns: tuple[str, ...]) -> None:
+        self._whole = frozenset(patterns)
+        self._prefixes: list[str] = []
+        for prefix in sorted(one[:-1] for one in patterns if one.endswith("*")):
+            if not (self._prefixes and prefix.startswith(self._prefixes[-1])):
+                self._prefixes.append(prefix)
+
+    def __contains__(self, iri: str) -> bool:
+        before = bisect_right(self._prefixes, iri)
+        return iri in self._whole or (before > 0 and iri.startswith(self._prefixes[before - 1]))
+
+
+_patterns = lru_cache(256)(_Patterns)
 
 
 def _overlap(

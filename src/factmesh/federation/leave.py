@@ -1,7 +1,10 @@
 """Leave to pass an assertion on: a chain of offers that allow it, from its source downwards."""
 
+import secrets
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from itertools import pairwise
 
@@ -13,6 +16,8 @@ from factmesh.federation.criteria import Facts
 from factmesh.keys import Statement
 
 _FOREVER = 1 << 62
+_MOST_CHAINS = 8
+_STAMP_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -33,21 +38,23 @@ class Chain:
             raise Refused("Its chain of leaves passes a site twice.")
         return chain
 
-    @property
+    @cached_property
     def sites(self) -> set[str]:
         return {site for offer in self.offers for site in (offer.publisher, offer.subscriber)}
 
-    @property
+    @cached_property
     def public(self) -> bool:
         return all(offer.public for offer in self.offers)
 
-    @property
+    @cached_property
     def until(self) -> int:
         return min((one.until for one in self.offers if one.until is not None), default=_FOREVER)
 
-    @property
-    def worth(self) -> tuple[int, bool]:
-        return self.until, self.public
+    def includes(self, other: "Chain") -> bool:
+        """Whether this is leave for all that `other` is: as long, as public and to as many."""
+        return (
+            self.until >= other.until and self.public >= other.public and self.sites <= other.sites
+        )
 
     def then(self, leaf: Statement, offer: Offer) -> "Chain":
         return Chain((*self.leaves, leaf), (*self.offers, offer))
@@ -75,8 +82,18 @@ class Chain:
 NO_CHAIN = Chain((), ())
 
 
+def widest(chains: Iterable[Chain]) -> list[Chain]:
+    """Those that no other includes, the longest-lasting first. A dense mesh has too many."""
+    kept: list[Chain] = []
+    for chain in sorted(chains, key=lambda one: (-one.until, -one.public, len(one.leaves))):
+        room = len(kept) < _MOST_CHAINS or chain.public > any(one.public for one in kept)
+        if room and not any(one.includes(chain) for one in kept):
+            kept.append(chain)
+    return kept
+
+
 class Receipts:
-    """The leave that came with each assertion: one chain for each contract that brought it."""
+    """The leave that came with each assertion: its chains, by the contract that brought it."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -88,41 +105,54 @@ class Receipts:
         return bool(self._db.execute(query, (position,)).fetchone())
 
     def standing(self, position: int) -> list[Chain]:
-        """Those whose contract has not been ended, the best first."""
+        """Those whose contract has not been ended."""
         rows = self._db.execute(
             """SELECT chain FROM receipts JOIN contracts ON id = contract
             WHERE position = ? AND over_at IS NULL""",
             (position,),
         ).fetchall()
-        return sorted(
-            (self._chain(number) for (number,) in rows), key=lambda one: one.worth, reverse=True
-        )
+        return [self._chain(number) for (number,) in rows]
 
     def record(self, position: int, contract: str, chain: Chain) -> bool:
         """Returns whether that is more leave than before. Only that is passed on, so cycles end."""
-        query = "SELECT chain FROM receipts WHERE position = ? AND contract = ?"
-        row = self._db.execute(query, (position, contract)).fetchone()
-        if row and self._chain(row[0]).worth >= chain.worth:
+        rows = self._db.execute(
+            """SELECT chain, contract, over_at IS NULL FROM receipts JOIN contracts ON id = contract
+            WHERE position = ?""",
+            (position,),
+        ).fetchall()
+        same = [self._chain(number) for number, under, _ in rows if under == contract]
+        if same and (chain in same or chain not in widest([*same, chain])):
             return False
         self._db.execute(
-            "INSERT OR REPLACE INTO receipts VALUES (?, ?, ?)",
-            (position, contract, self._number(chain)),
+            "INSERT INTO receipts VALUES (?, ?, ?)", (position, contract, self._number(chain))
         )
-        return True
+        return not any(stands and self._chain(number).includes(chain) for number, _, stands in rows)
 
     def regrant(self, position: int, now: int) -> None:
         """Have every feed look again at an entry, and at what this site has derived from it."""
-        self._db.execute(
-            "INSERT INTO regrants SELECT max(?, coalesce(max(serial), 0) + 1), ? FROM regrants",
-            (now, position),
-        )
-        derived = self._db.execute(
-            """SELECT position FROM log WHERE cid IN (SELECT derived FROM derivations
-            WHERE input = (SELECT cid FROM log WHERE position = ?))""",
+        affected = self._db.execute(
+            """WITH RECURSIVE affected (cid) AS (SELECT cid FROM log WHERE position = ?
+                UNION SELECT derived FROM derivations JOIN affected ON input = affected.cid)
+            SELECT position FROM affected CROSS JOIN log USING (cid) ORDER BY position""",
             (position,),
-        )
-        for (one,) in derived.fetchall():
-            self.regrant(one, now)
+        ).fetchall()
+        first = max(now, self.last_regrant() + 1)
+        rows = [(serial, one) for serial, (one,) in enumerate(affected, first)]
+        self._db.executemany("INSERT INTO regrants VALUES (?, ?)", rows)
+
+    def has_regrant(self, serial: int) -> bool:
+        query = "SELECT 1 FROM regrants WHERE serial = ?"
+        return not serial or bool(self._db.execute(query, (serial,)).fetchone())
+
+    def stamp(self, head: int) -> None:
+        """Set all that follows `head` apart from what followed it before a restore."""
+        row = (head + 1, secrets.token_bytes(_STAMP_BYTES))
+        self._db.execute("INSERT OR REPLACE INTO stamps VALUES (?, ?)", row)
+
+    def stamp_at(self, position: int) -> bytes:
+        query = "SELECT stamp FROM stamps WHERE position <= ? ORDER BY position DESC LIMIT 1"
+        row = self._db.execute(query, (position,)).fetchone()
+        return row[0] if row else bytes(_STAMP_BYTES)
 
     def regrants_after(self, serial: int, count: int) -> list[tuple[int, int]]:
         query = "SELECT serial, position FROM regrants WHERE serial > ? ORDER BY serial LIMIT ?"

@@ -13,6 +13,9 @@ from factmesh.federation.wire import Mark
 from factmesh.keys import Statement
 from factmesh.store import Log
 
+MOST_PUBLIC_FEEDS = 64
+"""The subscriptions to public domains that one stranger may have."""
+
 _MOST_ADDRESSES = 16
 _SHORTEST_ID = 6
 _RECORDS = """SELECT id, partner, outbound, offer, acceptance, ending, mark,
@@ -90,25 +93,30 @@ class Ledger:
     def guests(self) -> list[Record]:
         return self._records("WHERE guest")
 
+    def adopted(self) -> list[Record]:
+        """Offers in this site's name of which it had no record when the subscriber showed them."""
+        return self._records("WHERE adopted")
+
     def totals(self) -> tuple[int, int]:
         """How many contracts there are, and how many assertions this site has refused."""
         query = "SELECT count(*), total(refused) FILTER (WHERE NOT outbound) FROM contracts"
         count, refused = self._db.execute(query).fetchone()
         return count, int(refused)
 
-    def add(self, site: str, statement: Statement, now: int) -> None:
+    def add(self, site: str, statement: Statement, now: int, *, shown: bool = False) -> None:
         """`site` is this site. A guest does not become a partner, and so is never dialled."""
         offer = statement.read(Offer)
         outbound = offer.publisher == site
         partner, guest = offer.subscriber if outbound else offer.publisher, outbound and offer.open
         self._db.execute(
-            """INSERT INTO contracts (id, partner, outbound, guest, until, seen, offer)
-            VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET seen = excluded.seen""",
+            """INSERT INTO contracts (id, partner, outbound, guest, adopted, until, seen, offer)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET seen = excluded.seen""",
             (
                 contract_id(statement),
                 partner,
                 outbound,
                 guest,
+                shown and not guest,
                 offer.until,
                 now,
                 _encode(statement),
@@ -117,24 +125,27 @@ class Ledger:
         if not guest:
             self._db.execute("INSERT OR IGNORE INTO partners VALUES (?, ?)", (partner, _encode(())))
 
-    def forget_guests(self, kept: int) -> None:
+    def forget_guests(self, kept: int, newcomer: str) -> None:
         """Those that have been away longest. Each can show its offer again when it is back."""
-        self._db.execute(
-            """DELETE FROM contracts WHERE id IN
-            (SELECT id FROM contracts WHERE guest ORDER BY seen DESC LIMIT -1 OFFSET ?)""",
-            (kept,),
-        )
+        for among, values in (("AND partner = ?", (newcomer, MOST_PUBLIC_FEEDS)), ("", (kept,))):
+            self._db.execute(
+                f"""DELETE FROM contracts WHERE rowid IN (SELECT rowid FROM contracts
+                WHERE guest {among} ORDER BY seen DESC LIMIT -1 OFFSET ?)""",
+                values,
+            )
 
     def countersign(self, contract: str, acceptance: Statement) -> None:
         self._db.execute(
             "UPDATE contracts SET acceptance = ? WHERE id = ?", (_encode(acceptance), contract)
         )
 
-    def end(self, contract: str, ending: Statement, now: int) -> None:
+    def end(self, contract: str, ending: Statement, now: int, head: int | None = None) -> None:
+        """`head` is where the log stood at `now`, if that is in the past."""
+        head = Log(self._db).head().position if head is None else head
         self._db.execute(
             """UPDATE contracts SET ending = ?, over_at = ?, over_head = ?
             WHERE id = ? AND over_at IS NULL""",
-            (_encode(ending), now, Log(self._db).head().position, contract),
+            (_encode(ending), now, head, contract),
         )
 
     def next_expiry(self) -> int | None:
@@ -161,6 +172,13 @@ class Ledger:
             """UPDATE contracts SET mark = ?, delivered = delivered + ?, refused = refused + ?,
             refusal = coalesce(?, refusal) WHERE id = ?""",
             (_encode(mark), delivered, refused, refusal, contract),
+        )
+
+    def rewind(self, publisher: str) -> None:
+        """Have each contract with `publisher` served from the top, by a mark that fits no log."""
+        self._db.execute(
+            "UPDATE contracts SET mark = ? WHERE partner = ? AND NOT outbound AND mark NOTNULL",
+            (_encode(Mark(history=b"?")), publisher),
         )
 
     def partners(self) -> list[str]:

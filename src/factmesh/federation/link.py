@@ -14,14 +14,14 @@ from collections.abc import Callable
 from functools import partial
 
 from factmesh.errors import Refused
-from factmesh.federation.contract import Ending, check_acceptance, check_ending, contract_id
+from factmesh.federation.contract import check_acceptance, check_ending, contract_id
 from factmesh.federation.greeting import Peer, own_offer
-from factmesh.federation.ledger import Ledger, Record
+from factmesh.federation.ledger import MOST_PUBLIC_FEEDS, Ledger, Record
 from factmesh.federation.public import PublicDomains
 from factmesh.federation.receiving import Checked, Receipt
 from factmesh.federation.sending import Sender, Shared
 from factmesh.federation.trust import Histories
-from factmesh.federation.wire import Ack, Decline, End, Frame, Subscribe
+from factmesh.federation.wire import Ack, Decline, End, Frame, Mark, Subscribe
 from factmesh.keys import Identity, Statement
 from factmesh.limits import Limits
 
@@ -29,7 +29,6 @@ Done = Callable[[], None]
 Write = Callable[[sqlite3.Connection], Done]
 """Runs in a transaction, and returns what to do once that is on disk."""
 
-_MOST_PUBLIC_FEEDS = 64
 _MOST_DECLINES = 1000
 
 
@@ -62,7 +61,9 @@ class Link:
 
     def refresh(self) -> None:
         """Ask for each contract, and tell of each ending, that this link has not yet carried."""
-        for record in self._ledger.with_partner(self.peer.site):
+        records = self._ledger.with_partner(self.peer.site)
+        # A public site serves only so many, and those in force must be among them.
+        for record in sorted(records, key=lambda one: one.over_at is not None):
             if not record.outbound and record.acceptance and record.id not in self._asked:
                 self._asked.add(record.id)
                 self._replies.append(
@@ -114,7 +115,7 @@ class Link:
         else:
             offer = own_offer(self._shared.db, self._identity, self.peer.site, frame.offer)
         self._public_feeds += bool(offer and offer.open)
-        if offer is None or (offer.open and self._public_feeds > _MOST_PUBLIC_FEEDS):
+        if offer is None or (offer.open and self._public_feeds > MOST_PUBLIC_FEEDS):
             self._declines += 1
             if self._declines > _MOST_DECLINES:
                 raise Refused("The peer keeps asking for contracts that it does not hold.")
@@ -132,18 +133,17 @@ class Link:
         self, offer: Statement, frame: Subscribe, now: int, db: sqlite3.Connection
     ) -> Done:
         ledger, contract = Ledger(db), contract_id(offer)
-        ledger.add(self._shared.site, offer, now)
+        ledger.add(self._shared.site, offer, now, shown=True)
         record = ledger.get(contract)
         assert record is not None
         if record.offer.open:
-            is_open, since = PublicDomains(db).state(*record.offer.pairs[0]) or (False, 0)
-            if not is_open:
-                ledger.end(contract, Statement.sign(self._identity, Ending(contract, since)), since)
-            ledger.forget_guests(self._limits.public_contracts)
+            PublicDomains(db).end_if_closed(self._identity, contract, record.offer, now)
+            ledger.forget_guests(self._limits.public_contracts, self.peer.site)
         else:
             Histories(db).learn(self.peer.history)
+        record = ledger.get(contract) or record
         # One that was over before it was first served owes no notices, as nothing was sent.
-        owed = record.acceptance or record.in_force(now) or frame.mark.position
+        owed = record.acceptance or record.in_force(now) or frame.mark != Mark()
         if owed:
             ledger.countersign(contract, frame.acceptance)
             ledger.advance(contract, frame.mark)
@@ -174,14 +174,11 @@ class Link:
     def _store(self, checked: Checked, now: int, db: sqlite3.Connection) -> Done:
         record = Ledger(db).get(checked.batch.contract)
         assert record is not None
-        receipt = Receipt(db, record, now)
-        ack = receipt.store(checked)
+        ack = Receipt(db, record, now).store(checked)
 
         def acknowledge() -> None:
             self.behind[ack.contract] = checked.batch.behind
             self._replies.append(ack)
-            if receipt.learned:
-                self._shared.watch.wake_all()
 
         return acknowledge
 

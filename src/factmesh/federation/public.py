@@ -8,6 +8,7 @@ from factmesh.errors import Refused
 from factmesh.federation.contract import Ending, Offer, check_offer
 from factmesh.federation.ledger import Ledger
 from factmesh.keys import Identity, Statement
+from factmesh.store import Log
 
 
 class Allowance:
@@ -62,7 +63,7 @@ class PublicDomains:
 
     def open(self, source: str, domain: str, now: int) -> None:
         self._db.execute(
-            """INSERT INTO public_domains VALUES (?, ?, 1, ?)
+            """INSERT INTO public_domains VALUES (?, ?, 1, ?, NULL)
             ON CONFLICT DO UPDATE SET open = 1, since = excluded.since WHERE NOT open""",
             (source, domain, now),
         )
@@ -71,10 +72,11 @@ class PublicDomains:
         """End every subscription to it, and return the subscribers."""
         if self.state(source, domain) is None:
             raise Refused(f"The domain {domain} is not public. See `factmesh domain list`.")
-        query = (
-            "UPDATE public_domains SET open = 0, since = ? WHERE source = ? AND domain = ? AND open"
+        self._db.execute(
+            """UPDATE public_domains SET open = 0, since = ?, head = ?
+            WHERE source = ? AND domain = ? AND open""",
+            (now, Log(self._db).head().position, source, domain),
         )
-        self._db.execute(query, (now, source, domain))
         ledger = Ledger(self._db)
         ended = [
             one
@@ -84,6 +86,16 @@ class PublicDomains:
         for record in ended:
             ledger.end(record.id, Statement.sign(identity, Ending(record.id, now)), now)
         return {record.partner for record in ended}
+
+    def end_if_closed(self, identity: Identity, contract: str, offer: Offer, now: int) -> None:
+        """An offer that is shown only after the closing is ended as of the closing."""
+        query = (
+            "SELECT since, head FROM public_domains WHERE source = ? AND domain = ? AND NOT open"
+        )
+        if row := self._db.execute(query, offer.pairs[0]).fetchone():
+            # One that is younger shows that a restore has undone a reopening.
+            at, head = row if offer.issued <= row[0] else (now, None)
+            Ledger(self._db).end(contract, Statement.sign(identity, Ending(contract, at)), at, head)
 
     def offer(
         self, identity: Identity, subscriber: str, source: str, domain: str, now: int

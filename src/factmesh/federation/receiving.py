@@ -7,7 +7,7 @@ from functools import lru_cache
 from factmesh.assertion import Assertion, verify
 from factmesh.errors import Refused, excerpt
 from factmesh.federation.contract import objection
-from factmesh.federation.criteria import Facts
+from factmesh.federation.criteria import ShownFacts
 from factmesh.federation.leave import NO_CHAIN, Chain, Receipts
 from factmesh.federation.ledger import Ledger, Record
 from factmesh.federation.trust import Histories, key_objection
@@ -47,14 +47,18 @@ def check(batch: Batch, largest: int) -> Checked:
     checked.histories = [KeyHistory.read(data) for data in batch.histories]
     too_large = "is over the subscriber's limits.assertion_bytes."
     checked.refusals = [f"{cid} {too_large}" for cid in batch.oversized]
+    assertion = None
     for data, number in batch.copies:
         try:
-            if len(data) > largest:
-                raise Refused(f"An assertion {too_large}")
-            assertion, leave = verify(data), chain(number)
+            if data or assertion is None:
+                assertion = None
+                if len(data) > largest:
+                    raise Refused(f"An assertion {too_large}")
+                assertion = verify(data)
         except Refused as error:
             checked.refusals.append(excerpt(str(error), 500))
             continue
+        leave = chain(number)
         if isinstance(leave, Refused):
             checked.refusals.append(f"{assertion.cid} is refused. {leave}")
         else:
@@ -71,8 +75,6 @@ class Receipt:
         self._now = now
         self._histories = Histories(db)
         self._history = lru_cache(None)(self._histories.of)
-        self.learned = False
-        """Whether a source's key history has grown."""
 
     def store(self, checked: Checked) -> Ack:
         record, refusals = self._record, list(checked.refusals)
@@ -83,8 +85,6 @@ class Receipt:
                 refusals.append(str(error))
         # Once it is over, what was already on its way is passed over, and is nobody's fault.
         wanted = record.ending is None and not record.offer.expired(self._now - _GRACE)
-        for cid, data in checked.objects.items() if wanted else ():
-            Objects(self._db).put(cid, data, self._now)
         fitting = []
         for assertion, chain in checked.copies:
             if (
@@ -93,13 +93,17 @@ class Receipt:
                 and record.offer.covers(assertion.header)
             ):
                 continue
-            if reason := self._objection(assertion, chain):
+            if reason := self._objection(assertion, chain, checked.objects):
                 refusals.append(f"{assertion.cid} is outside the contract: {reason}.")
             else:
                 fitting.append((assertion, chain))
-        head = Log(self._db).head().position
-        stored = Log(self._db).append(assertion for assertion, _ in fitting)
-        if record.offer.forwarding:
+        log = Log(self._db)
+        head = log.head().position
+        stored = log.append(assertion for assertion, _ in fitting)
+        named = {cid for assertion, _ in fitting for cid in assertion.header.attachments}
+        for cid in named.intersection(checked.objects):
+            Objects(self._db).put(cid, checked.objects[cid], self._now)
+        if record.offer.forwarding and fitting:
             self._record_leave(fitting, head)
         refusal = excerpt(refusals[-1], 500) if refusals else None
         Ledger(self._db).advance(record.id, checked.batch.mark, stored, len(refusals), refusal)
@@ -112,10 +116,9 @@ class Receipt:
         ):
             self._histories.learn(shown)
             self._history.cache_clear()
-            self.learned = True
 
-    def _objection(self, assertion: Assertion, chain: Chain) -> str | None:
-        header, offer, facts = assertion.header, self._record.offer, Facts(assertion)
+    def _objection(self, assertion: Assertion, chain: Chain, came: dict[str, bytes]) -> str | None:
+        header, offer, facts = assertion.header, self._record.offer, ShownFacts(assertion)
         if reason := objection(offer, self._record.narrowing, facts):
             return reason
         try:
@@ -130,11 +133,15 @@ class Receipt:
                 reason := chain.objection(facts, offer, self._now - _GRACE)
             ):
                 return reason
-        missing = [cid for cid in header.attachments if Objects(self._db).size(cid) is None]
-        return f"its attachment {missing[0]} did not come with it" if missing else None
+        # Naming the CID of a file that is here for another reason must not get it forwarded.
+        for cid in header.attachments:
+            if cid not in came and not Log(self._db).has_attached(header.source, cid):
+                return f"its attachment {cid} did not come with it"
+        return None
 
     def _record_leave(self, fitting: list[tuple[Assertion, Chain]], head: int) -> None:
         record, receipts, log = self._record, Receipts(self._db), Log(self._db)
+        receipts.stamp(head)
         extended: dict[int, Chain] = {}
         for assertion, shown in fitting:
             unchecked = (

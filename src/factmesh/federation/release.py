@@ -7,7 +7,7 @@ from typing import NamedTuple
 from factmesh.assertion import Assertion
 from factmesh.federation.contract import Offer, objection
 from factmesh.federation.criteria import Facts
-from factmesh.federation.leave import NO_CHAIN, Chain, Receipts
+from factmesh.federation.leave import Chain, Receipts, widest
 from factmesh.federation.ledger import Record
 from factmesh.federation.trust import Histories, key_objection
 from factmesh.store import Entry, Log
@@ -17,7 +17,7 @@ _NO_LEAVE = "no contract that is in force gives leave to pass it on"
 
 class Verdict(NamedTuple):
     objection: str | None = None
-    chain: Chain = NO_CHAIN
+    chains: tuple[Chain, ...] = ()
     """The leave to send with a forwarded copy."""
     notice: Assertion | None = None
     """What must go ahead of a withdrawn assertion, lest it pass for current in the meantime."""
@@ -53,11 +53,11 @@ class Release:
             return Verdict(self._input_objection(offer, entry), notice=notice)
         if reason := self._key_objection(entry.assertion):
             return Verdict(reason)
-        reason = _NO_LEAVE
-        for chain in self._receipts.standing(entry.cursor.position):
-            if not (reason := chain.objection(facts, offer, self._now)):
-                return Verdict(None, chain, notice)
-        return Verdict(reason)
+        chains = self._receipts.standing(entry.cursor.position)
+        reasons = [chain.objection(facts, offer, self._now) for chain in chains]
+        if usable := widest(one for one, why in zip(chains, reasons, strict=True) if not why):
+            return Verdict(None, tuple(usable if offer.forwarding else usable[:1]), notice)
+        return Verdict(reasons[0] if reasons else _NO_LEAVE)
 
     def lacks_leave(self, entry: Entry, *, public: bool = False) -> str | None:
         """Why a partner's assertion may not be republished, or have what is derived passed on."""
@@ -107,7 +107,7 @@ class Release:
             if (given := self._log.get(cid)) is None:
                 return f"it is derived from {cid}, which this site does not hold"
             header = given.assertion.header
-            if header.source != self._site:
+            if header.source != self._site or given.distrusted:
                 reason = self.lacks_leave(given, public=offer.public)
             else:
                 waiting += header.derived_from

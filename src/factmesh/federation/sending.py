@@ -21,6 +21,14 @@ from factmesh.store import Cursor, Entry, Log, Objects
 _STEP_ENTRIES = 1000
 _KEPT_OBJECTS = 10_000
 
+# What a stranger's turn costs beside the bytes that it reads, as so many bytes of the allowance.
+_TURN_COST = 4096
+_ENTRY_COST = 256
+_COUNT_COST = 4
+
+Attached = tuple[str, str]
+"""A source, and the CID of a file that it has attached."""
+
 
 @dataclass(frozen=True)
 class Shared:
@@ -42,6 +50,8 @@ class _Feed:
     unannounced: bool = True
     """Whether a batch must go even if it is empty, to say that the contract is served."""
     histories: dict[str, bytes] = field(default_factory=dict)
+    attached: set[Attached] = field(default_factory=set)
+    """What the subscriber is known to hold."""
 
 
 def backlog(log: Log, record: Record, position: int) -> int:
@@ -52,12 +62,12 @@ class Sender:
     def __init__(self, shared: Shared, largest: int, wake: Callable[[], None]) -> None:
         self._shared = shared
         self._log = Log(shared.db)
+        self._receipts = Receipts(shared.db)
         self._largest = largest
         self._wake = wake
         self._feeds: dict[str, _Feed] = {}
         self._ready: deque[_Feed] = deque()
-        self._unacknowledged: deque[tuple[str, Mark]] = deque()
-        self._sent_objects: set[str] = set()
+        self._unacknowledged: deque[tuple[str, Mark, set[Attached]]] = deque()
 
     def serves(self, contract: str) -> bool:
         return contract in self._feeds
@@ -74,13 +84,20 @@ class Sender:
     def caught_up(self, contract: str) -> bool:
         feed = self._feeds.get(contract)
         return bool(feed and feed.waiter) and all(
-            one != contract for one, _ in self._unacknowledged
+            one != contract for one, _, _ in self._unacknowledged
         )
 
     def start(self, record: Record, mark: Mark) -> None:
-        # After a restore from a backup, the same positions hold other assertions. Start again.
-        if mark.position == 0 or not self._log.has(Cursor(mark.position, mark.history)):
-            mark = Mark(regrant=Receipts(self._shared.db).last_regrant())
+        history = mark.history.removesuffix(self._receipts.stamp_at(mark.position))
+        if (
+            mark.position
+            and history != mark.history
+            and self._log.has(Cursor(mark.position, history))
+            and self._receipts.has_regrant(mark.regrant)
+        ):
+            mark = mark._replace(history=history)
+        else:  # After a restore from a backup, the same positions hold other things. Start again.
+            mark = Mark(regrant=self._receipts.last_regrant())
         self._feeds[record.id] = feed = _Feed(record.id, record.offer.open, mark)
         self._ready.append(feed)
 
@@ -90,8 +107,12 @@ class Sender:
                 self._shared.watch.remove(feed.waiter)
 
     def acknowledged(self, ack: Ack) -> None:
-        if not self._unacknowledged or self._unacknowledged.popleft() != (ack.contract, ack.mark):
+        if not self._unacknowledged or self._unacknowledged[0][:2] != (ack.contract, ack.mark):
             raise Refused("The peer acknowledged what it was not sent.")
+        _, _, attached = self._unacknowledged.popleft()
+        feed = self._feeds[ack.contract]
+        if not ack.refused and len(feed.attached) < _KEPT_OBJECTS:
+            feed.attached |= attached
 
     def next_batch(self, now: int) -> Batch | None:
         """The feeds take turns, and each turn reads a bounded part of the log."""
@@ -99,30 +120,34 @@ class Sender:
             feed = self._ready.popleft()
             if feed.guest and not self._shared.allowance.is_left(now):
                 self._ready.append(feed)
-            elif (record := Ledger(self._shared.db).get(feed.contract)) and (
-                batch := self._turn(feed, record, now)
-            ):
-                self._unacknowledged.append((feed.contract, feed.mark))
+            elif batch := self._turn(feed, now):
                 self._ready.append(feed)
                 return batch
         return None
 
-    def _turn(self, feed: _Feed, record: Record, now: int) -> Batch | None:
+    def _turn(self, feed: _Feed, now: int) -> Batch | None:
         shared, before = self._shared, feed.mark
+        # Commits land between our queries. Going no further than this head, the turn skips no
+        # entry of one domain for a later one of another, and sends none that follows an ending.
+        head = self._log.head().position
+        if (record := Ledger(shared.db).get(feed.contract)) is None:
+            raise Refused("The subscription was forgotten to make room, and must be shown again.")
         release = Release(shared.db, shared.site, now)
-        packing = _Packing(Objects(shared.db), self._largest, self._sent_objects)
+        packing = _Packing(Objects(shared.db), self._largest, feed.attached)
+        terms = len(record.acceptance.body) if feed.guest and record.acceptance else 0
         read = 0
-        for mark, entry in self._coming(record, feed.mark):
-            verdict = release.judge(record, entry)
-            if verdict.objection is None:
-                packing.add(entry, verdict)
+        for mark, entry in self._coming(record, feed.mark, head):
+            if entry:
+                verdict = release.judge(record, entry)
+                if verdict.objection is None:
+                    packing.add(entry, verdict)
+                read += max(len(entry.assertion.data), _ENTRY_COST, terms)
             feed.behind -= mark.position != feed.mark.position
             feed.mark = mark
-            read += len(entry.assertion.data)
             if max(read, packing.size) >= BATCH_BYTES:
                 break
         if feed.guest:
-            shared.allowance.spend(max(read, packing.size))
+            shared.allowance.spend(_TURN_COST + terms + max(read, packing.size))
         histories = self._new_histories(feed, record)
         if feed.mark == before and not histories and not feed.unannounced:
             feed.waiter = Waiter(record, partial(self._on_news, feed))
@@ -130,29 +155,36 @@ class Sender:
             return None
         if feed.behind <= 0:
             feed.behind = backlog(self._log, record, feed.mark.position)
+            shared.allowance.spend(feed.behind * _COUNT_COST if feed.guest else 0)
         feed.unannounced = False
+        stamp = self._receipts.stamp_at(feed.mark.position)
+        mark = feed.mark._replace(history=feed.mark.history + stamp)
+        self._unacknowledged.append((record.id, mark, packing.attached))
         return Batch(
             record.id,
-            feed.mark,
+            mark,
             packing.copies,
             [chain.leaves for chain in packing.chains],
-            packing.objects,
+            list(packing.objects.values()),
             histories,
             packing.oversized,
             feed.behind,
         )
 
-    def _coming(self, record: Record, mark: Mark) -> Iterator[tuple[Mark, Entry]]:
+    def _coming(self, record: Record, mark: Mark, head: int) -> Iterator[tuple[Mark, Entry | None]]:
         """Entries that have gained leave since the cursor passed them, and then new ones."""
-        for serial, position in Receipts(self._shared.db).regrants_after(
-            mark.regrant, _STEP_ENTRIES
-        ):
-            yield (mark := mark._replace(regrant=serial)), self._log.at(position)
+        seen = set()
+        for serial, position in self._receipts.regrants_after(mark.regrant, _STEP_ENTRIES):
+            due = position <= mark.position and position not in seen
+            seen.add(position)
+            yield (mark := mark._replace(regrant=serial)), self._log.at(position) if due else None
         runs = (
             self._log.positions_after(*pair, mark.position, _STEP_ENTRIES)
             for pair in record.offer.pairs
         )
         for position in itertools.islice(heapq.merge(*runs), _STEP_ENTRIES):
+            if position > head:
+                return
             entry = self._log.at(position)
             yield Mark(*entry.cursor, mark.regrant), entry
 
@@ -172,15 +204,16 @@ class Sender:
 
 
 class _Packing:
-    def __init__(self, objects: Objects, largest: int, sent: set[str]) -> None:
+    def __init__(self, objects: Objects, largest: int, held: set[Attached]) -> None:
         self.copies: list[tuple[bytes, int]] = []
         self.chains: list[Chain] = []
-        self.objects: list[bytes] = []
+        self.objects: dict[str, bytes] = {}
+        self.attached: set[Attached] = set()
         self.oversized: list[str] = []
         self.size = 0
         self._store = objects
         self._largest = largest
-        self._sent = sent
+        self._held = held
 
     def add(self, entry: Entry, verdict: Verdict) -> None:
         assertion = entry.assertion
@@ -193,21 +226,25 @@ class _Packing:
             return
         if verdict.notice:
             self._copy(verdict.notice.data, 0)
-        self._copy(assertion.data, self._number(verdict.chain))
+        first, *others = [self._number(chain) for chain in verdict.chains] or [0]
+        self._copy(assertion.data, first)
+        self.copies += [(b"", number) for number in others]
+        source = assertion.header.source
         for cid in attached:
-            if cid not in self._sent and (data := self._store.get(cid)) is not None:
-                self.objects.append(data)
+            needed = cid not in self.objects and (source, cid) not in self._held
+            if needed and (data := self._store.get(cid)) is not None:
+                self.objects[cid] = data
                 self.size += len(data)
             # The subscriber discards a transient assertion's files with it.
-            if not assertion.header.transient and len(self._sent) < _KEPT_OBJECTS:
-                self._sent.add(cid)
+            if not assertion.header.transient:
+                self.attached.add((source, cid))
 
     def _copy(self, data: bytes, chain: int) -> None:
         self.copies.append((data, chain))
         self.size += len(data)
 
     def _number(self, chain: Chain) -> int:
-        if chain.leaves and chain not in self.chains:
+        if chain not in self.chains:
             self.chains.append(chain)
             self.size += sum(len(leaf.history) + len(leaf.body) for leaf in chain.leaves)
-        return self.chains.index(chain) + 1 if chain.leaves else 0
+        return self.chains.index(chain) + 1

@@ -4,6 +4,7 @@ import sqlite3
 
 from factmesh.assertion import Header
 from factmesh.errors import Refused
+from factmesh.federation.ledger import Ledger
 from factmesh.keys import KeyHistory
 from factmesh.store.log import signer_of
 
@@ -23,6 +24,10 @@ class Histories:
             KeyHistory.read(data) for (data,) in self._db.execute("SELECT history FROM histories")
         ]
 
+    def version(self) -> int:
+        """Changes when a history is learned or grows."""
+        return self._db.execute("SELECT max(rowid) FROM histories").fetchone()[0] or 0
+
     def learn(self, shown: KeyHistory) -> KeyHistory:
         """Returns the longest history that is now known. Refuses a rival one."""
         known = self.of(shown.site)
@@ -31,6 +36,8 @@ class Histories:
         if known and not shown.data.startswith(known.data):
             raise Refused(f"The key history that is shown for {shown.site} is not the known one.")
         self._db.execute("INSERT OR REPLACE INTO histories VALUES (?, ?)", (shown.site, shown.data))
+        if known and shown.stolen != known.stolen:
+            Ledger(self._db).rewind(shown.site)  # The thief may have moved our marks.
         return shown
 
     def check_current(self, shown: KeyHistory) -> None:

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from factmesh.federation.criteria import Facts
 from factmesh.federation.leave import Receipts
 from factmesh.federation.ledger import Record
+from factmesh.federation.trust import Histories
 from factmesh.store import Cursor, Log
 
 _STEP_BYTES = 2 << 20
 _INDEXED = ("types", "predicates", "subjects")
+_MOST_GUEST_KEYS = 16
 
 Pair = tuple[str, str]
 Key = tuple[str, str]
@@ -32,9 +34,15 @@ class Waiter:
     def keys(self) -> list[Key]:
         for name in _INDEXED:
             for criteria in (self.record.offer.criteria, self.record.narrowing):
-                if wanted := getattr(criteria, name, ()):
+                if (wanted := getattr(criteria, name, ())) and self._affordable(wanted):
                     return [(name, pattern) for pattern in wanted]
         return [("", "")]
+
+    def _affordable(self, patterns: tuple[str, ...]) -> bool:
+        """Looking up is not charged to strangers, and each length of prefix adds to it."""
+        return not self.record.offer.open or (
+            len(patterns) <= _MOST_GUEST_KEYS and not any(one.endswith("*") for one in patterns)
+        )
 
 
 @dataclass
@@ -65,7 +73,8 @@ class Watch:
         self._log = Log(db)
         self._receipts = Receipts(db)
         self._cursor = self._log.head()
-        self._regrant = self._receipts.last_regrant()
+        self._histories = Histories(db)
+        self._versions = self._read_versions()
         self._domains: dict[Pair, _Domain] = {}
         self._waiters: set[Waiter] = set()
 
@@ -96,8 +105,8 @@ class Watch:
 
     def advance(self) -> bool:
         """Wake the feeds that the next entries concern. Returns whether there may be more."""
-        if (regrant := self._receipts.last_regrant()) != self._regrant:
-            self._regrant = regrant
+        if (versions := self._read_versions()) != self._versions:
+            self._versions = versions
             self.wake_all()
         if not self._waiters:
             self._cursor = self._log.head()
@@ -113,6 +122,10 @@ class Watch:
 
     def wake_all(self) -> None:
         self._wake(set(self._waiters))
+
+    def _read_versions(self) -> tuple[int, int]:
+        """Of what may concern any feed: leave that came late, and the keys of sources."""
+        return self._receipts.last_regrant(), self._histories.version()
 
     def _wake(self, waiters: set[Waiter]) -> None:
         for waiter in sorted(waiters, key=lambda one: one.record.id):

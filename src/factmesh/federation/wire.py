@@ -81,7 +81,10 @@ class Batch(_Frame, frozen=True):
     contract: Text
     mark: Mark
     copies: list[tuple[bytes, Tally]] = []
-    """Each assertion's file, and the number of its chain from 1, or 0 if it needs none."""
+    """Each assertion's file, and the number of its chain from 1, or 0 if it needs none.
+
+    An empty file stands for the one before it, which has more than one chain.
+    """
     chains: list[tuple[Statement, ...]] = []
     objects: list[bytes] = []
     histories: list[bytes] = []

@@ -150,6 +150,12 @@ class Log:
         found = self._positions("SELECT position FROM log WHERE cid = ?", (cid,))
         return found[0] if found else None
 
+    def has_attached(self, source: str, cid: str) -> bool:
+        """Whether one of the assertions of `source` that are here has that file attached."""
+        query = """SELECT 1 FROM attachments CROSS JOIN log USING (position)
+            WHERE object = ? AND source = ?"""
+        return bool(self._db.execute(query, (cid, source)).fetchone())
+
     def notices_of(self, source: str) -> list[int]:
         query = "SELECT position FROM notices WHERE source = ? ORDER BY position"
         return self._positions(query, (source,))

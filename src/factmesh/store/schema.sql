@@ -124,6 +124,7 @@ CREATE TABLE contracts (
     partner    TEXT NOT NULL,
     outbound   INTEGER NOT NULL,      -- whether this site is the publisher
     guest      INTEGER NOT NULL,      -- whether the subscriber has helped itself to a public domain
+    adopted    INTEGER NOT NULL,      -- whether we know our own offer only from the subscriber
     until      INTEGER,
     seen       INTEGER NOT NULL,      -- when the subscriber last asked for it
     offer      BLOB NOT NULL,         -- signed statements, as on the wire
@@ -156,6 +157,7 @@ CREATE TABLE public_domains (
     domain TEXT NOT NULL,
     open   INTEGER NOT NULL,          -- a closed one stays, as its subscribers are owed notices
     since  INTEGER NOT NULL,
+    head   INTEGER,                   -- where the log stood when it was closed
     PRIMARY KEY (source, domain)
 );
 
@@ -169,8 +171,14 @@ CREATE TABLE receipts (
     position INTEGER NOT NULL,
     contract TEXT NOT NULL,
     chain    INTEGER NOT NULL,
-    PRIMARY KEY (position, contract)
+    PRIMARY KEY (position, contract, chain)
 ) WITHOUT ROWID;
+
+-- A restored log may fill again with the same entries under other leave. These tell the two apart.
+CREATE TABLE stamps (
+    position INTEGER PRIMARY KEY,     -- the first one that was still free when leave came
+    stamp    BLOB NOT NULL            -- random
+);
 
 -- Entries that may have become free to leave after cursors had passed them.
 CREATE TABLE regrants (
