@@ -1,0 +1,281 @@
+"""What each site must hold and must not, from docs/contracts.md. It imports nothing of factmesh.
+
+It is told what operators do and what crosses each link, and raises `Breach` at the first wrong.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from math import inf
+
+
+class Breach(AssertionError):
+    pass
+
+
+def require(condition, complaint):
+    if not condition:
+        raise Breach(complaint)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An assertion, or with `retracts` a notice. `key` counts its source's keys from 0."""
+
+    cid: str
+    source: str
+    domain: str
+    key: int
+    issued: int
+    type: str | None = None
+    subject: str | None = None
+    inputs: tuple = ()
+    files: tuple = ()
+    retracts: str | None = None
+
+
+@dataclass
+class Contract:
+    id: str
+    publisher: str
+    subscriber: str
+    sources: tuple
+    domains: tuple
+    key: int
+    criteria: dict = field(default_factory=dict)
+    narrowing: dict = field(default_factory=dict)
+    until: float = inf
+    forwarding: bool = False
+    public: bool = False
+    share_derived: bool = False
+    open: bool = False
+
+    def covers(self, claim):
+        return claim.source in self.sources and claim.domain in self.domains
+
+    def meets(self, criteria, claim):
+        tests = {
+            "types": lambda value: claim.type in value,
+            "without_types": lambda value: claim.type not in value,
+            "subjects": lambda value: any(claim.subject.startswith(v.rstrip("*")) for v in value),
+            "hand": lambda value: (value == "first-hand") == (claim.source == self.publisher),
+            "derived": lambda value: value == bool(claim.inputs),
+            "issued_from": lambda value: claim.issued >= value,
+        }
+        return self.covers(claim) and all(tests[k](value) for k, value in criteria.items())
+
+    def admits(self, claim):
+        return self.meets(self.criteria, claim) and self.meets(self.narrowing, claim)
+
+
+@dataclass
+class Memory:
+    """What a site has been through. A restore takes it back."""
+
+    held: set = field(default_factory=set)
+    contracts: set = field(default_factory=set)
+    adopted: set = field(default_factory=set)
+    """Its own offers that it knows only from their subscribers."""
+    ended: set = field(default_factory=set)
+    routes: dict = field(default_factory=lambda: defaultdict(set))
+    """By CID, each series of contracts by which it may have come."""
+    keys: dict = field(default_factory=lambda: defaultdict(int))
+    distrusted: set = field(default_factory=set)
+    opened: set = field(default_factory=set)
+    closed: set = field(default_factory=set)
+
+
+class Model:
+    def __init__(self, names, now):
+        self.now = now
+        self.memory = {name: Memory() for name in names}
+        self.key = dict.fromkeys(names, 0)
+        self.stolen = set()
+        self.claims = {}
+        self.contracts = {}
+
+    # Must not: asked at each step.
+
+    def check_link(self, site, peer, key):
+        require(key >= self.memory[site].keys[peer], f"{site} deals with a retired key of {peer}")
+
+    def sent(self, contract, cids, files):
+        """Returns the routes by which each copy may be travelling."""
+        terms = self.contracts[contract]
+        named = {one for cid in cids for one in self.claims[cid].files}
+        require(named.issuperset(files), f"{terms.publisher} sends a file that no copy names")
+        routes = {}
+        for number, cid in enumerate(cids):
+            claim = self.claims[cid]
+            routes[cid] = self._ways_out(terms, claim)
+            require(routes[cid], f"{claim} leaks under {terms}")
+            if not claim.retracts and self._notices(terms.publisher, claim):
+                ahead = {self.claims[one].retracts for one in cids[:number]}
+                require(cid in ahead, f"{claim} is withdrawn, and is sent as if it stood")
+        return routes
+
+    def stored(self, contract, routes, new):
+        terms = self.contracts[contract]
+        memory = self.memory[terms.subscriber]
+        for claim in map(self.claims.get, new):
+            require(claim.cid in routes, f"{terms.subscriber} holds {claim}, which was not sent")
+            require(claim.retracts or contract not in memory.ended, f"{claim} came after the end")
+            require(not self._key_bars(terms.subscriber, terms, claim), f"{claim} has an old key")
+        memory.held.update(new)
+        for cid in memory.held.intersection(routes):
+            claim = self.claims[cid]
+            passed_over = contract in memory.ended and not claim.retracts
+            if not passed_over and not self._key_bars(terms.subscriber, terms, claim):
+                memory.routes[cid] |= routes[cid]
+
+    def excusable(self, contract, cids):
+        """Those that a forwarder may send in good faith, as it has not yet heard of a rotation."""
+        terms = self.contracts[contract]
+        return sum(self._key_bars(terms.subscriber, terms, self.claims[cid]) for cid in cids)
+
+    def _ways_out(self, terms, claim):
+        site, direct = terms.publisher, {(terms.id,)}
+        memory = self.memory[site]
+        if not terms.covers(claim) or self._key_bars(site, terms, claim):
+            return set()
+        if claim.retracts:
+            return direct if self._passes_on(site, claim) else set()
+        over = terms.id in memory.ended or self.now() >= terms.until
+        closed = terms.open and (claim.source, claim.domain) not in memory.opened
+        if over or closed or self._distrusts(site, claim) or not terms.admits(claim):
+            return set()
+        if claim.source == site:
+            return direct if self._inputs_may_go(terms, claim, self._leaves) else set()
+        return {
+            (*route, terms.id)
+            for route in self._leaves(site, claim, terms.open)
+            if all(self.contracts[one].publisher != terms.subscriber for one in route)
+        }
+
+    def _leaves(self, site, claim, public):
+        memory = self.memory[site]
+        return [
+            route
+            for route in memory.routes[claim.cid]
+            if route[-1] not in memory.ended
+            and all(self._gives_leave(self.contracts[one], public) for one in route)
+        ]
+
+    def _gives_leave(self, terms, public):
+        return terms.forwarding and self.now() < terms.until and (terms.public or not public)
+
+    def _inputs_may_go(self, terms, claim, leaves):
+        def may_go(given):
+            if self._distrusts(terms.publisher, given):
+                return False
+            if given.source != terms.publisher:
+                return leaves(terms.publisher, given, terms.public)
+            fits = terms.meets({} if terms.share_derived else terms.criteria, given)
+            return fits and self._inputs_may_go(terms, given, leaves)
+
+        return all(may_go(self.claims[cid]) for cid in claim.inputs)
+
+    def _passes_on(self, site, notice):
+        routes = self.memory[site].routes
+        return notice.source == site or any(
+            self.contracts[route[-1]].forwarding
+            for route in routes[notice.cid] | routes[notice.retracts]
+        )
+
+    def _key_bars(self, site, terms, claim):
+        retired = claim.key < self.memory[site].keys[claim.source]
+        unsafe = bool(claim.retracts) or (claim.source, claim.key) in self.stolen
+        return claim.source != terms.publisher and retired and unsafe
+
+    def _distrusts(self, site, claim):
+        return (claim.source, claim.key) in self.memory[site].distrusted
+
+    def _notices(self, site, claim):
+        held = map(self.claims.get, self.memory[site].held)
+        return [one for one in held if (one.retracts, one.source) == (claim.cid, claim.source)]
+
+    # Must: asked once every link is up and quiet.
+
+    def check_complete(self):
+        """Returns how many duties there were."""
+        duties = 0
+        for claim in self.claims.values():
+            if claim.cid in self.memory[claim.source].held and not claim.retracts:
+                for site in self._owed(claim, public=None):
+                    require(claim.cid in self.memory[site].held, f"{site} lacks {claim}")
+                    duties += 1
+        for site, memory in self.memory.items():
+            own = [one for one in map(self.claims.get, memory.held) if one.source == site]
+            renewed = {one.retracts for one in own if one.key == self.key[site]}
+            stale = [one for one in own if one.retracts and one.retracts not in renewed]
+            require(not stale, f"No forwarder can pass on {stale}")
+        for terms in filter(self._served, self.contracts.values()):
+            ours, theirs = self.memory[terms.publisher], self.memory[terms.subscriber]
+            agreed = (terms.id in ours.ended) == (terms.id in theirs.ended)
+            require(agreed or self.now() >= terms.until, f"One side is not told: {terms} is over")
+            for claim in map(self.claims.get, theirs.held):
+                if any(route[-1] == terms.id for route in theirs.routes[claim.cid]):
+                    duties += self._check_corrected(terms, claim)
+                    told = theirs.keys[claim.source] >= ours.keys[claim.source]
+                    require(told, f"{terms.subscriber} is not told of {claim.source}'s new key")
+        return duties
+
+    def _check_corrected(self, terms, claim):
+        due = any(
+            notice.key == self.key[claim.source] or claim.source == terms.publisher
+            for notice in self._notices(terms.publisher, claim)
+            if self._passes_on(terms.publisher, notice)
+        )
+        told = self._notices(terms.subscriber, claim)
+        require(told or not due, f"{terms.subscriber} is not told that {claim} is withdrawn")
+        return due
+
+    def _served(self, terms):
+        """Whether the subscriber asks for it, and the publisher has it or can take it back."""
+        ours = self.memory[terms.publisher]
+        if terms.open:
+            provable = (*terms.sources, *terms.domains) in ours.opened | ours.closed
+        else:
+            provable = terms.key == self.key[terms.publisher]
+        asked = terms.id in self.memory[terms.subscriber].contracts
+        return asked and (terms.id in ours.contracts or provable) and self._on_speaking_terms(terms)
+
+    def _on_speaking_terms(self, terms):
+        pair = terms.publisher, terms.subscriber
+        return not any(
+            (other, self.key[other]) in self.memory[site].distrusted
+            for site, other in (pair, pair[::-1])
+        )
+
+    def _owed(self, claim, public, route=()):
+        """The sites to which contracts in force lead. Unless `public` is None: with that leave."""
+        site = route[-1].subscriber if route else claim.source
+        shaky = (claim.source, claim.key) in self.stolen or (
+            self.key[claim.source] and self._notices(site, claim)
+        )
+        if self._distrusts(site, claim) or (route and shaky):
+            return
+        if claim.inputs and self._notices(claim.source, claim):
+            return
+        for terms in self.contracts.values():
+            if terms.publisher != site or not self._carries(terms, claim, route):
+                continue
+            further = (*route, terms)
+            if public is None or all(self._gives_leave(one, public) for one in further):
+                yield terms.subscriber
+            if terms.forwarding:
+                yield from self._owed(claim, public, further)
+
+    def _carries(self, terms, claim, route):
+        def sure_leave(site, given, public):
+            held = given.cid in self.memory[given.source].held
+            return held and site in self._owed(given, public)
+
+        return (
+            self._served(terms)
+            and terms.id not in self.memory[terms.publisher].ended
+            and self.now() < terms.until
+            and terms.admits(claim)
+            and all(one.publisher != terms.subscriber for one in route)
+            and (not terms.open or all(one.public for one in route))
+            and (route or self._inputs_may_go(terms, claim, sure_leave))
+        )

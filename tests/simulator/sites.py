@@ -1,0 +1,189 @@
+"""Sites and links in memory: the real protocol code, wired up as the daemon does, with no I/O.
+
+Each thing that the daemon does in a task of its own is a step here, so that a test picks the order.
+"""
+
+import sqlite3
+from collections import deque
+from importlib import resources
+
+from factmesh import times
+from factmesh.assertion import Header, new_nonce, seal
+from factmesh.exchange import notices
+from factmesh.federation import actions, receiving, wire
+from factmesh.federation.greeting import check_business, recognise
+from factmesh.federation.ledger import Ledger
+from factmesh.federation.link import Link
+from factmesh.federation.public import Allowance
+from factmesh.federation.sending import Shared
+from factmesh.federation.trust import Histories
+from factmesh.federation.watch import Watch
+from factmesh.ipfs import file_cid
+from factmesh.keys import Identity, Key, Statement
+from factmesh.limits import Limits
+from factmesh.store import Log, Objects
+
+SCHEMA = (resources.files("factmesh.store") / "schema.sql").read_text()
+
+
+class Site:
+    def __init__(self, name, limits=None):
+        self.name = name
+        self.limits = limits or Limits()
+        self.identity = Identity.found(self._key(0), self._key(1).public)
+        self.id = self.identity.site
+        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        self.db.executescript(SCHEMA)
+        self.ends = []
+        self.start()
+
+    def __del__(self):
+        self.db.close()
+
+    def _key(self, number):
+        return Key(f"{self.name} {number}".encode().ljust(32))
+
+    def start(self):
+        self.hang_up()
+        allowance = Allowance(self.limits.public_bytes_per_second)
+        self.shared = Shared(self.id, self.db, Watch(self.db), allowance)
+        self.do(actions.reissue_notices)
+
+    def hang_up(self):
+        for end in list(self.ends):
+            end.drop()
+
+    def write(self, work):
+        with self.db:
+            self.db.execute("BEGIN")
+            return work(self.db)
+
+    def do(self, action, *arguments):
+        return self.write(lambda db: action(db, self.identity, *arguments))
+
+    def contracts_changed(self):
+        for end in self.ends:
+            end.link.refresh()
+
+    def publish(self, domain, content, files=(), **fields):
+        attachments = tuple(map(file_cid, files))
+        header = Header(
+            self.id, domain, new_nonce(), times.now(), attachments=attachments, **fields
+        )
+        assertion = seal(self.identity, header, content)
+        for data in files:
+            Objects(self.db).put(file_cid(data), data, times.now())
+        if header.revision_of:
+            self.do(notices.supersede, assertion)
+        else:
+            Log(self.db).append([assertion])
+            notices.record_derivation(self.db, assertion)
+        return assertion
+
+    def rotate(self, *, stolen=False):
+        number = len(self.identity.history.keys)
+        following = self._key(number + 1).public
+        self.identity = self.identity.succeed(self._key(number), following, stolen=stolen)
+        self.hang_up()
+        self.do(actions.reissue_notices)
+
+    def backup(self):
+        return self.db.serialize()
+
+    def restore(self, backup):
+        self.hang_up()
+        self.db.deserialize(backup)
+        self.start()
+
+    def held(self, after=0):
+        query = "SELECT cid FROM log WHERE position > ? ORDER BY position"
+        return [cid for (cid,) in self.db.execute(query, (after,))]
+
+    def files(self):
+        return {data for (data,) in self.db.execute("SELECT data FROM objects")}
+
+    def hello(self, to):
+        certificate = Statement.sign(self.identity, wire.Certificate(self.name, to.name))
+        credential = Ledger(self.db).credential(to.id)
+        return wire.Hello(certificate, (), b"", self.limits.assertion_bytes, credential)
+
+    def greet(self, other):
+        hello = wire.decode(wire.encode(other.hello(self))[wire.LENGTH_BYTES :])
+        peer = recognise(self.db, hello, wire.Certificate(other.name, self.name), other.id)
+        check_business(self.db, self.identity, peer)
+        if Ledger(self.db).is_partner(peer.site):
+            Histories(self.db).learn(peer.history)
+        return peer
+
+
+class End:
+    """One site's end of a link. A frame is sent, read, written and then acted on."""
+
+    def __init__(self, site, peer):
+        self.site = site
+        self.link = Link(site.shared, site.identity, peer, site.limits, lambda: None)
+        self.inbox = deque()
+        self.other = self.frame = self.pending = self.done = None
+        site.ends.append(self)
+
+    def send(self):
+        if frame := self.link.next_frame(times.now()):
+            self.other.inbox.append(wire.encode(frame)[wire.LENGTH_BYTES :])
+        return frame
+
+    def read(self):
+        self.frame = frame = wire.decode(self.inbox.popleft())
+        if isinstance(frame, wire.Batch) and self.link.subscribes:
+            frame = receiving.check(frame, self.site.limits.assertion_bytes)
+        self.pending = self.link.receive(frame, times.now())
+
+    def commit(self):
+        write, self.pending = self.pending, None
+        self.done = self.site.write(write)
+
+    def finish(self):
+        done, self.done = self.done, None
+        done()
+
+    def take(self):
+        """All the steps for the next frame."""
+        self.read()
+        if self.pending:
+            self.commit()
+            self.finish()
+
+    def drop(self):
+        for end in (self, self.other):
+            if end in end.site.ends:
+                end.site.ends.remove(end)
+                end.link.sender.close()
+
+
+def connect(dialler, listener):
+    """The dialler's end of a new link, which replaces any other between the two ids."""
+    peers = listener.greet(dialler), dialler.greet(listener)
+    for site, other in ((dialler, listener), (listener, dialler)):
+        for end in [one for one in site.ends if one.other.site.id == other.id]:
+            end.drop()
+    far, near = End(listener, peers[0]), End(dialler, peers[1])
+    near.other, far.other = far, near
+    return near
+
+
+def flow(*sites):
+    """Run the links of `sites` until they are quiet, and return the frames that were sent."""
+    frames = []
+    for _ in range(1000):
+        before = len(frames)
+        for site in sites:
+            while site.shared.watch.advance():
+                pass
+        busy = any(end.inbox for site in sites for end in site.ends)
+        for end in [end for site in sites for end in site.ends]:
+            while end.inbox:
+                end.take()
+            while frame := end.send():
+                frames.append(frame)
+        if len(frames) == before and not busy:
+            return frames
+    raise AssertionError("The links never fall quiet.")
