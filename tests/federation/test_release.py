@@ -10,7 +10,7 @@ from factmesh.federation.public import PublicDomains
 from factmesh.federation.release import Release
 from factmesh.store import Log
 from tests.simulator.scenes import about, accept, contract, end, public_offer, sites
-from tests.simulator.sites import flow
+from tests.simulator.sites import connect, flow
 
 
 def objection(site, name, cid):
@@ -92,4 +92,19 @@ def test_an_offer_that_is_shown_after_the_closing_gets_no_notice_of_what_came_si
     notice = a.do(notices.retract, sent.cid)
     accept(ticket, a, stranger)
     flow(*everyone)
+    assert stranger.held() == [sent.cid, notice]
+
+
+def test_a_subscription_to_a_domain_whose_opening_a_restore_undid_is_ended_and_corrected():
+    everyone = a, stranger = sites("AX")
+    sent, backup = a.publish("water", about()), a.backup()
+    name = accept(public_offer(a, stranger), a, stranger)
+    flow(*everyone)
+    a.restore(backup)
+    a.publish("water", about())
+    connect(stranger, a)
+    flow(*everyone)
+    notice = a.do(notices.retract, sent.cid)
+    flow(*everyone)
+    assert Ledger(stranger.db).get(name).ending
     assert stranger.held() == [sent.cid, notice]

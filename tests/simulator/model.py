@@ -232,10 +232,8 @@ class Model:
     def _served(self, terms):
         """Whether the subscriber asks for it, and the publisher has it or can take it back."""
         ours = self.memory[terms.publisher]
-        if terms.open:
-            provable = (*terms.sources, *terms.domains) in ours.opened | ours.closed
-        else:
-            provable = terms.key == self.key[terms.publisher]
+        once_open = terms.open and (*terms.sources, *terms.domains) in ours.opened | ours.closed
+        provable = once_open or terms.key == self.key[terms.publisher]
         asked = terms.id in self.memory[terms.subscriber].contracts
         return asked and (terms.id in ours.contracts or provable) and self._on_speaking_terms(terms)
 

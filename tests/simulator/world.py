@@ -186,7 +186,7 @@ class World:
                     memory.adopted |= {terms.id} - memory.contracts
                     self.learn_key(site, end.link.peer.history.data)
                 memory.contracts.add(terms.id)
-                closed = terms.open and (*terms.sources, *terms.domains) in memory.closed
+                closed = terms.open and (*terms.sources, *terms.domains) not in memory.opened
                 if frame.ending or closed:
                     memory.ended.add(terms.id)
             case wire.End():

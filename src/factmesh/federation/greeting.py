@@ -54,8 +54,9 @@ def own_offer(
     signer, offer = check_offer(statement)
     if (offer.publisher, offer.subscriber) != (identity.site, subscriber):
         return None
+    current = signer.data == identity.history.data
     if not offer.open:
-        return offer if signer.data == identity.history.data else None
+        return offer if current else None
     pair = offer.pairs[0]
     usual = open_terms(identity.site, subscriber, *pair, offer.nonce, offer.issued)
-    return offer if offer == usual and PublicDomains(db).state(*pair) else None
+    return offer if offer == usual and (current or PublicDomains(db).state(*pair)) else None

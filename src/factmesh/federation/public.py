@@ -89,12 +89,11 @@ class PublicDomains:
 
     def end_if_closed(self, identity: Identity, contract: str, offer: Offer, now: int) -> None:
         """An offer that is shown only after the closing is ended as of the closing."""
-        query = (
-            "SELECT since, head FROM public_domains WHERE source = ? AND domain = ? AND NOT open"
-        )
-        if row := self._db.execute(query, offer.pairs[0]).fetchone():
-            # One that is younger shows that a restore has undone a reopening.
-            at, head = row if offer.issued <= row[0] else (now, None)
+        query = "SELECT open, since, head FROM public_domains WHERE source = ? AND domain = ?"
+        is_open, at, head = self._db.execute(query, offer.pairs[0]).fetchone() or (False, 0, None)
+        if offer.issued > at:  # A restore has undone the opening under which it was made.
+            at, head = now, None
+        if not is_open:
             Ledger(self._db).end(contract, Statement.sign(identity, Ending(contract, at)), at, head)
 
     def offer(
