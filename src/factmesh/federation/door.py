@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -25,15 +25,12 @@ from factmesh.store import Database
 
 
 class Door:
-    """`key_learned` is called when a partner shows a key history that is news."""
-
     def __init__(
         self,
         keyring: Keyring,
         database: Database,
         transport: Transport,
         limits: Limits,
-        key_learned: Callable[[], None],
     ) -> None:
         self.run = secrets.token_bytes(8)
         self._keyring = keyring
@@ -41,7 +38,6 @@ class Door:
         self._ledger = Ledger(database.reader)
         self._transport = transport
         self._limits = limits
-        self._key_learned = key_learned
         self._strangers: Counter[str] = Counter()
 
     def begin_new_run(self) -> None:
@@ -86,10 +82,7 @@ class Door:
             if not self._ledger.is_partner(peer.site):
                 self._check_room(channel)
             else:
-                known = Histories(db).of(peer.site)
                 await self._database.write(partial(_remember, peer, channel))
-                if known != peer.history:
-                    self._key_learned()
         except Refused as error:
             await channel.send_last(wire.Decline(str(error)[:1000]))
             raise

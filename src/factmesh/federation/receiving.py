@@ -102,7 +102,7 @@ class Receipt:
         stored = log.append(assertion for assertion, _ in fitting)
         named = {cid for assertion, _ in fitting for cid in assertion.header.attachments}
         for cid in named.intersection(checked.objects):
-            Objects(self._db).put(cid, checked.objects[cid], self._now)
+            Objects(self._db).put(cid, checked.objects[cid])
         if record.offer.forwarding and fitting:
             self._record_leave(fitting, head)
         refusal = excerpt(refusals[-1], 500) if refusals else None

@@ -48,8 +48,7 @@ class Federation:
         self._limits = limits
         allowance = Allowance(limits.public_bytes_per_second)
         self._shared = Shared(self._site, database.reader, Watch(database.reader), allowance)
-        # A partner's new key is news to those whom we forward its assertions to.
-        self.door = Door(keyring, database, transport, limits, self._shared.watch.wake_all)
+        self.door = Door(keyring, database, transport, limits)
         self._contracts_changed = Bell()
         self._diallers: dict[str, Bell] = {}
 

@@ -4,10 +4,12 @@ Each entry is looked at once, and looked up by its domain, types, predicates and
 contract that does not match costs nothing while messages are published.
 """
 
+import re
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from factmesh.federation.criteria import Facts
 from factmesh.federation.leave import Receipts
@@ -15,13 +17,30 @@ from factmesh.federation.ledger import Record
 from factmesh.federation.trust import Histories
 from factmesh.store import Cursor, Log
 
-_STEP_BYTES = 2 << 20
+_STEP_BYTES = 256 << 10
 _INDEXED = ("types", "predicates", "subjects")
 _MOST_GUEST_KEYS = 16
+_LINE_START = re.compile("\n<([^>]*)> <([^>]*)>")
 
 Pair = tuple[str, str]
 Key = tuple[str, str]
 """What an assertion must have, as ("types", IRI), or ("", "") for nothing in particular."""
+
+
+class _Glance(Facts):
+    """Parses no objects, and so takes in the header's terms too. A feed that is woken judges."""
+
+    @cached_property
+    def subjects(self) -> set[str]:
+        return {subject for subject, _ in self._starts}
+
+    @cached_property
+    def predicates(self) -> set[str]:
+        return {predicate for _, predicate in self._starts}
+
+    @cached_property
+    def _starts(self) -> list[tuple[str, str]]:
+        return _LINE_START.findall("\n" + self.assertion.data.decode())
 
 
 @dataclass(eq=False)
@@ -116,7 +135,7 @@ class Watch:
             header = entry.assertion.header
             domain = self._domains.get((header.source, header.domain))
             if domain and entry.assertion.data:
-                self._wake(set(domain.concerned(Facts(entry.assertion))))
+                self._wake(set(domain.concerned(_Glance(entry.assertion))))
             self._cursor = entry.cursor
         return bool(entries)
 

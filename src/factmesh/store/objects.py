@@ -7,9 +7,10 @@ class Objects:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def put(self, cid: str, data: bytes, now: int) -> None:
-        """`cid` must be the `file_cid` of `data`."""
-        if not self._db.execute("UPDATE objects SET added = ? WHERE cid = ?", (now, cid)).rowcount:
+    def put(self, cid: str, data: bytes, now: int = 0) -> None:
+        """`cid` is the `file_cid` of `data`. With no `now`, it is kept only while it is named."""
+        again = "UPDATE objects SET added = max(added, ?) WHERE cid = ?"
+        if not self._db.execute(again, (now, cid)).rowcount:
             self._db.execute("INSERT INTO objects VALUES (?, ?, ?)", (cid, now, data))
 
     def get(self, cid: str) -> bytes | None:
