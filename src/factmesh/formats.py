@@ -39,6 +39,16 @@ SUFFIXES = {
     ".csv": "csv",
     ".tsv": "csv",
 }
+_NOT_TEXT = {
+    (b"\xff\xfe", b"\xfe\xff"): "The file is UTF-16, not UTF-8. Save it as UTF-8.",
+    (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"): "The file is compressed. Unpack it first.",
+    (b"PK\x03\x04",): "The file is a ZIP archive or a workbook. Unpack it, or save it as CSV.",
+}
+
+
+def why_not_text(start: bytes) -> str | None:
+    """What to tell of a file that opens with these bytes, if they show that it is not UTF-8."""
+    return next((advice for marks, advice in _NOT_TEXT.items() if start.startswith(marks)), None)
 
 
 def choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str | None:

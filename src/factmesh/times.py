@@ -9,6 +9,7 @@ from factmesh.errors import BadRequest, excerpt
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_DATE = len("2027-03-01")
+_LOST_PLUS = re.compile(r":[0-9.]+ [0-9]{2}(:?[0-9]{2})?$")
 
 SECOND = 1_000_000
 
@@ -34,8 +35,10 @@ def read(text: str) -> int:
             raise BadRequest(f"{text} has no time zone. Add Z for UTC, or an offset like +01:00.")
         return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
     except (ValueError, OverflowError):
+        hint = " In a URL, write + as %2B." if _LOST_PLUS.search(text) else ""
         raise BadRequest(
-            f"{excerpt(text)!r} is not an ISO 8601 time. Write 2027-03-01 or 2027-03-01T09:30:00Z."
+            f"{excerpt(text)!r} is not an ISO 8601 time. "
+            f"Write 2027-03-01 or 2027-03-01T09:30:00Z.{hint}"
         ) from None
 
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import re
 import subprocess
@@ -7,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from factmesh.cli.inputs import json_lines
 from tests.node.steps import (
     EX,
     XSD,
@@ -60,6 +62,10 @@ BAD = {
     "star.ttl": (f"<{EX}s> <{EX}p> <<( <{EX}a> <{EX}b> 1 )>> .", ["RDF 1.2"]),
     "comment.ttl": ("# nothing\n", ["empty"]),
     "bare.jsonld": ('{"@context": {}}', ["empty"]),
+    "wide.jsonl": ('{"a": 1}\r\n{"a": 2}\r\n'.encode("utf-16"), ["wide.jsonl: The file is UTF-16"]),
+    "packed.jsonl.gz": (gzip.compress(b'{"a": 1}\n', mtime=0), ["compressed"]),
+    "book.xlsx": (b"PK\x03\x04\x14\x00\xff", ["workbook", "CSV"]),
+    "terms.owl": ('<?xml version="1.0"?>\n<rdf:RDF/>', ["RDF/XML", "Turtle"]),
     "blank.jsonl": ("\n \n", ["empty"]),
 }
 
@@ -224,3 +230,27 @@ def test_a_command_with_a_key_can_be_run_again(site, write):
     first, second = (done(site.run("publish", *files, "--idempotency-key", subject)) for _ in "12")
     assert first == second
     assert held(site) == before + 3
+
+
+def test_progress_counts_what_is_sent_and_not_what_is_read_ahead(write):
+    row = '{"n": 1}\n'
+    with write("long.jsonl", row * 12_000).open("rb") as file:
+        sent = [
+            (lines.numbered[-1][0], file.tell() - lines.ahead) for lines in json_lines(file, b"")
+        ]
+    assert len(sent) > 1
+    assert all(offset == number * len(row) for number, offset in sent)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("two.jsonl", '{"a": 1}\n{"a": 2}\n'),
+        ("two", '{"a": 1}\n{"a": 2}'),
+        ("two.csv", "a,b\n1,2\n3,4,5\n5,6\n"),
+    ],
+)
+def test_the_first_of_many_lines_supersedes_nothing(site, write, name, text):
+    old = site.client.publish({"a": 0})
+    refused(site.run("publish", write(name, text), "--supersedes", old), "One message")
+    assert site.client.standing(old).state == "current"

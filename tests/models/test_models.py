@@ -122,3 +122,16 @@ def test_no_message_meets_half_of_one_model_and_half_of_the_next(site):
                 break
         replacing.result()
     assert f"{EX}v8".encode() in site.client.get(results[0].cid, content=True)
+
+
+@pytest.mark.parametrize("pattern", ["^W", "^(?=W)"], ids=["pyshifty", "pySHACL"])
+@pytest.mark.parametrize("severity", ["Violation", "Warning"])
+def test_a_report_says_which_node_with_no_id_it_means(site, pattern, severity):
+    rules = f"""@prefix sh: <http://www.w3.org/ns/shacl#> . @prefix : <urn:factmesh:domain:rows#> .
+        :Row sh:targetSubjectsOf :well ; sh:property [ sh:path :well ; sh:pattern "{pattern}" ],
+            [ sh:path :depth ; sh:minCount 1 ; sh:severity sh:{severity} ] ."""
+    site.client.add_model("rows", shapes=rules)
+    rows = [{"well": f"W-{n}", "depth": None if n == 17 else n} for n in range(40)]
+    (result,) = site.client.submit({"rows": rows}, domain="rows")
+    report = result.error if severity == "Violation" else result.warnings[0]
+    assert 'a node with no id under rows [well "W-17"], path ' in report

@@ -237,3 +237,24 @@ def test_a_damaged_index_is_rebuilt_from_the_log(new_site, damage):
     damage(site.home.index)
     site.restart()
     assert values(site, subject) == texts
+
+
+@pytest.mark.parametrize("name", ["as_of", "as-of", "asOf"])
+def test_a_time_is_never_passed_over(site, name):
+    subject = fresh()
+    site.client.publish(message(subject, 1))
+
+    def ask(time):
+        others = {"query": f"ASK {{ <{subject}> ?p 1 }}", "format": "json", "default-graph-uri": ""}
+        with site.http() as api:
+            return api.get("/sparql", params={**others, name: time})
+
+    assert ask("2999-01-01").json()["boolean"] is True
+    assert ask("2000-01-01").json()["boolean"] is False
+    assert ask("").status_code == 400
+    assert "%2B" in ask("2000-01-01T00:00:00 01:00").json()["detail"]
+
+
+def test_a_syntax_error_gives_the_place_and_not_the_grammar(site):
+    with pytest.raises(BadRequest, match=r"error at 1:16\. Check the query"):
+        site.client.query("SELECT * {?s ?p")

@@ -30,6 +30,8 @@ class Lines(NamedTuple):
     numbered: list[tuple[int, bytes]]
     unreadable: tuple[Result, ...] = ()
     warning: str | None = None
+    ahead: int = 0
+    """Bytes that have been read from the file beyond these lines."""
 
 
 def find_syntax(path: Path, file: io.BufferedReader) -> tuple[str, bytes]:
@@ -71,7 +73,9 @@ def json_lines(file: io.BufferedReader, start: bytes) -> Iterator[Lines]:
                 if row[0].removeprefix(BOM_UTF8).strip()
             ]
             for at in range(0, len(filled), _BATCH_LINES):
-                yield Lines([(number, line) for line, number in filled[at : at + _BATCH_LINES]])
+                end = at + _BATCH_LINES
+                ahead = len(rest) + sum(len(line) + 1 for line, _ in filled[end:])
+                yield Lines([(number, line) for line, number in filled[at:end]], ahead=ahead)
         held.append(rest)
 
 
@@ -100,6 +104,14 @@ def table_lines(
             )
             yield Lines(good, bad, warning)
             warning = None
+
+
+def only_message(batches: Iterator[Lines]) -> Iterator[Lines]:
+    """Looks ahead, or the first of many lines would replace an assertion by itself, for good."""
+    first = list(itertools.islice(batches, 2))
+    if sum(len(lines.numbered) + len(lines.unreadable) for lines in first) > 1:
+        raise Refused("One message can supersede an assertion, and here each line or row is one.")
+    return iter(first)
 
 
 def _take(rows: Iterator[tuple[int, bytes | Refused]]) -> list[tuple[int, bytes | Refused]]:

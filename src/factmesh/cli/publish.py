@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from factmesh import formats
 from factmesh.cli.arguments import FILE, is_stdin, name_of, with_client
-from factmesh.cli.inputs import Lines, find_syntax, json_lines, table_lines
+from factmesh.cli.inputs import Lines, find_syntax, json_lines, only_message, table_lines
 from factmesh.cli.terminal import json_option, say, say_json, say_records, tell
 from factmesh.client import Client
 from factmesh.errors import BadRequest, NoDaemon, Refused, Unauthorized
@@ -94,6 +94,8 @@ def _publish_file(
     name = name_of(path)
     with nullcontext(sys.stdin.buffer) if is_stdin(path) else path.open("rb") as opened:
         file = cast(io.BufferedReader, opened)
+        if advice := formats.why_not_text(file.peek()):
+            raise Refused(advice)
         syntax, start = (syntax, b"") if syntax else find_syntax(path, file)
         if syntax == "csv":
             batches = table_lines(
@@ -108,12 +110,14 @@ def _publish_file(
             return report.add(
                 name, client.submit(data, format=syntax, idempotency_key=key, **options)
             )
+        if options["supersedes"]:
+            batches = only_message(batches)
         size, lines = os.fstat(file.fileno()).st_size, None
         for lines in batches:
             if lines.warning:
                 tell(f"warning: {name}: {lines.warning}")
             report.add(name, _send_lines(client, lines, key, options))
-            report.progress(name, file.tell() if size else 0, size)
+            report.progress(name, file.tell() - lines.ahead if size else 0, size)
         if lines is None:
             raise Refused("There is no message: every line is empty.")
     return None

@@ -8,6 +8,7 @@ from typing import Any
 
 from factmesh.errors import Refused
 from factmesh.exchange.flaws import quoted
+from factmesh.formats import why_not_text
 from factmesh.limits import Limits
 
 # An unclosed string must match too, or each quote in it would start a new search to its end.
@@ -72,7 +73,8 @@ def decode_text(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Refused(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
+        advice = why_not_text(data) or f"Line {line} is not UTF-8. Save the file as UTF-8."
+        raise Refused(advice) from None
 
 
 def read_json(text: str, limits: Limits) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 from factmesh import replies
 from factmesh.assertion import Quad, quads
 from factmesh.errors import Refused, listing
+from factmesh.exchange.landmarks import NO_ID, landmarks
 from factmesh.exchange.schemas import Schema
-from factmesh.exchange.shapes import SH, Shapes
+from factmesh.exchange.shapes import SH, Finding, Shapes
 from factmesh.exchange.targets import Targets
 
 _NAMES_SHAPE = re.compile(
@@ -77,15 +78,15 @@ class Model:
                 for one in findings
                 if one.focus in ours or one.focus not in self._ontology_nodes
             ]
-        if violations := [finding.text for finding in findings if finding.is_violation]:
+        if violations := [finding for finding in findings if finding.is_violation]:
             count = "" if checked is None else f" ({checked:,} node{'s' * (checked != 1)} checked)"
             heading = f"The message breaks the shapes of {self._domain}{count}:"
-            raise Refused(listing(heading, violations, most))
+            raise Refused(listing(heading, _placed(violations, content, most), most))
         if checked == 0:
             return 0, [
                 f"The shapes of {self._domain} apply to no node here, so nothing was checked."
             ]
-        return checked, [finding.text for finding in findings[:most]]
+        return checked, _placed(findings[:most], content, most) if findings else []
 
     def infer(self, content: list[Quad]) -> list[Quad]:
         inferred = self._rules.infer(quads.triples(content) + self._ontology)
@@ -110,3 +111,12 @@ class Model:
     @cached_property
     def _inferred_from_ontology(self) -> set[Quad]:
         return set(self._rules.infer(self._ontology)) if self._ontology else set()
+
+
+def _placed(findings: list[Finding], content: list[Quad], most: int) -> list[str]:
+    """Their texts. Those that will be listed say which blank node they mean."""
+    places = landmarks(content, {one.focus for one in findings[:most]})
+    return [
+        places[one.focus] + one.text.removeprefix(NO_ID) if one.focus in places else one.text
+        for one in findings
+    ]

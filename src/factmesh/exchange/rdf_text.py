@@ -20,6 +20,7 @@ SYNTAXES = {
 }
 
 _PLACE = re.compile(r"^Parser error .*?\d: ")
+_XML = re.compile(r"\s*<(\?xml|rdf:RDF)\s")
 
 
 def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad]:
@@ -31,6 +32,8 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
         bounded = itertools.islice(parsed, limits.message_triples + 1)
         ox.serialize(bounded, output, ox.RdfFormat.N_QUADS)
     except SyntaxError as error:
+        if _XML.match(text):
+            raise Refused("XML and RDF/XML are not read. Save it as Turtle or JSON-LD.") from None
         name = "Turtle or TriG" if media_type == formats.TRIG else syntax.name
         place = f"line {error.lineno}, column {error.offset}"
         cause = excerpt(_PLACE.sub("", error.msg), 200)

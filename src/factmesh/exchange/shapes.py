@@ -15,6 +15,7 @@ from shifty._shifty import PreparedValidator
 from factmesh.assertion import quads
 from factmesh.assertion.quads import XSD, Quad
 from factmesh.errors import Refused, excerpt
+from factmesh.exchange.landmarks import NO_ID
 
 SH = "http://www.w3.org/ns/shacl#"
 
@@ -213,9 +214,7 @@ def _findings(report: str) -> list[Finding]:
 def _finding(result: dict[str, Any]) -> Finding:
     focus, path, value = map(result.get, ("focusNode", "resultPath", "value"))
     rule = result["sourceConstraintComponent"].value.removeprefix(SH)
-    place = [
-        "a node with no id" if isinstance(focus, ox.BlankNode) else f"node {excerpt(str(focus))}"
-    ]
+    place = [NO_ID if isinstance(focus, ox.BlankNode) else f"node {excerpt(str(focus))}"]
     if isinstance(path, ox.NamedNode):
         place.append(f"path {path}")
     if value is not None and value != focus and not isinstance(value, ox.BlankNode):

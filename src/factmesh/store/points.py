@@ -21,6 +21,7 @@ _LONGEST_TEXT = 256
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _IDENTIFIER = re.compile(r"(?i:(^|[_ .-])(mr|uu)?id)$|[a-z](Id|ID)$")
 _YEAR_FIRST = re.compile(r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})\b")
+_SHORT_COUNT = re.compile(r"[0-9]{1,8}(\.[0-9]+)?")
 _EIGHT_DIGIT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
@@ -66,6 +67,16 @@ def read_time(value: Any) -> int:
         ) from None
 
 
+def _time_under(key: str, value: Any) -> int:
+    text = str(value).strip()
+    if key.lower() == "date" and _SHORT_COUNT.fullmatch(text):
+        raise Refused(
+            f"The date {excerpt(text)!r} is ambiguous: it may be a year, a month or a day number. "
+            "Write it as 2027-03-01."
+        )
+    return read_time(value)
+
+
 def _is_tag(key: str, value: Any) -> bool:
     if isinstance(value, str):
         return not (key == "value" and _NUMBER.fullmatch(value))
@@ -79,7 +90,7 @@ def _walk(value: Any, field: str, tags: dict[str, str], time: int | None) -> Ite
     elif isinstance(value, dict):
         members = {key: one for key, one in value.items() if not key.startswith("@")}
         if key := time_key(members):
-            time = read_time(members.pop(key))
+            time = _time_under(key, members.pop(key))
         own = {
             key: " ".join(str(members.pop(key)).split())
             for key in list(members)

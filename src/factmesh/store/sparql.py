@@ -161,4 +161,7 @@ def _syntax_error(text: str, error: SyntaxError) -> BadRequest:
         hint = "The endpoint is read-only: change data with `publish` and `retract`."
     else:
         hint = "Check the query at that line and column."
-    return BadRequest(f"The query is not SPARQL: {excerpt(' '.join(str(error).split()))}. {hint}")
+    cause = " ".join(str(error).split())
+    if excerpt(cause) != cause:  # A list of all that the grammar allows there helps nobody.
+        cause = excerpt(cause.partition(": expected one of")[0])
+    return BadRequest(f"The query is not SPARQL: {cause}. {hint}")

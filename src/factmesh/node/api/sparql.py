@@ -1,6 +1,7 @@
 """The query operation of the SPARQL 1.1 Protocol."""
 
-from urllib.parse import parse_qs
+import re
+from urllib.parse import parse_qsl
 
 from starlette.responses import Response
 
@@ -14,17 +15,27 @@ from factmesh.store import Query
 
 _FORM = "application/x-www-form-urlencoded"
 _DIRECT = "application/sparql-query"
+_AS_OF = re.compile("as[-_]?of", re.IGNORECASE)
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    return parse_qsl(text, keep_blank_values=True, errors="strict")
 
 
 async def _fields(call: Call) -> dict[str, list[str]]:
-    fields = parse_qs(call.request.scope["query_string"].decode(), errors="strict")
+    pairs = _pairs(call.request.scope["query_string"].decode())
     if call.request.method == "POST":
         direct = call.media_type((_DIRECT, _FORM)) == _DIRECT
         body = (await call.body("query_bytes")).decode("utf-8-sig")
-        for name, values in (
-            {"query": [body]} if direct else parse_qs(body, errors="strict")
-        ).items():
-            fields.setdefault(name, []).extend(values)
+        pairs += [("query", body)] if direct else _pairs(body)
+    fields: dict[str, list[str]] = {}
+    for name, value in pairs:
+        # Clients add parameters of their own and send unused ones empty. But to pass over a time
+        # would be to answer another question.
+        if _AS_OF.fullmatch(name):
+            fields.setdefault("as_of", []).append(value)
+        elif value:
+            fields.setdefault(name, []).append(value)
     return fields
 
 
@@ -33,12 +44,12 @@ async def query(call: Call) -> Response:
         fields = await _fields(call)
     except UnicodeDecodeError:
         raise BadRequest("The query is not UTF-8.") from None
-    fields["as_of"] = fields.get("as-of", []) + fields.get("as_of", []) or [""]
     if "update" in fields:
         raise BadRequest("The endpoint is read-only: change data with `publish` and `retract`.")
     if len(fields.get("query", ())) != 1:
         raise BadRequest("Give one query, in the parameter `query` or as the body.")
-    (domain,), (as_of,) = (fields.get(name, [""])[-1:] for name in ("domain", "as_of"))
+    domain = fields.get("domain", [DEFAULT_DOMAIN])[-1]
+    as_of = times.read(fields["as_of"][-1]) if "as_of" in fields else None
     await call.site.exchange.derivation.catch_up()
     media_type, body = await call.site.index.query(
         Query(
@@ -46,8 +57,8 @@ async def query(call: Call) -> Response:
             call.accept(),
             tuple(fields.get("default-graph-uri", ())),
             tuple(fields.get("named-graph-uri", ())),
-            times.read(as_of) if as_of else None,
-            vocabulary(domain_name(domain or DEFAULT_DOMAIN)),
+            as_of,
+            vocabulary(domain_name(domain)),
         )
     )
     return reply(body, media_type, {"Vary": "Accept"})
