@@ -104,12 +104,17 @@ def republish(
     return copy.cid
 
 
+def rotation_finished(db: sqlite3.Connection, identity: Identity) -> bool:
+    query = "SELECT 1 FROM notice_key WHERE key = ?"
+    return bool(db.execute(query, (identity.key.did,)).fetchone())
+
+
 def reissue_notices(db: sqlite3.Connection, identity: Identity) -> None:
     """After a rotation, peers take a notice under the old key from no forwarder. Sign each anew.
 
     A thief may also have made offers in this site's name, which it took for ones lost in a restore.
     """
-    if db.execute("SELECT 1 FROM notice_key WHERE key = ?", (identity.key.did,)).fetchone():
+    if rotation_finished(db, identity):
         return
     db.execute("DELETE FROM notice_key")
     db.execute("INSERT INTO notice_key VALUES (?)", (identity.key.did,))

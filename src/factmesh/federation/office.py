@@ -124,6 +124,13 @@ class Office:
         before = self._keyring.identity
         try:
             await self._database.write(write)
+        except Unavailable as error:
+            if self._keyring.identity is before:
+                raise
+            raise Unavailable(
+                f"The key has changed to {self._keyring.identity.key.did}, so do not rotate again. "
+                f"Links resume when the site can write. {error}"
+            ) from None
         finally:
             if self._keyring.identity is not before:
                 self._key_changed()

@@ -83,8 +83,8 @@ class Receipt:
                 self._learn(history)
             except Refused as error:
                 refusals.append(str(error))
-        # Once it is over, what was already on its way is passed over, and is nobody's fault.
-        wanted = record.ending is None and not record.offer.expired(self._now - _GRACE)
+        # Once it is ended, what was already on its way is passed over, and is nobody's fault.
+        wanted = record.ending is None
         fitting = []
         for assertion, chain in checked.copies:
             if (
@@ -121,6 +121,8 @@ class Receipt:
         header, offer, facts = assertion.header, self._record.offer, ShownFacts(assertion)
         if reason := objection(offer, self._record.narrowing, facts):
             return reason
+        if not header.is_notice and offer.expired(self._now - _GRACE):
+            return "the contract has expired by the subscriber's clock"
         try:
             if header.key_history:
                 self._learn(KeyHistory.read(header.key_history))

@@ -36,14 +36,9 @@ class Reports:
         offer = record.offer
         session = self._federation.sessions.get(record.partner)
         error = self._federation.errors.get(record.partner)
-        state = _state(record)
         if record.outbound:
-            idle = state in ("ended", "expired") or (
-                session and session.link.sender.caught_up(record.id)
-            )
-            lag: int | None = (
-                0 if idle else backlog(Log(self._db), record, self._acknowledged(record))
-            )
+            idle = session and session.link.sender.caught_up(record.id)
+            lag: int | None = 0 if idle else self._lag(record)
         elif session:
             lag, error = session.link.behind.get(record.id), session.link.declined.get(record.id)
         else:
@@ -58,7 +53,7 @@ class Reports:
             forwarding=offer.forwarding,
             until=None if offer.until is None else times.write(offer.until),
             terms=terms_in_words(record),
-            state=state,
+            state=_state(record),
             connected=session is not None,
             lag=lag,
             delivered=record.delivered,
@@ -79,10 +74,14 @@ class Reports:
                 f"It does not fit, as {misfit}." if misfit else "It fits, and this site holds it."
             )
             return replies.Explanation(misfit is None, misfit is None, text)
+        if not (record.acceptance or record.in_force(times.now())):
+            text = "It is not sent, as the offer was over before it was taken up."
+            return replies.Explanation(False, False, text)
         position = entry.cursor.position
         if reason := Release(self._db, self._site, times.now()).judge(record, entry).objection:
-            # What stands in its way now may have come later than its turn.
-            maybe = not misfit and position <= self._acknowledged(record)
+            # What stands in its way now may have come later than its turn, and a copy may have
+            # arrived whose acknowledgement has not.
+            maybe = not misfit and record.acceptance is not None
             maybe = maybe and (record.over_head is None or position <= record.over_head)
             text = f"It is not sent, as {reason}."
             if maybe and self._may_have_been_free(record, entry):
@@ -107,16 +106,47 @@ class Reports:
         if record.refused:
             text = f"It fits and has had its turn, but the subscriber refused {record.refused:,}."
             return replies.Explanation(True, None, f"{text} Ask it whether it holds this one.")
+        if assertion.header.source != self._site and len(Log(self._db).notices(assertion)) > 1:
+            # It is passed over between its source's rotation and the notice under the new key.
+            text = "It fits and has had its turn, but is withdrawn and may have been passed over."
+            return replies.Explanation(True, None, text)
         return replies.Explanation(True, True, "It fits, was sent and is acknowledged.")
 
     def _may_have_been_free(self, record: Record, entry: Entry) -> bool:
         """Not if it, or a partner's assertion that it is derived from, never had any leave."""
-        log, header = Log(self._db), entry.assertion.header
-        involved = [entry, *filter(None, map(log.get, header.derived_from))]
-        foreign = [one for one in involved if one.assertion.header.source != self._site]
-        if foreign:
-            return all(Receipts(self._db).has_any(one.cursor.position) for one in foreign)
-        return entry.hidden or not record.in_force(times.now())
+        log, receipts, now = Log(self._db), Receipts(self._db), times.now()
+        changed = not record.in_force(now)
+        waiting, seen = [entry.assertion.cid], set()
+        while waiting:
+            if (cid := waiting.pop()) in seen or (one := log.get(cid)) is None:
+                continue
+            seen.add(cid)
+            header = one.assertion.header
+            if header.source == self._site:
+                waiting += header.derived_from
+                changed |= one.hidden or bool(header.transient and not header.valid_at(now))
+                continue
+            positions = (one.cursor.position, log.position_of(header.retracts or ""))
+            if not any(receipts.has_any(position) for position in positions if position):
+                return False
+            changed = True
+        return changed
+
+    def _lag(self, record: Record) -> int:
+        """A contract that is over still owes notices, and late leave sets old entries free."""
+        position = self._acknowledged(record)
+        if record.in_force(times.now()):
+            query = """SELECT count(DISTINCT position) FROM regrants CROSS JOIN log USING (position)
+                WHERE serial > ? AND position <= ? AND source = ? AND domain = ?"""
+            lag, values = backlog(Log(self._db), record, position), [record.mark.regrant, position]
+        elif record.acceptance:
+            query = """SELECT count(*) FROM notices CROSS JOIN log USING (position)
+                WHERE notices.position > ? AND log.source = ? AND domain = ?"""
+            lag, values = 0, [position]
+        else:
+            return 0
+        counts = (self._db.execute(query, (*values, *pair)) for pair in record.offer.pairs)
+        return lag + sum(int(count.fetchone()[0]) for count in counts)
 
     def _acknowledged(self, record: Record) -> int:
         """After a restore from a backup, the subscriber's mark may point into another history."""

@@ -1,6 +1,5 @@
 """Keeping one link to each partner, whichever side dials."""
 
-import logging
 import random
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -9,11 +8,13 @@ import trio
 
 from factmesh import times
 from factmesh.errors import FactmeshError, Unavailable
+from factmesh.federation import actions
 from factmesh.federation.door import Door
 from factmesh.federation.greeting import Peer
 from factmesh.federation.guards import LinkLost
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
+from factmesh.federation.link_news import LinkNews
 from factmesh.federation.public import Allowance
 from factmesh.federation.sending import Shared
 from factmesh.federation.session import Session
@@ -23,8 +24,6 @@ from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.store import Database
 from factmesh.waiting import Bell, persist
-
-_logger = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
 _STEADY_SECONDS = 5
@@ -38,7 +37,8 @@ class Federation:
         self.addresses = transport.addresses
         self.peer_id = transport.peer
         self.sessions: dict[str, Session] = {}
-        self.errors: dict[str, str] = {}
+        self._news = LinkNews()
+        self.errors = self._news.errors
         """Why there is no link, by partner."""
         self._keyring = keyring
         self._site = keyring.identity.site
@@ -91,8 +91,10 @@ class Federation:
     async def _close_expired(self) -> float:
         """Returns the seconds until that is next worth doing."""
         if (until := self._ledger.next_expiry()) is not None and until <= times.now():
-            with suppress(Unavailable):
+            try:
                 await self._database.write(lambda db: Ledger(db).close_expired(times.now()))
+            except Unavailable:
+                return _STEADY_SECONDS
             until = self._ledger.next_expiry()
         return 60 if until is None else max(0.1, min(60, (until - times.now()) / times.SECOND))
 
@@ -135,7 +137,7 @@ class Federation:
             ):
                 return None
             # What a site has said tells more than that an address is dead.
-            self._note_error(partner, str(min(failures, key=lambda e: isinstance(e, LinkLost))))
+            self._news.lost(partner, str(min(failures, key=lambda e: isinstance(e, LinkLost))))
         return None
 
     async def _on_dialled(self, channel: Channel) -> None:
@@ -153,6 +155,8 @@ class Federation:
                 ),
             ):
                 peer = await self.door.greet(channel, dialled)
+            if peer:
+                await self._finish_rotation()
             if peer is None or run != self.door.run:
                 return None
             stranger = not self._ledger.is_partner(peer.site)
@@ -164,6 +168,13 @@ class Federation:
             raise LinkLost("The peer did not say who it is.") from None
         finally:
             await channel.close()
+
+    async def _finish_rotation(self) -> None:
+        """The key files may have changed while the log took no writes."""
+        if not actions.rotation_finished(self._database.reader, self._keyring.identity):
+            await self._database.write(
+                lambda db: actions.reissue_notices(db, self._keyring.identity)
+            )
 
     async def _hold(self, channel: Channel, peer: Peer, dialler: str, stranger: bool) -> Session:
         """Serve the link until it ends, or return the one that serves in its place."""
@@ -177,21 +188,26 @@ class Federation:
         )
         if rival:
             rival.stop()
-        self.errors.pop(peer.site, None)
         if dialler != self._site and peer.site in self._diallers:
             self._diallers[peer.site].ring()  # It may have learned its first address.
-        _logger.log(logging.DEBUG if stranger else logging.INFO, "Linked to %s.", peer.site)
+        reason = None
         try:
-            reason = await session.serve(stranger=stranger)
+            async with trio.open_nursery() as nursery:
+                if not stranger:
+                    self._news.linked(peer.site)
+                    nursery.start_soon(self._note_when_steady, peer.site)
+                reason = await session.serve(stranger=stranger)
+                nursery.cancel_scope.cancel()
         finally:
             if self.sessions.get(peer.site) is session:
                 del self.sessions[peer.site]
+                if not stranger:  # A peer's connection that ends cancels this task with no reason.
+                    self.errors[peer.site] = "The link has ended."
             session.ended.set()
         if reason and peer.site not in self.sessions and not stranger:
-            self._note_error(peer.site, reason)
+            self._news.lost(peer.site, reason)
         return session
 
-    def _note_error(self, partner: str, reason: str) -> None:
-        if self.errors.get(partner) != reason:
-            self.errors[partner] = reason
-            _logger.warning("No link to %s: %r", partner, reason)
+    async def _note_when_steady(self, partner: str) -> None:
+        await trio.sleep(_STEADY_SECONDS)
+        self._news.steady(partner)
