@@ -1,4 +1,6 @@
 import json
+import sys
+import threading
 
 import pyoxigraph as ox
 import pytest
@@ -60,3 +62,17 @@ def test_the_result_has_an_accepted_format(store, text, accept, media_type):
 def test_a_refusal_says_why(store, query, error, words):
     with pytest.raises(error, match=words):
         answer(store, query, Limits(query_result_bytes=30))
+
+
+def test_a_refusal_can_be_freed_on_another_thread(store, monkeypatch):
+    complaints, kept = [], []
+    monkeypatch.setattr(sys, "unraisablehook", complaints.append)
+    try:
+        answer(store, Query("CONSTRUCT WHERE { ?s ?p ?o }", ("text/csv",)), Limits())
+    except NotAcceptable as error:
+        kept.append(error)
+    assert kept
+    thread = threading.Thread(target=kept.clear)
+    thread.start()
+    thread.join()
+    assert complaints == []

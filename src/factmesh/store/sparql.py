@@ -111,6 +111,7 @@ def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
     output = BoundedBuffer(
         limits.query_result_bytes, limits.exceeded("query_result_bytes", "The query's result")
     )
+    result: ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples | None
     try:
         result = store.query(query.text, prefixes=query.prefixes, **_dataset(query))
         if isinstance(result, ox.QueryTriples):
@@ -125,6 +126,9 @@ def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
         if is_damage(error):
             raise
         raise BadRequest(f"The query cannot be run: {error}") from None
+    finally:
+        # A traceback would keep it, to be freed on another thread, where Oxigraph leaks it instead.
+        result = None
     return media_type, output.getvalue()
 
 
