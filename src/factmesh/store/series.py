@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -59,6 +60,7 @@ class SeriesQuery:
 class Series:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, check_same_thread=False)
+        weakref.finalize(self, self._db.close)
         self._db.executescript(_SCHEMA)
 
     def update(self, changes: Iterable[tuple[Entry, bool]]) -> None:
