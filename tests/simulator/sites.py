@@ -4,6 +4,7 @@ Each thing that the daemon does in a task of its own is a step here, so that a t
 """
 
 import sqlite3
+import weakref
 from collections import deque
 from importlib import resources
 
@@ -32,7 +33,8 @@ class Site:
         self.limits = limits or Limits()
         self.identity = Identity.found(self._key(0), self._key(1).public)
         self.id = self.identity.site
-        self.db = sqlite3.connect(":memory:", isolation_level=None)
+        self.db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, self.db.close)
         self.db.executescript(SCHEMA)
         self.ends = []
         self.start()
