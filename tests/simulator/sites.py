@@ -39,9 +39,6 @@ class Site:
         self.ends = []
         self.start()
 
-    def __del__(self):
-        self.db.close()
-
     def _key(self, number):
         return Key(f"{self.name} {number}".encode().ljust(32))
 
