@@ -12,6 +12,8 @@ _LONGEST_DATE = len("2027-03-01")
 _LOST_PLUS = re.compile(r":[0-9.]+ [0-9]{2}(:?[0-9]{2})?$")
 
 SECOND = 1_000_000
+FOREVER = 1 << 62
+"""Later than any instant, and still an integer to SQLite."""
 
 
 def now() -> int:

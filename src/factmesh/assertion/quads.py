@@ -17,6 +17,7 @@ from factmesh.errors import Refused, excerpt
 Quad = tuple[str, str, str, str]
 
 RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
+RDFS = "http://www.w3.org/2000/01/rdf-schema#"
 XSD = "http://www.w3.org/2001/XMLSchema#"
 PROV = "http://www.w3.org/ns/prov#"
 TYPE = f"<{RDF}type>"

@@ -63,5 +63,9 @@ def segment(text: str) -> str:
     return quote(text, "", errors="replace")
 
 
+def cid_segment(cid: str) -> str:
+    return segment(cid.replace("ipfs://", ""))
+
+
 def assertion_path(cid: str) -> str:
-    return f"/v1/assertions/{segment(cid.replace('ipfs://', ''))}"
+    return f"/v1/assertions/{cid_segment(cid)}"

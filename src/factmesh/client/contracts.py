@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from factmesh.client.base import Base, assertion_path, segment
+from factmesh.client.base import Base, assertion_path, cid_segment, segment
 from factmesh.client.documents import Time, time_text
 from factmesh.replies import Contract, Explanation, KnownKey, Offered, PublicDomain
 
@@ -98,7 +98,7 @@ class Contracts(Base):
 
     def explain(self, id: str, cid: str) -> Explanation:
         """Why an assertion is or is not sent under a contract."""
-        path = f"/v1/contracts/{segment(id)}/explain/{segment(cid.replace('ipfs://', ''))}"
+        path = f"/v1/contracts/{segment(id)}/explain/{cid_segment(cid)}"
         return self._json("GET", path, Explanation)
 
     def end(self, id: str) -> Contract:

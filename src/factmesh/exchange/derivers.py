@@ -11,8 +11,6 @@ from factmesh import times
 from factmesh.assertion import Header
 from factmesh.store import Log
 
-_FOREVER = 1 << 62
-
 MOST_STOPS = 3
 """After being stopped on so many inputs or windows in a row, a deriver waits to be replaced."""
 
@@ -132,11 +130,11 @@ class Derivers:
         query = """SELECT min(start) FROM windows WHERE deriver = :id AND start > (
             SELECT coalesce(max(start), -:forever) FROM windows
             WHERE deriver = :id AND (NOT stale OR result NOT NULL))"""
-        (start,) = self._db.execute(query, {"id": deriver.id, "forever": _FOREVER}).fetchone()
+        (start,) = self._db.execute(query, {"id": deriver.id, "forever": times.FOREVER}).fetchone()
         if start is None:
             return deriver.position
         spec = deriver.spec
-        waiting = Log(self._db).issued_in(start, _FOREVER, (spec.source, spec.domain))
+        waiting = Log(self._db).issued_in(start, times.FOREVER, (spec.source, spec.domain))
         return min([deriver.position, *(at - 1 for at in waiting if at > spec.first)])
 
     def remove(self, deriver: Deriver) -> None:

@@ -8,18 +8,17 @@ from importlib import resources
 import pyoxigraph as ox
 
 from factmesh.assertion import quads
-from factmesh.assertion.quads import RDF, TYPE, Quad
+from factmesh.assertion.quads import RDF, RDFS, TYPE, Quad
 from factmesh.errors import Refused, listing
 from factmesh.exchange.shapes import SH, Shapes, validate_by_pyshacl
-from factmesh.exchange.targets import with_subclasses
+from factmesh.exchange.targets import SUBCLASS, with_subclasses
 from factmesh.store.sparql import check_syntax
 
 _NEARLY_SH = re.compile(rf"<(?!{SH})(?i:https?://(www\.)?w3\.org/ns/shacl)[#/]?\w")
 _QUERIES = {f"<{SH}{name}>" for name in ("select", "ask", "construct")}
 _TARGETS = {f"<{SH}target{kind}>" for kind in ("", "Class", "Node", "SubjectsOf", "ObjectsOf")}
 _RULES = (("TripleRule", "subject", "predicate", "object"), ("SPARQLRule", "construct"))
-_CLASSES = ("<http://www.w3.org/2000/01/rdf-schema#Class>", "<http://www.w3.org/2002/07/owl#Class>")
-_SUBCLASS = "<http://www.w3.org/2000/01/rdf-schema#subClassOf>"
+_CLASSES = (f"<{RDFS}Class>", "<http://www.w3.org/2002/07/owl#Class>")
 _SHAPES = (f"<{SH}NodeShape>", f"<{SH}PropertyShape>")
 _OF_DATA = {f"<{SH}{name}>" for name in ("targetNode", "focusNode", "value")}
 
@@ -54,7 +53,7 @@ def parameters(graph: list[Quad]) -> list[Quad]:
 
 def _implicit_targets(graph: list[Quad]) -> list[Quad]:
     """A shape that is a class targets its instances. Engines differ on when it is both."""
-    kinds = with_subclasses(set(_CLASSES), [(s, o) for s, p, o, _ in graph if p == _SUBCLASS])
+    kinds = with_subclasses(set(_CLASSES), [(s, o) for s, p, o, _ in graph if p == SUBCLASS])
     classes = {s for s, p, o, _ in graph if p == TYPE and o in kinds and s[0] == "<"}
     shapes = {s for s, p, o, _ in graph if p.startswith(f"<{SH}") or (p == TYPE and o in _SHAPES)}
     return [(one, f"<{SH}targetClass>", one, "") for one in sorted(classes & shapes)]

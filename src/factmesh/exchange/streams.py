@@ -110,10 +110,9 @@ class Stream:
 
     def _shows(self, entry: Entry) -> bool:
         header = entry.assertion.header
-        aged_out = header.transient and (header.valid_until or 0) <= times.now()
         return (
-            not entry.hidden
-            and not aged_out
+            not entry.distrusted
+            and not entry.aged_out(times.now())
             and (header.kind == "provenance") == (self._name == "provenance")
         )
 

@@ -4,11 +4,10 @@ from collections import defaultdict
 
 import pyoxigraph as ox
 
-from factmesh.assertion.quads import TYPE, Quad
+from factmesh.assertion.quads import RDFS, TYPE, Quad
 from factmesh.exchange.shapes import SH
 
-_RDFS = "http://www.w3.org/2000/01/rdf-schema#"
-_SUBCLASS = f"<{_RDFS}subClassOf>"
+SUBCLASS = f"<{RDFS}subClassOf>"
 
 
 class Targets:
@@ -23,7 +22,7 @@ class Targets:
         def values(name: str) -> set[str]:
             return {value for shape, value in said[f"<{SH}{name}>"] if shape not in off}
 
-        self._hierarchy = [(s, o) for s, p, o, _ in ontology if p == _SUBCLASS]
+        self._hierarchy = [(s, o) for s, p, o, _ in ontology if p == SUBCLASS]
         self._classes = with_subclasses(values("targetClass"), self._hierarchy)
         self._nodes = values("targetNode")
         self._subjects_of = values("targetSubjectsOf")
@@ -35,7 +34,7 @@ class Targets:
         if self._by_query:
             return None
         classes = self._classes
-        if own := [(s, o) for s, p, o, _ in content if p == _SUBCLASS]:
+        if own := [(s, o) for s, p, o, _ in content if p == SUBCLASS]:
             classes = with_subclasses(classes, self._hierarchy + own)
         nodes = {
             s for s, p, o, _ in content if (p == TYPE and o in classes) or p in self._subjects_of

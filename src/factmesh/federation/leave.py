@@ -10,12 +10,12 @@ from itertools import pairwise
 
 import msgspec
 
+from factmesh import times
 from factmesh.errors import Refused
 from factmesh.federation.contract import Offer, check_offer, objection
 from factmesh.federation.criteria import Facts
 from factmesh.keys import Statement
 
-_FOREVER = 1 << 62
 _MOST_CHAINS = 8
 _STAMP_BYTES = 8
 
@@ -48,7 +48,9 @@ class Chain:
 
     @cached_property
     def until(self) -> int:
-        return min((one.until for one in self.offers if one.until is not None), default=_FOREVER)
+        return min(
+            (one.until for one in self.offers if one.until is not None), default=times.FOREVER
+        )
 
     def includes(self, other: "Chain") -> bool:
         """Whether this is leave for all that `other` is: as long, as public and to as many."""

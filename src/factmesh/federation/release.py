@@ -70,11 +70,9 @@ class Release:
         return reason
 
     def _hidden(self, entry: Entry) -> str | None:
-        header = entry.assertion.header
         if entry.distrusted:
             return "its key is distrusted"
-        aged_out = entry.hidden or (header.transient and (header.valid_until or 0) <= self._now)
-        return "it was transient and has aged out" if aged_out else None
+        return "it was transient and has aged out" if entry.aged_out(self._now) else None
 
     def _key_objection(self, assertion: Assertion) -> str | None:
         source = assertion.header.source

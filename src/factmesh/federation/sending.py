@@ -69,9 +69,6 @@ class Sender:
         self._ready: deque[_Feed] = deque()
         self._unacknowledged: deque[tuple[str, Mark, set[Attached]]] = deque()
 
-    def serves(self, contract: str) -> bool:
-        return contract in self._feeds
-
     @property
     def idle(self) -> bool:
         return not self._feeds

@@ -126,7 +126,7 @@ class Watch:
         """Wake the feeds that the next entries concern. Returns whether there may be more."""
         if (versions := self._read_versions()) != self._versions:
             self._versions = versions
-            self.wake_all()
+            self._wake(set(self._waiters))
         if not self._waiters:
             self._cursor = self._log.head()
             return False
@@ -138,9 +138,6 @@ class Watch:
                 self._wake(set(domain.concerned(_Glance(entry.assertion))))
             self._cursor = entry.cursor
         return bool(entries)
-
-    def wake_all(self) -> None:
-        self._wake(set(self._waiters))
 
     def _read_versions(self) -> tuple[int, int]:
         """Of what may concern any feed: leave that came late, and the keys of sources."""

@@ -42,6 +42,12 @@ class Entry(NamedTuple):
         """Whether its key is distrusted, or it was transient and only its header is left."""
         return self.distrusted or not self.assertion.data
 
+    def aged_out(self, now: int) -> bool:
+        """Whether it was transient and its time is up, even if it is not yet discarded."""
+        header = self.assertion.header
+        overdue = header.transient and (header.valid_until or 0) <= now
+        return bool(overdue) or not self.assertion.data
+
     @property
     def stands(self) -> bool:
         """Whether it has content that counts, for as long as it is valid."""

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pyoxigraph as ox
 
+from factmesh import times
 from factmesh.store.graphs import Shown, show
 from factmesh.store.log import Entry, Log
 
-_FOREVER = 1 << 62
 _UNDOING_COST = 5  # Hiding an assertion takes about as long as loading this many.
 
 
@@ -20,12 +20,16 @@ def store_as_of(
     `copy` hard-links today's store, and returns the position and the instant that it stands at.
     """
     head = log.head().position
-    if len(log.issued_in(instant + 1, _FOREVER)) * _UNDOING_COST > head:
-        positions = log.issued_in(-_FOREVER, instant + 1)
+    if len(log.issued_in(instant + 1, times.FOREVER)) * _UNDOING_COST > head:
+        positions = log.issued_in(-times.FOREVER, instant + 1)
     else:
         head, today = copy(folder)
         turning = log.turning(*sorted((instant, today)))
-        changed = {*log.issued_in(instant + 1, _FOREVER), *log.withdrawn_after(instant), *turning}
+        changed = {
+            *log.issued_in(instant + 1, times.FOREVER),
+            *log.withdrawn_after(instant),
+            *turning,
+        }
         positions = sorted(changed)
     store = ox.Store(folder)
     entries = (log.at(position) for position in positions if position <= head)

@@ -36,7 +36,6 @@ _SCHEMA = """
         PRIMARY KEY (series, time, position, number)
     ) WITHOUT ROWID;
 """
-_FOREVER = 1 << 62
 _EARLIEST = times.read("0001-01-01")
 _WRITTEN_AT_ONCE = 10_000
 
@@ -151,8 +150,8 @@ def _matching(db: sqlite3.Connection, query: SeriesQuery) -> dict[Any, list[int]
 
 
 def _points(db: sqlite3.Connection, query: SeriesQuery, ids: list[int]) -> sqlite3.Cursor:
-    start = -_FOREVER if query.start is None else query.start
-    end = _FOREVER if query.end is None else query.end
+    start = -times.FOREVER if query.start is None else query.start
+    end = times.FOREVER if query.end is None else query.end
     listed = ",".join(map(str, ids))
     chosen = f"FROM points WHERE series IN ({listed}) AND time >= {start} AND time < {end}"
     if query.aggregate is None:

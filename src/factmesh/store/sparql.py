@@ -12,7 +12,7 @@ import pyoxigraph as ox
 
 from factmesh import formats
 from factmesh.assertion.header import FM
-from factmesh.assertion.quads import PROV, RDF, XSD
+from factmesh.assertion.quads import PROV, RDF, RDFS, XSD
 from factmesh.errors import BadRequest, NotAcceptable, excerpt
 from factmesh.limits import Limits
 
@@ -28,7 +28,7 @@ _PREFIXES = {
     "fm": FM,
     "prov": PROV,
     "rdf": RDF,
-    "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
+    "rdfs": RDFS,
     "xsd": XSD,
 }
 _TABLES = (formats.RESULTS_JSON, formats.RESULTS_XML, formats.CSV, formats.TSV, formats.JSON)

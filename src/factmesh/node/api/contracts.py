@@ -17,7 +17,7 @@ from factmesh.federation.criteria import Criteria
 from factmesh.federation.public import PublicDomains
 from factmesh.ipfs import FILE_CID
 from factmesh.node.api.boundary import Call, json_reply
-from factmesh.node.api.terms import absolute_iri, instant, site_id, source_of
+from factmesh.node.api.terms import Of, absolute_iri, instant, site_id, source_of
 
 Texts = tuple[str, ...]
 _FILLED = Meta(min_length=1)  # Whoever allows an empty list of types does not mean all types.
@@ -106,10 +106,6 @@ class _Subscribing(Struct, forbid_unknown_fields=True):
     criteria: _Criteria | None = None
 
 
-class _Of(Struct, forbid_unknown_fields=True):
-    source: str | None = None
-
-
 class _Into(Struct, forbid_unknown_fields=True):
     domain: str | None = None
 
@@ -185,7 +181,7 @@ async def set_public(call: Call) -> Response:
     office = call.site.office
     change = office.open_domain if call.request.method == "PUT" else office.close_domain
     await change(
-        source_of(call.site, call.parameters(_Of).source),
+        source_of(call.site, call.parameters(Of).source),
         domain_name(call.request.path_params["domain"]),
     )
     return Response(status_code=HTTPStatus.NO_CONTENT)

@@ -11,7 +11,7 @@ from factmesh.assertion import domain_name
 from factmesh.errors import BadRequest, excerpt
 from factmesh.exchange import Document, models
 from factmesh.node.api.boundary import Call, json_reply
-from factmesh.node.api.terms import source_of
+from factmesh.node.api.terms import Of, source_of
 from factmesh.replies import PARTS
 
 
@@ -21,17 +21,13 @@ class _Part(Struct, forbid_unknown_fields=True):
     name: str | None = None
 
 
-class _Of(Struct, forbid_unknown_fields=True):
-    source: str | None = None
-
-
 class _Pinning(Struct, forbid_unknown_fields=True):
     url: str
 
 
 async def set_model(call: Call) -> Response:
     domain = domain_name(call.request.path_params["domain"])
-    source = source_of(call.site, call.parameters(_Of).source)
+    source = source_of(call.site, call.parameters(Of).source)
     given = await call.json(dict[str, _Part | None])
     if not given or given.keys() - set(PARTS):
         raise BadRequest(f"Give some of a model's parts: {', '.join(PARTS)}.")

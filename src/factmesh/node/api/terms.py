@@ -1,5 +1,7 @@
 """Values that several routes take, read from a caller's text."""
 
+from msgspec import Struct
+
 from factmesh import times
 from factmesh.assertion import quads
 from factmesh.errors import BadRequest, excerpt
@@ -7,6 +9,12 @@ from factmesh.keys import public_key
 from factmesh.node.site import Site
 
 DEFAULT_DOMAIN = "default"
+
+
+class Of(Struct, forbid_unknown_fields=True):
+    """The parameters of a route on a domain, which may be a partner's."""
+
+    source: str | None = None
 
 
 def absolute_iri(text: str, role: str) -> str:
