@@ -56,6 +56,15 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     stranger_seconds: Annotated[float, _limit("Time for a stranger to ask for something.")] = 10
     unknown_connections: Annotated[int, _limit("Connections that have yet to show business.")] = 256
     relay_circuits: Annotated[int, _limit("Connections relayed to one site at once.")] = 64
+    ndn_payload_bytes: Annotated[int, _limit("One payload of sensor rows.")] = 64 * MIB
+    ndn_payload_seconds: Annotated[float, _limit("Time for a payload to arrive.")] = 300
+    ndn_row_bytes: Annotated[int, _limit("One sensor row, or a stream's metadata.")] = MIB
+    ndn_senders: Annotated[int, _limit("Connections to the receiver at once.")] = 64
+    ndn_streams: Annotated[int, _limit("Streams that the producer publishes.")] = 10_000
+    ndn_queue_bytes: Annotated[int, _limit("Rows that wait for the repo.")] = 4096 * MIB
+    ndn_faces: Annotated[int, _limit("Connections to the forwarder at once.")] = 256
+    ndn_pending_interests: Annotated[int, _limit("Interests that the forwarder holds.")] = 65_536
+    ndn_policy_leaves: Annotated[int, _limit("Attributes in one reader's key.")] = 10_000
     stop_seconds: Annotated[float, _limit("Time for open requests to end on SIGTERM.")] = 5
 
     def exceeded(self, name: str, what: str) -> TooLarge:

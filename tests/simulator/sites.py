@@ -6,7 +6,6 @@ Each thing that the daemon does in a task of its own is a step here, so that a t
 import sqlite3
 import weakref
 from collections import deque
-from importlib import resources
 
 from factmesh import times
 from factmesh.assertion import Header, new_nonce, seal
@@ -23,8 +22,9 @@ from factmesh.ipfs import file_cid
 from factmesh.keys import Identity, Key, Statement
 from factmesh.limits import Limits
 from factmesh.store import Log, Objects
+from factmesh.store.database import schema
 
-SCHEMA = (resources.files("factmesh.store") / "schema.sql").read_text()
+SCHEMA = schema()
 
 
 class Site:

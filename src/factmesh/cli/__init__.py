@@ -8,7 +8,21 @@ from pathlib import Path
 import click
 
 import factmesh
-from factmesh.cli import assertions, contracts, demo, keys, models, publish, query, site
+from factmesh.cli import (
+    assertions,
+    console,
+    contracts,
+    crawls,
+    demo,
+    ipfs,
+    keys,
+    models,
+    ndn,
+    publish,
+    query,
+    site,
+    upkeep,
+)
 from factmesh.cli.terminal import tell
 from factmesh.errors import FactmeshError, NoDaemon
 from factmesh.home import Home
@@ -30,7 +44,21 @@ def cli(context: click.Context, home: Path | None) -> None:
     context.obj = Home(home)
 
 
-for _module in (site, publish, assertions, query, models, contracts, keys, demo):
+for _module in (
+    site,
+    publish,
+    assertions,
+    query,
+    models,
+    contracts,
+    keys,
+    ipfs,
+    crawls,
+    ndn,
+    upkeep,
+    console,
+    demo,
+):
     for _command in _module.COMMANDS:
         cli.add_command(_command)
 

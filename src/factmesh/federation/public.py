@@ -54,6 +54,9 @@ class PublicDomains:
         row = self._db.execute(query, (source, domain)).fetchone()
         return (bool(row[0]), row[1]) if row else None
 
+    def is_open(self, source: str, domain: str) -> bool:
+        return (self.state(source, domain) or (False,))[0]
+
     def listed(self) -> list[replies.PublicDomain]:
         rows = self._db.execute("SELECT source, domain, since FROM public_domains WHERE open")
         return [
@@ -100,7 +103,7 @@ class PublicDomains:
         self, identity: Identity, subscriber: str, source: str, domain: str, now: int
     ) -> Statement:
         """Nothing is stored until the stranger comes back with the offer accepted."""
-        if not (self.state(source, domain) or (False,))[0]:
+        if not self.is_open(source, domain):
             raise Refused("The other site has no such public domain.")
         terms = open_terms(identity.site, subscriber, source, domain, secrets.token_bytes(16), now)
         statement = Statement.sign(identity, terms)

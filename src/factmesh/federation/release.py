@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from factmesh.assertion import Assertion
 from factmesh.federation.contract import Offer, objection
-from factmesh.federation.criteria import Facts
+from factmesh.federation.criteria import Criteria, Facts
 from factmesh.federation.leave import Chain, Receipts, widest
 from factmesh.federation.ledger import Record
+from factmesh.federation.public import PublicDomains
 from factmesh.federation.trust import Histories, key_objection
 from factmesh.store import Entry, Log
 
@@ -31,6 +32,7 @@ class Release:
         self._now = now
         self._log = Log(db)
         self._receipts = Receipts(db)
+        self._is_open = lru_cache(None)(PublicDomains(db).is_open)
         self._history = lru_cache(None)(Histories(db).of)
 
     def judge(self, record: Record, entry: Entry) -> Verdict:
@@ -42,7 +44,26 @@ class Release:
             return Verdict(
                 "the contract has ended" if record.ending else "the contract has expired"
             )
-        if reason := self._hidden(entry) or objection(offer, record.narrowing, facts):
+        return self._judge_terms(offer, record.narrowing, entry, facts)
+
+    def outlet_objection(self, entry: Entry, *, public: bool) -> str | None:
+        """Why an entry may not go to readers who hold no contract, where the operator has sent its
+        domain: to everyone if `public`, and else to those whom this site chooses."""
+        header = entry.assertion.header
+        if public and not self._is_open(header.source, header.domain):
+            return "its domain is not public"
+        terms = Offer(
+            self._site, "", (header.source,), (header.domain,), b"", 0, public=public, open=public
+        )
+        if header.is_notice:
+            return self._key_objection(entry.assertion)
+        return self._judge_terms(terms, None, entry, Facts(entry.assertion)).objection
+
+    def _judge_terms(
+        self, offer: Offer, narrowing: Criteria | None, entry: Entry, facts: Facts
+    ) -> Verdict:
+        header = facts.header
+        if reason := self._hidden(entry) or objection(offer, narrowing, facts):
             return Verdict(reason)
         notices = self._log.notices(entry.assertion) if entry.notice else []
         passable = [one for one in notices if not self._key_objection(one)]

@@ -11,19 +11,13 @@ import trio
 from hypercorn import Config
 
 from factmesh.errors import Unavailable
-from factmesh.exchange import Exchange, Workers
-from factmesh.federation.office import Office
-from factmesh.federation.service import Federation
-from factmesh.federation.transport import open_transport
-from factmesh.fetch import Fetcher
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.keys.keyring import finish_rotation
 from factmesh.node.api import application
+from factmesh.node.assembly import open_site
 from factmesh.node.settings import ApiSettings, Settings, load_settings
-from factmesh.node.site import Site
-from factmesh.store import Database, Index
-from factmesh.store.housekeeping import keep_house
+from factmesh.store import Database
 
 _logger = logging.getLogger(__name__)
 
@@ -52,36 +46,15 @@ async def _serve(
     database: Database,
     listener: socket.socket,
 ) -> None:
-    identity, limits = keyring.identity, settings.limits
-    index = Index(database, home.index, limits)
-    workers = Workers(settings.exchange.worker_count, home, limits)
-    exchange = Exchange(keyring, database, workers, Fetcher(settings.fetch, limits), limits)
+    limits, url = settings.limits, _url(listener)
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
         async with (
-            open_transport(keyring.transport, settings.peers, limits) as peers,
+            open_site(home, settings, keyring, database, url) as site,
             trio.open_nursery() as nursery,
         ):
-            federation = Federation(keyring, database, peers, limits)
-            office = Office(home, keyring, database, federation, workers.refresh)
-            await office.finish_rotation()
-            url = _url(listener)
-            site = Site(
-                keyring,
-                url,
-                limits,
-                database,
-                index,
-                exchange,
-                federation,
-                office,
-                trio.Semaphore(limits.open_streams),
-                trio.Event(),
-            )
-            for part in (index, exchange, federation):
-                nursery.start_soon(part.run)
-            nursery.start_soon(keep_house, database, limits)
             home.announce(url)
-            _logger.info("Site %s serves %s and %s", identity.site, url, " ".join(peers.addresses))
+            addresses = " ".join(site.federation.addresses)
+            _logger.info("Site %s serves %s and %s", site.id, url, addresses)
 
             async def stopping() -> None:
                 await anext(signals)

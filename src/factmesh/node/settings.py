@@ -11,10 +11,13 @@ from typing import Annotated, Any, get_args, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
+from factmesh.crawler.settings import CrawlSettings
 from factmesh.errors import Refused
 from factmesh.federation import PeerSettings
 from factmesh.fetch import FetchSettings
+from factmesh.ipfs.settings import IpfsSettings
 from factmesh.limits import Limits
+from factmesh.ndn.settings import NdnSettings
 
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 _PREFACE = """\
@@ -52,6 +55,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     peers: PeerSettings = PeerSettings()
     fetch: FetchSettings = FetchSettings()
     exchange: ExchangeSettings = ExchangeSettings()
+    ipfs: IpfsSettings = IpfsSettings()
+    crawl: CrawlSettings = CrawlSettings()
+    ndn: NdnSettings = NdnSettings()
     limits: Limits = Limits()
 
 
@@ -94,6 +100,20 @@ def commented(settings: Settings) -> str:
     ):
         if f"[{table}]" not in lines:
             lines.append(f"[{table}]")
-        written = f"{value:_}" if type(value) is int and value > 9999 else json.dumps(value)
+        written = as_toml(msgspec.to_builtins(value))
         lines += [f"## {text}", f"{'# ' if value == default[2] else ''}{key} = {written}", ""]
     return "\n".join(lines)
+
+
+def as_toml(value: object) -> str:
+    """On one line, so that one # comments it out."""
+    if isinstance(value, dict):
+        pairs = (
+            f"{as_toml(key)} = {as_toml(one)}" for key, one in value.items() if one is not None
+        )
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(as_toml, value))}]"
+    if type(value) is int and value > 9999:
+        return f"{value:_}"
+    return json.dumps(value, ensure_ascii=False)

@@ -7,13 +7,18 @@ import trio
 from factmesh.exchange import Exchange
 from factmesh.federation.office import Office
 from factmesh.federation.service import Federation
+from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
+from factmesh.node.ndn import Ndn
+from factmesh.node.settings import Settings
 from factmesh.store import Database, Index, Log
 
 
 @dataclass(frozen=True)
 class Site:
+    home: Home
+    settings: Settings
     keyring: Keyring
     api_url: str
     limits: Limits
@@ -22,6 +27,7 @@ class Site:
     exchange: Exchange
     federation: Federation
     office: Office
+    ndn: Ndn
     followers: trio.Semaphore
     """One for each stream that may yet be opened."""
     stopping: trio.Event

@@ -18,6 +18,11 @@ FORMAT_VERSION = 1
 Result = TypeVar("Result")
 
 
+def schema() -> str:
+    parts = sorted((resources.files(__package__) / "schema").iterdir(), key=str)
+    return "".join(part.read_text() for part in parts)
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """A connection that reads what has been committed."""
     return sqlite3.connect(
@@ -122,7 +127,6 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         """
     )
     if version == 0:
-        schema = (resources.files(__package__) / "schema.sql").read_text()
-        db.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+        db.executescript(f"BEGIN; {schema()} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
     # A killed daemon may have left a commit that is readable but was never synced.
     db.execute("PRAGMA wal_checkpoint(FULL)")

@@ -6,16 +6,21 @@ from starlette.routing import Route
 
 from factmesh.node.api import (
     assertions,
+    console,
     contracts,
+    crawls,
     disclose,
+    ipfs,
     keys,
     models,
+    ndn,
     pipelines,
     publish,
     series,
     sparql,
     status,
     streams,
+    upkeep,
 )
 from factmesh.node.api.boundary import ERROR_HANDLERS, Gate
 from factmesh.node.site import Site
@@ -31,6 +36,11 @@ _SUBJECTS = (
     pipelines,
     contracts,
     keys,
+    ipfs,
+    crawls,
+    ndn,
+    upkeep,
+    console,
     status,
 )
 ROUTES = [route for module in _SUBJECTS for route in module.ROUTES]

@@ -115,6 +115,14 @@ class Call:
 
 Handler = Callable[[Call], Awaitable[Response]]
 
+_OPEN: set[Handler] = set()
+
+
+def for_anyone(handler: Handler) -> Handler:
+    """Mark a route that needs no token. What it serves must pass the release check."""
+    _OPEN.add(handler)
+    return handler
+
 
 class Gate:
     def __init__(self, site: Site, token: str) -> None:
@@ -125,8 +133,9 @@ class Gate:
     def guard(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
             scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not hmac.compare_digest(
-                token.strip().encode(), self._token
+            if handler not in _OPEN and (
+                scheme.lower() != "bearer"
+                or not hmac.compare_digest(token.strip().encode(), self._token)
             ):
                 raise Unauthorized(
                     "Send `Authorization: Bearer TOKEN`; `factmesh token` prints it."

@@ -1,0 +1,5 @@
+"""Console."""
+
+import click
+
+COMMANDS: list[click.Command] = []

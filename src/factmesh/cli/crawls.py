@@ -1,0 +1,5 @@
+"""Crawls."""
+
+import click
+
+COMMANDS: list[click.Command] = []

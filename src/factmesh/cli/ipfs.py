@@ -1,0 +1,5 @@
+"""IPFS."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""NDN."""
+
+import click
+
+COMMANDS: list[click.Command] = []

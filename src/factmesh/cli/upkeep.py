@@ -1,0 +1,5 @@
+"""Upkeep."""
+
+import click
+
+COMMANDS: list[click.Command] = []

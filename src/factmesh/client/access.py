@@ -1,0 +1,7 @@
+"""Access."""
+
+from factmesh.client.base import Base
+
+
+class Access(Base):
+    pass

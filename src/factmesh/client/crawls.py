@@ -1,0 +1,7 @@
+"""Crawls."""
+
+from factmesh.client.base import Base
+
+
+class Crawls(Base):
+    pass

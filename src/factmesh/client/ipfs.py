@@ -1,0 +1,7 @@
+"""Ipfs."""
+
+from factmesh.client.base import Base
+
+
+class Ipfs(Base):
+    pass

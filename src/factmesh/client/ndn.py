@@ -1,0 +1,7 @@
+"""Ndn."""
+
+from factmesh.client.base import Base
+
+
+class Ndn(Base):
+    pass

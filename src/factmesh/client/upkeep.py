@@ -1,0 +1,7 @@
+"""Upkeep."""
+
+from factmesh.client.base import Base
+
+
+class Upkeep(Base):
+    pass

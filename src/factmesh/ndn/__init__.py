@@ -1,0 +1,1 @@
+"""The NDN producer, its authority and its reader. See docs/ndn.md."""

@@ -1,0 +1,5 @@
+"""Console."""
+
+from factmesh.node.api.boundary import Handler
+
+ROUTES: list[tuple[str, str, Handler]] = []

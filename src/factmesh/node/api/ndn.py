@@ -1,0 +1,5 @@
+"""NDN."""
+
+from factmesh.node.api.boundary import Handler
+
+ROUTES: list[tuple[str, str, Handler]] = []
