@@ -1,22 +1,162 @@
-"""The identifier that IPFS gives a file."""
+"""Content identifiers, and the check of a block against one."""
 
+import hashlib
 import re
-from hashlib import sha256
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import libipld
 from aleph_cid import CidHasher
+from blake3 import blake3
 
-_CHUNK_BYTES = 256 * 1024
-_RAW_SHA256 = b"\x01\x55\x12\x20"
+from factmesh.errors import BadRequest, NotFound, Refused, excerpt
+
+RAW, DAG_PB, DAG_CBOR, DAG_JSON = 0x55, 0x70, 0x71, 0x0129
+CHUNK_BYTES = 256 << 10
+BLOCK_BYTES = 2 << 20
+"""The largest block that IPFS programs exchange."""
 
 # The one spelling of what `file_cid` returns. The last letter holds two bits of padding.
 FILE_CID = re.compile("baf(?:kr|yb)ei[a-h][a-z2-7]{50}[aeimquy4]")
 
+_SHA256 = b"\x12\x20"
+_LONGEST_DIGEST = 128
+_LONGEST_TEXT = 400
+# By the start of a multihash, which names the length too: a cut digest would prove too little.
+_HASHES: dict[bytes, Callable[[bytes], Any]] = {
+    _SHA256: hashlib.sha256,
+    b"\x13\x40": hashlib.sha512,
+    b"\x14\x40": hashlib.sha3_512,
+    b"\x16\x20": hashlib.sha3_256,
+    b"\x1e\x20": blake3,
+    b"\xa0\xe4\x02\x20": partial(hashlib.blake2b, digest_size=32),
+    b"\xc0\xe4\x02\x40": hashlib.blake2b,
+}
+
+
+class MissingBlock(NotFound):
+    def __init__(self, cid: "Cid", why: str = "") -> None:
+        super().__init__(f"The block {cid} is missing. {why}".strip())
+        self.cid = cid
+
+
+class BadBlock(Refused):
+    """Bytes are not what their CID says."""
+
+
+class Cid(NamedTuple):
+    codec: int
+    multihash: bytes
+    version: int = 1
+
+    @classmethod
+    def of(cls, codec: int, data: bytes) -> "Cid":
+        return cls(codec, _SHA256 + hashlib.sha256(data).digest())
+
+    @classmethod
+    def of_prefix(cls, prefix: bytes, data: bytes) -> "Cid":
+        """Bitswap names a block by its version, codec and kind of hash. Raises ValueError."""
+        version, at = take_varint(prefix, 0)
+        codec, at = take_varint(prefix, at)
+        if prefix[at:] not in _HASHES:
+            raise ValueError("an unknown hash")
+        return cls(codec, prefix[at:] + _HASHES[prefix[at:]](data).digest(), version)
+
+    @classmethod
+    def read(cls, text: str) -> "Cid":
+        try:
+            if len(text) > _LONGEST_TEXT:
+                raise ValueError
+            data = libipld.decode_multibase(f"z{text}" if text.startswith("Qm") else text)[1]
+            return cls.from_bytes(data)
+        except ValueError:
+            hint = " One that starts with Qm is case-sensitive." if text[:2].lower() == "qm" else ""
+            raise BadRequest(f"{excerpt(text)!r} is not a CID.{hint}") from None
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Cid":
+        """Raises ValueError."""
+        cid, end = cls.take(data)
+        if end < len(data):
+            raise ValueError("a CID has bytes after it")
+        return cid
+
+    @classmethod
+    def take(cls, data: bytes) -> tuple["Cid", int]:
+        """The CID with which `data` starts, and where it ends. Raises ValueError."""
+        if data.startswith(_SHA256):
+            version, codec, start = 0, DAG_PB, 0
+        elif data.startswith(b"\x01"):
+            version, (codec, start) = 1, take_varint(data, 1)
+        else:
+            raise ValueError("a CID has an unknown version")
+        length, at = take_varint(data, take_varint(data, start)[1])
+        if length > _LONGEST_DIGEST or at + length > len(data):
+            raise ValueError("a CID is cut short or too long")
+        return cls(codec, data[start : at + length], version), at + length
+
+    def __bytes__(self) -> bytes:
+        return b"\x01" + varint(self.codec) + self.multihash if self.version else self.multihash
+
+    def __str__(self) -> str:
+        text = libipld.encode_multibase("b" if self.version else "z", bytes(self))
+        return text if self.version else text[1:]
+
+    @property
+    def prefix(self) -> bytes:
+        return varint(self.version) + varint(self.codec) + self._hash_name
+
+    @property
+    def inline(self) -> bytes | None:
+        """The block itself, where the "hash" is the identity."""
+        return None if self.multihash[0] else self.multihash[len(self._hash_name) :]
+
+    @property
+    def _hash_name(self) -> bytes:
+        return self.multihash[: take_varint(self.multihash, take_varint(self.multihash, 0)[1])[1]]
+
+    def check_hash_is_known(self) -> None:
+        if self.inline is None and self._hash_name not in _HASHES:
+            raise Refused(f"{self} uses a hash that is weak or unknown, so it cannot be checked.")
+
+    def matches(self, data: bytes) -> bool:
+        name = self._hash_name
+        if name in _HASHES:
+            return bool(name + _HASHES[name](data).digest() == self.multihash)
+        self.check_hash_is_known()
+        return data == self.inline
+
+    def checked(self, data: bytes) -> bytes:
+        if not self.matches(data):
+            raise BadBlock(f"The bytes given for {self} do not match that CID.")
+        return data
+
 
 def file_cid(data: bytes) -> str:
     """What `ipfs add --cid-version=1` prints for a file that holds `data`."""
-    if len(data) <= _CHUNK_BYTES:
-        return libipld.encode_cid(_RAW_SHA256 + sha256(data).digest())
+    if len(data) <= CHUNK_BYTES:
+        return libipld.encode_cid(b"\x01\x55" + _SHA256 + hashlib.sha256(data).digest())
     hasher = CidHasher.for_ipfs_v1_raw_leaves()
     hasher.update(data)
     return hasher.finalize()
+
+
+def varint(number: int) -> bytes:
+    data = bytearray()
+    while number > 0x7F:
+        data.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*data, number])
+
+
+def take_varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and where it ends. Raises ValueError."""
+    number = 0
+    for place, byte in enumerate(data[at : at + 9]):
+        number |= (byte & 0x7F) << 7 * place
+        if byte < 0x80 and (byte or not place):
+            return number, at + place + 1
+        if not byte:
+            break
+    raise ValueError("a number is cut short or ill-formed")

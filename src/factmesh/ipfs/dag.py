@@ -1,0 +1,138 @@
+"""Paths and walks through linked blocks. `get` gives a block or raises `MissingBlock`."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import mmh3
+from cachetools import LRUCache
+
+from factmesh.errors import BadRequest, NotFound, Refused, excerpt
+from factmesh.ipfs.car import Block
+from factmesh.ipfs.cid import RAW, Cid
+from factmesh.ipfs.nodes import File, Folder, Node, Value, decode
+
+_START = re.compile(r"(?i)ipfs://(?:ipfs/)?|(?:dweb:)?/ipfs/|")
+_HASH_BITS = 64
+_CACHED_LINKS = 200_000
+
+
+class Path(NamedTuple):
+    root: Cid
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, text: str) -> "Path":
+        """From ipfs://CID/path, /ipfs/CID/path or CID/path."""
+        text = re.split("[?#]", text.strip().strip("<>"))[0]
+        root, *written = _START.sub("", text, 1).split("/")
+        if root.endswith(":"):
+            raise BadRequest(f"{excerpt(text)!r} is not an IPFS path. Write ipfs://CID/path.")
+        return cls.of(root, [unquote(name) for name in written])
+
+    @classmethod
+    def of(cls, root: str, written: list[str]) -> "Path":
+        names: list[str] = []
+        for name in written:
+            if name == "..":
+                del names[-1:]
+            elif name not in ("", "."):
+                names.append(name)
+        return cls(Cid.read(root), tuple(names))
+
+
+class Target(NamedTuple):
+    cid: Cid
+    node: Node
+    """For a path that ends inside a value, just that part of it."""
+    passed: tuple[Cid, ...]
+    """The blocks that prove the path, in order."""
+
+
+class Dag:
+    def __init__(self, get: Callable[[Cid], bytes]) -> None:
+        self.get = get
+        self._folders: LRUCache[Cid, Folder] = LRUCache(
+            _CACHED_LINKS, lambda folder: len(folder.links) + 1
+        )
+
+    def node(self, cid: Cid) -> Node:
+        if cid.codec != RAW and (known := self._folders.get(cid)):
+            return known
+        node = decode(cid, self.get(cid))
+        if isinstance(node, Folder):
+            self._folders[cid] = node
+        return node
+
+    def resolve(self, path: Path) -> Target:
+        cid, node = path.root, self.node(path.root)
+        passed: list[Cid] = []
+        for name in path.names:
+            found: Any = None
+            if isinstance(node, Folder):
+                passed.append(cid)
+                found = self._entry(node, name, passed)
+            elif isinstance(node, Value) and (members := _members(node.value)).keys() >= {name}:
+                found = members[name]
+                if not isinstance(found, Cid):
+                    node = Value(found, node.links)
+                    continue
+                passed.append(cid)
+            if found is None:
+                raise NotFound(f"There is no {excerpt(name)!r} in {cid}.")
+            cid, node = found, self.node(found)
+        return Target(cid, node, tuple(passed))
+
+    def _entry(self, folder: Folder, name: str, passed: list[Cid]) -> Cid | None:
+        if not folder.fanout:
+            return folder.entries.get(name)
+        digest, left = mmh3.hash64(name.encode(errors="replace"), signed=False)[0], _HASH_BITS
+        while (left := left - (folder.fanout.bit_length() - 1)) >= 0:
+            slot = f"{digest >> left & folder.fanout - 1:0{folder.slot_width}X}"
+            if (below := folder.entries.get(slot)) is None:
+                return folder.entries.get(slot + name)
+            passed.append(below)
+            folder = self._shard(below)
+        return None
+
+    def _shard(self, cid: Cid) -> Folder:
+        if not (isinstance(node := self.node(cid), Folder) and node.fanout):
+            raise Refused(f"The block {cid} is not the shard of a folder that it is cited as.")
+        return node
+
+    def listing(self, cid: Cid) -> dict[str, Cid]:
+        """All the entries of a folder, by name."""
+        nodes = (self.node(one) for one, _ in self.walk(cid, entity=True))
+        return {
+            name[node.slot_width :]: link
+            for node in nodes
+            if isinstance(node, Folder)
+            for name, link in node.entries.items()
+            if name[node.slot_width :]
+        }
+
+    def walk(self, cid: Cid, *, entity: bool = False) -> Iterator[Block]:
+        """Depth first, each block once."""
+        waiting, seen = [cid], set()
+        while waiting:
+            if (cid := waiting.pop()) not in seen:
+                seen.add(cid)
+                yield cid, (data := self.get(cid))
+                waiting += reversed(below(decode(cid, data), entity=entity))
+
+
+def below(node: Node, *, entity: bool) -> tuple[Cid, ...]:
+    """With `entity`, only what it takes to read one file or to list one folder."""
+    if not entity or isinstance(node, File):
+        return node.links
+    if isinstance(node, Folder) and node.fanout:
+        shards = {link for name, link in node.entries.items() if len(name) == node.slot_width}
+        return tuple(link for link in node.links if link in shards)
+    return ()
+
+
+def _members(value: Any) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {str(number): item for number, item in enumerate(value)}
+    return value if isinstance(value, dict) else {}

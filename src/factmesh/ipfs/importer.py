@@ -1,0 +1,114 @@
+"""Cutting files and folders into the blocks that `ipfs add -r --cid-version=1` makes of them.
+
+aleph-cid gives other CIDs for a folder, as it takes hidden files in and leaves symlinks out.
+"""
+
+import io
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import mmh3
+
+from factmesh.errors import Refused
+from factmesh.ipfs.car import Block
+from factmesh.ipfs.cid import CHUNK_BYTES, DAG_PB, RAW, Cid, varint
+
+_MOST_LINKS = 174
+_SHARDING_BYTES = 256 << 10
+_FOLDER, _FILE, _SYMLINK, _SHARD = 1, 2, 4, 5
+_MURMUR3, _FANOUT, _HASH_BYTES = 0x22, 256, 8
+
+
+class Part(NamedTuple):
+    cid: Cid
+    stored_size: int
+    size: int = 0
+
+
+class Importer:
+    """Gives each block to `keep`: a file's leaves in order, and a parent after all below it."""
+
+    def __init__(self, keep: Callable[[Cid, bytes], object]) -> None:
+        self._keep = keep
+
+    def path(self, path: Path) -> Part:
+        """Inside a folder, hidden files are left out and symlinks are not followed."""
+        if path.is_dir():
+            names = sorted(os.fsencode(one.name) for one in path.iterdir())
+            return self._folder(
+                {name: self._entry(path / os.fsdecode(name)) for name in names if name[:1] != b"."}
+            )
+        with path.open("rb") as stream:
+            return self.file(stream)
+
+    def _entry(self, path: Path) -> Part:
+        mode = path.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            return self._node([], _field(1, _SYMLINK) + _field(2, os.readlink(bytes(path))))  # noqa: PTH115
+        if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+            raise Refused(f"{path} is a socket, a pipe or a device. Move it out of the folder.")
+        return self.path(path)
+
+    def file(self, stream: IO[bytes]) -> Part:
+        level: list[Part] = []
+        while (data := stream.read(CHUNK_BYTES)) or not level:
+            level.append(Part(Cid.of(RAW, data), len(data), len(data)))
+            self._keep(level[-1].cid, data)
+        while len(level) > 1:
+            starts = range(0, len(level), _MOST_LINKS)
+            level = [self._joined(level[start : start + _MOST_LINKS]) for start in starts]
+        return level[0]
+
+    def _joined(self, parts: list[Part]) -> Part:
+        size = sum(part.size for part in parts)
+        unixfs = _field(1, _FILE) + _field(3, size) + b"".join(_field(4, one.size) for one in parts)
+        return self._node([(b"", part) for part in parts], unixfs)._replace(size=size)
+
+    def _folder(self, entries: dict[bytes, Part]) -> Part:
+        if (
+            sum(len(name) + len(bytes(part.cid)) for name, part in entries.items())
+            > _SHARDING_BYTES
+        ):
+            return self._shard(entries, 0)
+        return self._node(list(entries.items()), _field(1, _FOLDER))
+
+    def _shard(self, entries: dict[bytes, Part], depth: int) -> Part:
+        if depth == _HASH_BYTES:
+            raise Refused(f"IPFS cannot tell the names {list(entries)} apart. Rename one.")
+        slots: dict[int, dict[bytes, Part]] = defaultdict(dict)
+        for name, part in entries.items():
+            slots[mmh3.hash64(name, signed=False)[0].to_bytes(_HASH_BYTES)[depth]][name] = part
+        links = []
+        for slot, held in sorted(slots.items()):
+            name, part = held.popitem() if len(held) == 1 else (b"", self._shard(held, depth + 1))
+            links.append((b"%02X%s" % (slot, name), part))
+        taken = sum(1 << slot for slot in slots).to_bytes(_FANOUT // 8).lstrip(b"\0")
+        layout = _field(5, _MURMUR3) + _field(6, _FANOUT)
+        return self._node(links, _field(1, _SHARD) + _field(2, taken) + layout)
+
+    def _node(self, links: list[tuple[bytes, Part]], unixfs: bytes) -> Part:
+        """No protobuf library writes dag-pb, whose fields stand out of the order of their numbers."""
+        written = (
+            _field(2, _field(1, bytes(part.cid)) + _field(2, name) + _field(3, part.stored_size))
+            for name, part in links
+        )
+        data = b"".join(written) + _field(1, unixfs)
+        self._keep(cid := Cid.of(DAG_PB, data), data)
+        return Part(cid, len(data) + sum(part.stored_size for _, part in links))
+
+
+def _field(number: int, value: int | bytes) -> bytes:
+    if isinstance(value, int):
+        return bytes([number << 3]) + varint(value)
+    return bytes([number << 3 | 2]) + varint(len(value)) + value
+
+
+def file_blocks(data: bytes) -> list[Block]:
+    """The root comes first, and then the leaves in order."""
+    blocks: list[Block] = []
+    Importer(lambda cid, block: blocks.append((cid, block))).file(io.BytesIO(data))
+    return [blocks.pop(), *blocks]

@@ -1,0 +1,143 @@
+"""What one block means: a piece of a file, a folder, a shard of one, a symlink or a value."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import cbor2
+import libipld
+from google.protobuf.message import DecodeError
+from libp2p.bitswap.pb.dag_pb_pb2 import PBNode
+from libp2p.bitswap.pb.unixfs_pb2 import Data
+
+from factmesh.errors import Refused
+from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, Cid
+
+_CID_TAG = 42
+_MURMUR3 = 0x22
+_FANOUTS = [8 << shift for shift in range(8)]
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """Its bytes are `data` and then those of each of `links`, which have these `sizes`."""
+
+    data: bytes
+    links: tuple[Cid, ...] = ()
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(self.sizes)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """With a `fanout` it is a shard of a HAMT, and each name starts with the slot that it is in."""
+
+    entries: dict[str, Cid]
+    links: tuple[Cid, ...]
+    stated_size: int
+    """What it says of all below it. Nothing checks that."""
+    fanout: int = 0
+
+    @property
+    def slot_width(self) -> int:
+        return len(f"{self.fanout - 1:X}") if self.fanout else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Symlink:
+    target: bytes
+    links: tuple[Cid, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """dag-json or dag-cbor, as Python values in which a link is a `Cid`."""
+
+    value: Any
+    links: tuple[Cid, ...]
+
+
+Node = File | Folder | Symlink | Value
+
+
+def decode(cid: Cid, data: bytes) -> Node:
+    """A block of any other codec is a file of its bytes."""
+    try:
+        if cid.codec == DAG_PB:
+            return _unixfs(PBNode.FromString(data))
+        if cid.codec in (DAG_CBOR, DAG_JSON):
+            links: list[Cid] = []
+            value = _with_links(_cbor(data) if cid.codec == DAG_CBOR else json.loads(data), links)
+            return Value(value, tuple(links))
+    except (ValueError, DecodeError, cbor2.CBORError, RecursionError, Refused) as error:
+        raise Refused(f"The block {cid} is ill-formed: {error}") from None
+    return File(data)
+
+
+def _unixfs(node: PBNode) -> Node:
+    unixfs = Data.FromString(node.Data)
+    links = tuple(Cid.from_bytes(link.Hash) for link in node.Links)
+    if unixfs.Type in (Data.Directory, Data.HAMTShard):
+        sharded = unixfs.Type == Data.HAMTShard
+        if sharded and (unixfs.hashType != _MURMUR3 or unixfs.fanout not in _FANOUTS):
+            raise ValueError("its shards have an unknown layout.")
+        # Of two entries with one name, the first counts.
+        named = reversed(list(zip((str(link.Name) for link in node.Links), links, strict=True)))
+        size = sum(link.Tsize for link in node.Links)
+        return Folder(dict(named), links, size, unixfs.fanout if sharded else 0)
+    if unixfs.Type == Data.Symlink and not links:
+        return Symlink(unixfs.Data)
+    if unixfs.Type not in (Data.File, Data.Raw) or not node.Data:
+        raise ValueError("it is neither a file nor a folder.")
+    file = File(unixfs.Data, links, tuple(unixfs.blocksizes))
+    if len(file.sizes) != len(links) or unixfs.filesize not in (0, file.size):
+        raise ValueError("the sizes of its parts do not add up.")
+    if any(link.Name for link in node.Links):
+        raise ValueError("the parts of a file have names.")
+    return file
+
+
+def _cbor(data: bytes) -> Any:
+    """libipld refuses what dag-cbor forbids, but gives a link as bytes like any others."""
+    libipld.decode_dag_cbor(data)
+    return cbor2.loads(data)
+
+
+def _with_links(value: Any, links: list[Cid]) -> Any:
+    match value:
+        case cbor2.CBORTag(tag=tag, value=bytes(data)) if tag == _CID_TAG:
+            links.append(Cid.from_bytes(data[1:]))
+        case {"/": str(text)} if len(value) == 1:
+            links.append(Cid.read(text))
+        case dict():
+            return {key: _with_links(one, links) for key, one in value.items()}
+        case list():
+            return [_with_links(one, links) for one in value]
+        case _:
+            return value
+    return links[-1]
+
+
+def as_json(value: Any, *, json_ld: bool = False) -> bytes:
+    """dag-json. With `json_ld`, a link is written as an ipfs:// IRI instead."""
+
+    def plain(one: Any, key: str) -> Any:
+        match one:
+            case Cid() if json_ld:
+                return f"ipfs://{one}" if key.startswith("@") else {"@id": f"ipfs://{one}"}
+            case Cid():
+                return {"/": str(one)}
+            case bytes():
+                return {"/": {"bytes": base64.b64encode(one).decode().rstrip("=")}}
+            case dict():
+                return {name: plain(member, name) for name, member in one.items()}
+            case list():
+                return [plain(item, key) for item in one]
+        return one
+
+    text = json.dumps(plain(value, ""), separators=(",", ":"), sort_keys=True, ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
