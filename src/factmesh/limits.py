@@ -47,12 +47,30 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     fetch_seconds: Annotated[float, _limit("Time for one fetch, redirects included.")] = 20
     fetch_redirects: Annotated[int, _limit("Redirects followed in one fetch.")] = 10
     request_fetches: Annotated[int, _limit("New contexts that one request may fetch.")] = 32
+    host_requests: Annotated[int, _limit("Requests to one host at once, from 4 at first.")] = 32
+    host_pause_seconds: Annotated[float, _limit("The longest Retry-After that is sat out.")] = 120
+    crawl_depth: Annotated[int, _limit("Links from a crawl's root to a document.")] = 100_000
+    crawl_documents: Annotated[int, _limit("Documents in one crawl.")] = 100_000
+    crawl_bytes: Annotated[int, _limit("What one crawl fetches or reads.")] = 1024 * MIB
+    crawl_graph_bytes: Annotated[int, _limit("A crawl's merged graph, as N-Quads.")] = 256 * MIB
+    crawl_seconds: Annotated[float, _limit("Time for a crawl to fetch, and again to check.")] = 3600
+    crawl_contexts: Annotated[int, _limit("New contexts that one crawl may fetch.")] = 1000
+    crawl_violations: Annotated[int, _limit("Violations listed in one report.")] = 10_000
+    running_crawls: Annotated[int, _limit("Crawls that run at once.")] = 2
+    waiting_crawls: Annotated[int, _limit("Crawls that wait for a turn; more get 429.")] = 100
+    kept_crawls: Annotated[int, _limit("Finished crawls whose reports are kept.")] = 200
+    cache_bytes: Annotated[int, _limit("Fetched blocks that are kept, and as many pages.")] = (
+        2048 * MIB
+    )
+    ipfs_bytes: Annotated[int, _limit("One IPFS file or folder, added or fetched.")] = 4096 * MIB
     peer_silence_seconds: Annotated[float, _limit("Silence after which a link is dropped.")] = 30
     peer_retry_seconds: Annotated[float, _limit("The longest pause between two dials.")] = 15
     public_contracts: Annotated[int, _limit("Public subscriptions that are remembered.")] = 10_000
     public_links: Annotated[int, _limit("Strangers that are linked at once.")] = 64
     public_links_per_host: Annotated[int, _limit("Strangers linked from one IP address.")] = 8
-    public_bytes_per_second: Annotated[int, _limit("Log read for all strangers.")] = 8 * MIB
+    public_bytes_per_second: Annotated[
+        int, _limit("Log read for all strangers, and as much of IPFS.")
+    ] = 8 * MIB
     stranger_seconds: Annotated[float, _limit("Time for a stranger to ask for something.")] = 10
     unknown_connections: Annotated[int, _limit("Connections that have yet to show business.")] = 256
     relay_circuits: Annotated[int, _limit("Connections relayed to one site at once.")] = 64

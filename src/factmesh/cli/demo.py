@@ -77,6 +77,22 @@ def _share(story: _Story, lab: Client, utility: Client) -> bytes:
     return utility.get(cids[0])
 
 
+def _audit(story: _Story, lab: Client, auditor: Client) -> None:
+    root = lab.ipfs_add(_EXAMPLES / "custody", domain="reports").roots[0]
+    lab.open_domain("reports")
+    story.step(f"The laboratory puts a report and all that it rests on in IPFS: {_short(root)}.")
+    crawl = auditor.start_crawl(f"ipfs://{root}", gateways=[lab.status().api])
+    report = auditor.crawl_report(crawl.id)
+    story.step("The utility follows its chain of custody, and checks each byte against its CID:")
+    faults = [f"{one.document.rpartition('/')[2]}: {one.message}" for one in report.violations]
+    story.show([*report.summary, *faults])
+    with tempfile.NamedTemporaryFile(
+        prefix="factmesh-crawl-", suffix=".html", delete=False
+    ) as page:
+        page.write(auditor.crawl_page(crawl.id))
+    story.step(f"The report draws the chain. Open {Path(page.name).as_uri()}")
+
+
 @click.command()
 def demo() -> None:
     """Show the main job on two temporary local sites."""
@@ -90,6 +106,7 @@ def demo() -> None:
         LocalSite(Path(folder, "utility")) as utility,
     ):
         exported = _share(story, lab.ready(), utility.ready())
+        _audit(story, lab.client, utility.client)
     assertion = read_export(exported)
     story.step(
         f"With both daemons stopped, an exported result verifies offline: "

@@ -23,7 +23,7 @@ class Models(Base):
     ) -> None:
         """Set these parts of a domain's model, all or none, and keep its others."""
         given = zip(PARTS, (context, schema, ontology, shapes, rules), strict=True)
-        parts = {name: _part(name, document) for name, document in given if document is not None}
+        parts = {name: part_of(name, document) for name, document in given if document is not None}
         self._send("PATCH", f"/v1/models/{segment(domain)}", parts, {"source": source})
 
     def remove_model(self, domain: str, *parts: str, source: str | None = None) -> None:
@@ -67,7 +67,7 @@ class Models(Base):
         return self._json("GET", "/v1/pipelines", list[Deriver])
 
 
-def _part(name: str, document: Document) -> dict[str, str]:
+def part_of(name: str, document: Document) -> dict[str, str]:
     name = str(document) if isinstance(document, Path) else name
     data = encoded(document)
     syntax = syntax_of(name, data)

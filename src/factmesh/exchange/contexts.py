@@ -1,14 +1,18 @@
 """Remote JSON-LD contexts. Each is fetched once and pinned, so a term never changes its meaning."""
 
 import sqlite3
-from urllib.parse import urljoin, urlsplit
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
 
 from factmesh import formats
 from factmesh.errors import FactmeshError, Refused, excerpt
 from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.json_text import decode_text, read_json
-from factmesh.fetch import Fetcher
+from factmesh.fetch import Fetched
 from factmesh.limits import Limits
+
+Get = Callable[[str, str], Awaitable[Fetched]]
+"""Takes a URL and what to send as Accept."""
 
 _ACCEPT = f"{formats.JSON_LD}, {formats.JSON};q=0.9"
 
@@ -22,6 +26,8 @@ def context_key(url: str) -> str:
         raise Refused(f"The context {excerpt(url)!r} is not a URL.") from None
     if not parts.scheme:
         raise Refused(f"The context {excerpt(url)!r} is not an absolute URL.")
+    if parts.scheme == "ipfs":
+        return url.partition("#")[0]  # A CID may be case-sensitive.
     path = parts.path or "/"
     return parts._replace(netloc=parts.netloc.lower(), path=path, fragment="").geturl()
 
@@ -48,15 +54,11 @@ def check_document(document: bytes, limits: Limits) -> None:
         raise Refused('It is not a context: one is a JSON object with the key "@context".')
 
 
-async def fetch_context(fetcher: Fetcher, url: str, limits: Limits) -> tuple[str, bytes]:
+async def fetch_context(get: Get, url: str, limits: Limits) -> tuple[str, bytes]:
     try:
-        fetched = await fetcher.get(url, _ACCEPT)
-        if not fetched.media_type.endswith("json"):
-            # schema.org answers with a page, and names its context in a Link header.
-            for link in fetched.links:
-                if (link.get("rel"), link.get("type")) == ("alternate", formats.JSON_LD):
-                    fetched = await fetcher.get(urljoin(fetched.url, link["url"]), _ACCEPT)
-                    break
+        fetched = await get(url, _ACCEPT)
+        if alternate := fetched.json_ld_alternate:
+            fetched = await get(alternate, _ACCEPT)
         check_document(fetched.body, limits)
     except FactmeshError as error:
         raise type(error)(

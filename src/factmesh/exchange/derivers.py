@@ -33,8 +33,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
         if header.is_notice:
             return False
         if self.kind == "rules":
-            return header.kind in (None, "measurement") and not header.transient
-        return header.kind != "result" and (header.kind == "provenance") == (
+            return header.kind in (None, "measurement", "found") and not header.transient
+        return header.kind not in ("result", "secondary") and (header.kind == "provenance") == (
             self.stream == "provenance"
         )
 

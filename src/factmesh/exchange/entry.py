@@ -66,7 +66,7 @@ class Entry:
                 results += (stored := replay.stored(self._parts.database.reader))
                 done = {result.line or 0 for result in stored}
                 messages = [message for message in messages if message.line not in done]
-            request = _Request(options, replay, Fetches(self._parts, self._fetcher))
+            request = _Request(options, replay, Fetches(self._parts, self._fetcher.get))
             results += await self._enter(messages, request)
         results.sort(key=lambda result: result.line or 0)
         if warning:

@@ -5,15 +5,15 @@ import trio
 from factmesh.errors import FactmeshError
 from factmesh.exchange import contexts
 from factmesh.exchange.parts import Parts
-from factmesh.fetch import Fetcher
 
 
 class Fetches:
     """A thousand lines with one context ask for it once."""
 
-    def __init__(self, parts: Parts, fetcher: Fetcher) -> None:
+    def __init__(self, parts: Parts, get: contexts.Get, limit: str = "request_fetches") -> None:
         self._parts = parts
-        self._fetcher = fetcher
+        self._get = get
+        self._limit = limit
         self._tried: dict[str, FactmeshError | None] = {}
         self._lock = trio.Lock()
 
@@ -22,10 +22,10 @@ class Fetches:
         limits = self._parts.limits
         async with self._lock:
             if url not in self._tried:
-                if len(self._tried) >= limits.request_fetches:
-                    return limits.exceeded("request_fetches", "The number of new contexts")
+                if len(self._tried) >= getattr(limits, self._limit):
+                    return limits.exceeded(self._limit, "The number of new contexts")
                 try:
-                    location, document = await contexts.fetch_context(self._fetcher, url, limits)
+                    location, document = await contexts.fetch_context(self._get, url, limits)
                     await self._parts.configure(
                         lambda db: contexts.pin(db, url, location, document, replace=False)
                     )

@@ -67,6 +67,18 @@ class Model:
 
     def validate(self, content: list[Quad], most: int) -> tuple[int | None, list[str]]:
         """Returns how many nodes were checked, and warnings. Raises `Refused` for a violation."""
+        checked, findings = self.examine(content)
+        if violations := [finding for finding in findings if finding.is_violation]:
+            count = "" if checked is None else f" ({checked:,} node{'s' * (checked != 1)} checked)"
+            heading = f"The message breaks the shapes of {self._domain}{count}:"
+            raise Refused(listing(heading, _placed(violations, content, most), most))
+        if checked == 0:
+            return 0, [
+                f"The shapes of {self._domain} apply to no node here, so nothing was checked."
+            ]
+        return checked, _placed(findings[:most], content, most) if findings else []
+
+    def examine(self, content: list[Quad]) -> tuple[int | None, list[Finding]]:
         if "shapes" not in self._parts:
             return None, []
         checked = self._targets.count(content)
@@ -78,15 +90,7 @@ class Model:
                 for one in findings
                 if one.focus in ours or one.focus not in self._ontology_nodes
             ]
-        if violations := [finding for finding in findings if finding.is_violation]:
-            count = "" if checked is None else f" ({checked:,} node{'s' * (checked != 1)} checked)"
-            heading = f"The message breaks the shapes of {self._domain}{count}:"
-            raise Refused(listing(heading, _placed(violations, content, most), most))
-        if checked == 0:
-            return 0, [
-                f"The shapes of {self._domain} apply to no node here, so nothing was checked."
-            ]
-        return checked, _placed(findings[:most], content, most) if findings else []
+        return checked, findings
 
     def infer(self, content: list[Quad]) -> list[Quad]:
         inferred = self._rules.infer(quads.triples(content) + self._ontology)

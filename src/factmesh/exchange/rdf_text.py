@@ -24,7 +24,7 @@ _XML = re.compile(r"\s*<(\?xml|rdf:RDF)\s")
 
 
 def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad]:
-    syntax = SYNTAXES[media_type]
+    syntax = ox.RdfFormat.RDF_XML if media_type == formats.RDF_XML else SYNTAXES[media_type]
     # A long prefix makes a small document very large, so the size is checked as it grows.
     output = BoundedBuffer(limits.assertion_bytes, limits.exceeded("assertion_bytes", "The graph"))
     try:
@@ -32,6 +32,8 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
         bounded = itertools.islice(parsed, limits.message_triples + 1)
         ox.serialize(bounded, output, ox.RdfFormat.N_QUADS)
     except SyntaxError as error:
+        if media_type == formats.RDF_XML:
+            raise Refused(f"Not RDF/XML: {excerpt(error.msg, 200)}.") from None
         if _XML.match(text):
             raise Refused("XML and RDF/XML are not read. Save it as Turtle or JSON-LD.") from None
         name = "Turtle or TriG" if media_type == formats.TRIG else syntax.name

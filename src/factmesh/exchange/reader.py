@@ -70,6 +70,16 @@ class Reader:
         json = text.strip() if kept else None
         return Read(content, base if used else None, json, checked, flaws.listed() + warnings)
 
+    def graph(self, text: str, media_type: str, base: str) -> tuple[list[Quad], list[str]]:
+        """Somebody else's document, with the flaws that are its author's to mend."""
+        flaws = Flaws(text, self._limits.listed_problems)
+        if media_type == formats.JSON_LD:
+            content = self._json_ld.read(read_json(text, self._limits), base, flaws)
+        else:
+            content = read_rdf(text, media_type, base, self._limits)
+        check_literals(content, flaws)
+        return content, flaws.listed()
+
     def part(self, name: str, data: bytes, media_type: str) -> bytes:
         """Check a part of a model, and give it in the form in which it is stored."""
         text = decode_text(data)
@@ -128,7 +138,7 @@ class Reader:
         check_literals(graph if name == "ontology" else parameters(graph), flaws)
         if flaws or not graph:
             raise Refused(listing("It is flawed:", flaws.listed() or ["it is empty"], 20))
-        graph = _relabelled(graph, f"{name}{uuid.uuid4().hex}x")
+        graph = relabelled([(s, p, o, "") for s, p, o, _ in graph], f"{name}{uuid.uuid4().hex}x")
         if name == "ontology":
             return quads.triples(graph)
         if name == "rules" and not has_rules(graph):
@@ -163,11 +173,11 @@ def _prefixes_of(document: Any) -> dict[str, str]:
     }
 
 
-def _relabelled(graph: list[Quad], prefix: str) -> list[Quad]:
-    """Parts are joined with each other and with messages, and their blank nodes must not meet."""
+def relabelled(graph: list[Quad], prefix: str) -> list[Quad]:
+    """Where graphs are joined, their blank nodes must not meet."""
     labels: dict[str, str] = {}
 
     def own(term: str) -> str:
-        return labels.setdefault(term, f"_:{prefix}{len(labels)}") if term[0] == "_" else term
+        return labels.setdefault(term, f"_:{prefix}{len(labels)}") if term[:1] == "_" else term
 
-    return [(own(s), p, own(o), "") for s, p, o, _ in graph]
+    return [(own(s), p, own(o), own(g)) for s, p, o, g in graph]

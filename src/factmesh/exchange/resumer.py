@@ -56,7 +56,7 @@ class Resumer:
         async with self._resuming:
             for items in self._items.ready(most_tries):
                 messages = [item.message for item in items]
-                pin = Fetches(self._parts, self._fetcher).pin
+                pin = Fetches(self._parts, self._fetcher.get).pin
                 fates = await seal_batch(self._parts, messages, items[0].options, pin)
                 await self._parts.database.write(partial(self._settle, items, fates))
                 if any(isinstance(one, Suspension) and not one.begun for one in fates):
@@ -65,7 +65,7 @@ class Resumer:
     async def _fetch(self) -> None:
         async def take_turns() -> None:
             for url in urls:
-                if not await Fetches(self._parts, self._fetcher).pin(url):
+                if not await Fetches(self._parts, self._fetcher.get).pin(url):
                     await self.let_go_first()
 
         urls = iter(self._items.awaited_contexts())

@@ -49,17 +49,17 @@ class Exchange:
         limits: Limits,
     ) -> None:
         self.stages = Stages(limits)
-        self._parts = Parts(keyring, database, workers, self.stages, limits)
+        self.parts = Parts(keyring, database, workers, self.stages, limits)
         self._fetcher = fetcher
-        self._resumer = Resumer(self._parts, fetcher)
-        self.entry = Entry(self._parts, fetcher, self._resumer)
-        self.derivation = Derivation(self._parts)
+        self._resumer = Resumer(self.parts, fetcher)
+        self.entry = Entry(self.parts, fetcher, self._resumer)
+        self.derivation = Derivation(self.parts)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            for part in (self._parts.workers, self._resumer, self.derivation):
+            for part in (self.parts.workers, self._resumer, self.derivation):
                 nursery.start_soon(part.run)
-            nursery.start_soon(persist, "Ageing out", partial(age_out, self._parts))
+            nursery.start_soon(persist, "Ageing out", partial(age_out, self.parts))
 
     async def publish(self, body: bytes, options: Options, key: str | None = None) -> list[Result]:
         self.derivation.check_room(options.domain)
@@ -67,30 +67,30 @@ class Exchange:
 
     async def check_against(self, schema: bytes, message: bytes) -> None:
         """A caller's schema may take long, so it runs in a worker too."""
-        await self._parts.workers.call("message_seconds", Worker.check_against, schema, message)
+        await self.parts.workers.call("message_seconds", Worker.check_against, schema, message)
 
     async def retract(self, cid: str) -> str:
-        parts = self._parts
+        parts = self.parts
         return await parts.database.write(
             lambda db: notices.retract(db, parts.keyring.identity, cid)
         )
 
     async def drop_suspended(self, number: int) -> None:
         reason = "The operator has dropped it."
-        await self._parts.database.write(lambda db: Suspended(db).remove(number, error=reason))
+        await self.parts.database.write(lambda db: Suspended(db).remove(number, error=reason))
 
     async def add_context(self, url: str, document: bytes) -> None:
-        await self._parts.workers.call("message_seconds", Worker.check_context, document)
-        await self._parts.configure(lambda db: contexts.pin(db, url, url, document, replace=True))
+        await self.parts.workers.call("message_seconds", Worker.check_context, document)
+        await self.parts.configure(lambda db: contexts.pin(db, url, url, document, replace=True))
         await self._resumer.let_go_first()
 
     async def set_model(self, source: str, domain: str, given: dict[str, Document | None]) -> None:
         """Replace or remove these parts together, and keep the others."""
-        if source != self._parts.keyring.identity.site and given.keys() & {"context", "schema"}:
+        if source != self.parts.keyring.identity.site and given.keys() & {"context", "schema"}:
             raise Refused(
                 "A partner checks its own messages. Give its domain rules and an ontology."
             )
-        parts = {name: one and await self._prepare(name, one) for name, one in given.items()}
+        parts = {name: one and await self.prepare(name, one) for name, one in given.items()}
 
         def write(db: sqlite3.Connection) -> None:
             models.set_parts(db, source, domain, parts)
@@ -100,15 +100,15 @@ class Exchange:
             elif old := derivers.named(domain, source):
                 derivers.remove(old)
 
-        await self._parts.configure(write)
+        await self.parts.configure(write)
         self.derivation.changed.ring()
 
     async def set_pipeline(self, spec: Spec, *, from_start: bool = False) -> None:
         if not _PIPELINE_NAME.fullmatch(spec.name):
             raise BadRequest(f"{excerpt(spec.name)!r} is not a name. Use letters, digits and '-'.")
         with self.stages.pipeline.admitting():
-            await self._parts.workers.call("rule_seconds", Worker.check_pipeline, spec)
-            await self._parts.database.write(
+            await self.parts.workers.call("rule_seconds", Worker.check_pipeline, spec)
+            await self.parts.database.write(
                 lambda db: Derivers(db).put(spec, from_start=from_start)
             )
         self.derivation.changed.ring()
@@ -120,14 +120,15 @@ class Exchange:
                 raise NotFound(f"The domain {domain} has no pipeline {excerpt(name)!r}.")
             Derivers(db).remove(old)
 
-        await self._parts.database.write(write)
+        await self.parts.database.write(write)
         self.derivation.changed.ring()
 
-    async def _prepare(self, part: str, document: Document) -> bytes:
-        fetches = Fetches(self._parts, self._fetcher)
+    async def prepare(self, part: str, document: Document) -> bytes:
+        """Check a part of a model, and give it in the form in which workers use it."""
+        fetches = Fetches(self.parts, self._fetcher.get)
         while True:
             try:
-                return await self._parts.workers.call(
+                return await self.parts.workers.call(
                     "message_seconds", Worker.prepare_part, part, document.data, document.media_type
                 )
             except MissingContext as missing:

@@ -16,6 +16,7 @@ from factmesh.assertion import quads
 from factmesh.assertion.quads import XSD, Quad
 from factmesh.errors import Refused, excerpt
 from factmesh.exchange.landmarks import NO_ID
+from factmesh.exchange.paths import Leads, with_leads
 
 SH = "http://www.w3.org/ns/shacl#"
 
@@ -53,6 +54,9 @@ class Finding(NamedTuple):
     value: str
     component: str
     severity: str
+    message: str
+    lead: str
+    """The path, or the first property of one that is put together from several."""
 
     @property
     def is_violation(self) -> bool:
@@ -63,6 +67,7 @@ class Shapes:
     """A shapes graph, given as Turtle, that has passed `check_shapes`."""
 
     def __init__(self, turtle: bytes) -> None:
+        turtle, self._leads = with_leads(turtle)
         self._turtle = turtle
         self._fast: PreparedValidator | None = None
         said: _Said = defaultdict(list)
@@ -87,8 +92,8 @@ class Shapes:
                     return []
                 report = self._fast.validate_w3c(data, run_infer=False, **_RUN)
                 if not report.conforms and not report.diagnostics:
-                    return _findings(report.report_turtle)
-        return validate_by_pyshacl(data, self._turtle)
+                    return _findings(report.report_turtle, self._leads)
+        return validate_by_pyshacl(data, self._turtle, self._leads)
 
     def infer(self, data: bytes) -> list[Quad]:
         """What the rules add to one graph, whose blank nodes keep their labels."""
@@ -144,7 +149,7 @@ def _rdflib_graphs(data: bytes, shapes: bytes) -> tuple[Any, Any]:
     return graph, shapes_graph
 
 
-def validate_by_pyshacl(data: bytes, shapes: bytes) -> list[Finding]:
+def validate_by_pyshacl(data: bytes, shapes: bytes, leads: Leads | None = None) -> list[Finding]:
     import pyshacl  # noqa: PLC0415
 
     graph, shapes_graph = _rdflib_graphs(data, shapes)
@@ -156,7 +161,7 @@ def validate_by_pyshacl(data: bytes, shapes: bytes) -> list[Finding]:
         )
         if isinstance(report, Exception):
             raise report
-    return _findings(report.serialize(format="nt"))
+    return _findings(report.serialize(format="nt"), leads or {})
 
 
 def _infer_by_pyshacl(data: bytes, rules: bytes) -> list[Quad]:
@@ -200,7 +205,7 @@ def _check_python_compiles(pattern: str) -> None:
         ) from None
 
 
-def _findings(report: str) -> list[Finding]:
+def _findings(report: str, leads: Leads) -> list[Finding]:
     nodes: dict[Any, dict[str, Any]] = defaultdict(dict)
     results = []
     for quad in ox.parse(report, ox.RdfFormat.TURTLE, lenient=True):
@@ -208,10 +213,10 @@ def _findings(report: str) -> list[Finding]:
         if name == "result":
             results.append(quad.object)
         nodes[quad.subject][name] = quad.object
-    return sorted({_finding(nodes[result]) for result in results})
+    return sorted({_finding(nodes[result], leads) for result in results})
 
 
-def _finding(result: dict[str, Any]) -> Finding:
+def _finding(result: dict[str, Any], leads: Leads) -> Finding:
     focus, path, value = map(result.get, ("focusNode", "resultPath", "value"))
     rule = result["sourceConstraintComponent"].value.removeprefix(SH)
     place = [NO_ID if isinstance(focus, ox.BlankNode) else f"node {excerpt(str(focus))}"]
@@ -222,4 +227,6 @@ def _finding(result: dict[str, Any]) -> Finding:
     message = excerpt(result["resultMessage"].value, 300) if "resultMessage" in result else "fails"
     text = f"{', '.join(place)}: {message} ({rule.removesuffix('ConstraintComponent')})"
     terms = (focus, path, value, result["sourceConstraintComponent"], result["resultSeverity"])
-    return Finding(text, *("" if term is None else str(term) for term in terms))
+    focus, path, value, component, severity = ("" if one is None else str(one) for one in terms)
+    lead = leads.get(str(result.get("sourceShape")), "") if path.startswith("_") else path
+    return Finding(text, focus, path, value, component, severity, message, lead)

@@ -10,6 +10,7 @@ import pyoxigraph as ox
 from factmesh.assertion import quads
 from factmesh.assertion.quads import RDF, RDFS, TYPE, Quad
 from factmesh.errors import Refused, listing
+from factmesh.exchange.paths import prefix_lines
 from factmesh.exchange.shapes import SH, Shapes, validate_by_pyshacl
 from factmesh.exchange.targets import SUBCLASS, with_subclasses
 from factmesh.store.sparql import check_syntax
@@ -37,7 +38,7 @@ def check_shapes(graph: list[Quad], prefixes: dict[str, str]) -> bytes:
         raise Refused(listing("The shapes are ill-formed:", [one.text for one in findings], 20))
     _check_rules(graph)
     _check_queries(graph, prefixes)
-    turtle = "".join(f"@prefix {name}: <{iri}> .\n" for name, iri in prefixes.items()).encode()
+    turtle = prefix_lines(prefixes)
     Shapes(turtle + data).validate(b"")
     return turtle + data
 

@@ -39,11 +39,11 @@ class Worker:
 
     def __init__(self, home: Home, limits: Limits) -> None:
         self.db = connect(home.log)
-        self._limits = limits
-        self._identity = Keyring.load(home).identity
-        self._reader = Reader(self.db, limits)
-        self._model = lru_cache(256)(partial(Model, self.db))
-        self._deriving = Deriving(self._identity, Log(self.db), self._model, limits)
+        self.limits = limits
+        self.identity = Keyring.load(home).identity
+        self.reader = Reader(self.db, limits)
+        self.model = lru_cache(256)(partial(Model, self.db))
+        self._deriving = Deriving(self.identity, Log(self.db), self.model, limits)
 
     def seal_all(self, messages: list[Message], options: Options) -> list[Outcome]:
         outcomes: list[Outcome] = []
@@ -55,14 +55,14 @@ class Worker:
         return outcomes
 
     def prepare_part(self, name: str, document: bytes, media_type: str) -> bytes:
-        return self._reader.part(name, document, media_type)
+        return self.reader.part(name, document, media_type)
 
     def check_context(self, document: bytes) -> None:
-        self._reader.check_context(document)
+        self.reader.check_context(document)
 
     def check_against(self, schema: bytes, message: bytes) -> None:
         Schema(schema, "its messageSchema").check_text(
-            message.decode(), self._limits.listed_problems
+            message.decode(), self.limits.listed_problems
         )
 
     def check_pipeline(self, spec: Spec) -> None:
@@ -75,12 +75,12 @@ class Worker:
         return self._deriving.close_window(deriver, window)
 
     def _seal(self, data: bytes, options: Options) -> Sealed:
-        site, now = self._identity.site, times.now()
-        read = self._reader.message(data, options, self._model(site, options.domain))
+        site, now = self.identity.site, times.now()
+        read = self.reader.message(data, options, self.model(site, options.domain))
         until = options.valid_until
         if options.transient:
             latest = max(now, options.valid_from or now) + int(
-                self._limits.transient_seconds * times.SECOND
+                self.limits.transient_seconds * times.SECOND
             )
             until = latest if until is None else min(until, latest)
         header = Header(
@@ -98,10 +98,10 @@ class Worker:
         )
         noted = [(f"<{FM}{name}>", quads.literal(text)) for name, text in options.labels.items()]
         noted += remarks.of_json(read.json or "") + remarks.of_files(options.attachments)
-        assertion = seal(self._identity, header, read.content, noted)
+        assertion = seal(self.identity, header, read.content, noted)
         size = len(assertion.data) + sum(map(self._object_size, header.attachments))
-        if size > self._limits.assertion_bytes:
-            raise self._limits.exceeded("assertion_bytes", "The assertion, with its attachments,")
+        if size > self.limits.assertion_bytes:
+            raise self.limits.exceeded("assertion_bytes", "The assertion, with its attachments,")
         triples = len(set(read.content)) if options.dry_run else None
         return Sealed(assertion, triples, read.checked, tuple(read.warnings))
 

@@ -118,6 +118,11 @@ class Stream(ReadWriteCloser):
             waited += pause
         raise ConnectionError("the stream is closed")
 
+    async def finish(self) -> None:
+        """Say that all is written, and wait a little for the peer to say the same."""
+        await self._stream.close()
+        await self.linger()
+
     async def linger(self) -> None:
         """Wait a little for the peer to hang up, as closing at once could discard what we wrote."""
         with trio.move_on_after(1), suppress(LinkLost), as_link_lost("Closing"):
@@ -142,9 +147,9 @@ async def read_delimited(source: ReadWriteCloser, largest: int) -> bytes:
     """A message behind its length. libp2p's own reader takes any length that a peer names."""
     if (length := await decode_uvarint_from_stream(source)) > largest:
         raise ValueError("the message is too long")
-    data = b""
+    data = bytearray()
     while len(data) < length:
         if not (more := await source.read(length - len(data))):
             raise ConnectionError("the peer has hung up")
         data += more
-    return data
+    return bytes(data)

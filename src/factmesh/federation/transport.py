@@ -75,7 +75,7 @@ class Transport:
     def __init__(
         self, key: Key, listeners: list[socket.socket], settings: PeerSettings, limits: Limits
     ) -> None:
-        self._connections = connections = Connections(key, limits)
+        self.connections = connections = Connections(key, limits)
         self._listeners = listeners
         self._settings = settings
         self._limits = limits
@@ -100,14 +100,14 @@ class Transport:
             connections.handlers[HOP] = relaying.on_hop
 
     def serve(self, handler: Callable[[Channel], Awaitable[None]]) -> None:
-        self._connections.handlers[wire.PROTOCOL] = lambda connection, stream: handler(
+        self.connections.handlers[wire.PROTOCOL] = lambda connection, stream: handler(
             Channel(connection, stream, self._limits.peer_silence_seconds)
         )
 
     async def run(self, task_status: Any = trio.TASK_STATUS_IGNORED) -> None:
         """Nothing can be dialled until this has started."""
         async with trio.open_nursery() as nursery:
-            await nursery.start(self._connections.run)
+            await nursery.start(self.connections.run)
             nursery.start_soon(self._relayed.run)
             for one in self._listeners:
                 listener = trio.SocketListener(trio.socket.from_stdlib_socket(one))
@@ -124,19 +124,22 @@ class Transport:
     async def _on_accepted(self, stream: trio.SocketStream) -> None:
         async with stream:
             with surviving("A connection"), suppress(OSError):
-                await self._connections.serve(TrioTCPStream(stream), stream.socket.getpeername()[0])
+                await self.connections.serve(TrioTCPStream(stream), stream.socket.getpeername()[0])
 
     async def dial(self, text: str) -> Channel:
         """Each channel gets a connection of its own, so that ending one harms no other."""
         address = Address.read(text)
         with as_link_lost(f"Cannot reach {address._replace(peer=None)}"):
-            connection = await (self._relayed.dial if address.relay else self._connect)(address)
+            connection = await self.connect(address)
             try:
                 stream = await connection.open(wire.PROTOCOL)
             except BaseException:
                 connection.drop()
                 raise
             return Channel(connection, stream, self._limits.peer_silence_seconds)
+
+    async def connect(self, address: Address) -> Connection:
+        return await (self._relayed.dial if address.relay else self._connect)(address)
 
     async def _connect(self, address: Address) -> Connection:
         if self._settings.local and not (
@@ -150,7 +153,7 @@ class Transport:
             stream = await trio.open_tcp_stream(host, address.port)
         raw = TrioTCPStream(stream)
         ip, _ = raw.get_remote_address() or (host, 0)
-        return await self._connections.join(raw, address.peer or "", ip)
+        return await self.connections.join(raw, address.peer or "", ip)
 
 
 @asynccontextmanager

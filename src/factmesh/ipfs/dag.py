@@ -1,45 +1,19 @@
 """Paths and walks through linked blocks. `get` gives a block or raises `MissingBlock`."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import mmh3
 from cachetools import LRUCache
 
-from factmesh.errors import BadRequest, NotFound, Refused, excerpt
+from factmesh.errors import NotFound, Refused, excerpt
 from factmesh.ipfs.car import Block
 from factmesh.ipfs.cid import RAW, Cid
 from factmesh.ipfs.nodes import File, Folder, Node, Value, decode
+from factmesh.ipfs.path import IpfsPath
 
-_START = re.compile(r"(?i)ipfs://(?:ipfs/)?|(?:dweb:)?/ipfs/|")
 _HASH_BITS = 64
 _CACHED_LINKS = 200_000
-
-
-class Path(NamedTuple):
-    root: Cid
-    names: tuple[str, ...] = ()
-
-    @classmethod
-    def read(cls, text: str) -> "Path":
-        """From ipfs://CID/path, /ipfs/CID/path or CID/path."""
-        text = re.split("[?#]", text.strip().strip("<>"))[0]
-        root, *written = _START.sub("", text, 1).split("/")
-        if root.endswith(":"):
-            raise BadRequest(f"{excerpt(text)!r} is not an IPFS path. Write ipfs://CID/path.")
-        return cls.of(root, [unquote(name) for name in written])
-
-    @classmethod
-    def of(cls, root: str, written: list[str]) -> "Path":
-        names: list[str] = []
-        for name in written:
-            if name == "..":
-                del names[-1:]
-            elif name not in ("", "."):
-                names.append(name)
-        return cls(Cid.read(root), tuple(names))
 
 
 class Target(NamedTuple):
@@ -65,7 +39,7 @@ class Dag:
             self._folders[cid] = node
         return node
 
-    def resolve(self, path: Path) -> Target:
+    def resolve(self, path: IpfsPath) -> Target:
         cid, node = path.root, self.node(path.root)
         passed: list[Cid] = []
         for name in path.names:

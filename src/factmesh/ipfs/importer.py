@@ -91,7 +91,7 @@ class Importer:
         return self._node(links, _field(1, _SHARD) + _field(2, taken) + layout)
 
     def _node(self, links: list[tuple[bytes, Part]], unixfs: bytes) -> Part:
-        """No protobuf library writes dag-pb, whose fields stand out of the order of their numbers."""
+        """No protobuf library writes dag-pb, whose fields are not in their numbers' order."""
         written = (
             _field(2, _field(1, bytes(part.cid)) + _field(2, name) + _field(3, part.stored_size))
             for name, part in links

@@ -2,21 +2,32 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
-from factmesh.exchange import Exchange, Workers
+from factmesh import formats
+from factmesh.crawler.crawl import Means
+from factmesh.crawler.retrieval import Sources
+from factmesh.crawler.service import Crawler
+from factmesh.errors import Refused
+from factmesh.exchange import Document, Exchange, Workers
+from factmesh.federation.bitswap import Bitswap, Peer
 from factmesh.federation.office import Office
 from factmesh.federation.service import Federation
 from factmesh.federation.transport import open_transport
 from factmesh.fetch import Fetcher
 from factmesh.home import Home
 from factmesh.keys import Keyring
+from factmesh.node.ipfs.files import Files
+from factmesh.node.ipfs.outlet import Outlet
+from factmesh.node.ipfs.pinning import Pinning
 from factmesh.node.ndn import open_ndn
 from factmesh.node.settings import Settings
 from factmesh.node.site import Site
 from factmesh.store import Database, Index
 from factmesh.store.housekeeping import keep_house
+from factmesh.waiting import persist
 
 
 @asynccontextmanager
@@ -26,7 +37,9 @@ async def open_site(
     limits = settings.limits
     index = Index(database, home.index, limits)
     workers = Workers(settings.exchange.worker_count, home, limits)
-    exchange = Exchange(keyring, database, workers, Fetcher(settings.fetch, limits), limits)
+    fetcher = Fetcher(settings.fetch, limits)
+    exchange = Exchange(keyring, database, workers, fetcher, limits)
+    outlet = Outlet(database, keyring.identity.site, limits)
     async with (
         open_transport(keyring.transport, settings.peers, limits) as peers,
         open_ndn(home, settings, keyring, database) as ndn,
@@ -35,8 +48,23 @@ async def open_site(
         federation = Federation(keyring, database, peers, limits)
         office = Office(home, keyring, database, federation, workers.refresh)
         await office.finish_rotation()
-        for part in (index, exchange, federation):
+        bitswap = Bitswap(peers.connections, peers.connect, outlet.block, limits)
+        sources = Sources(
+            settings.ipfs, fetcher, [Peer(bitswap, one) for one in settings.ipfs.peers]
+        )
+        means = Means(
+            exchange.parts,
+            sources,
+            settings.crawl,
+            lambda at: outlet.standing(at).public,
+            trio.Lock(),
+        )
+        crawler = Crawler(means, partial(_read_shapes, home, exchange))
+        pinning = Pinning(database, outlet, sources)
+        for part in (index, exchange, federation, crawler):
             nursery.start_soon(part.run)
+        if settings.ipfs.pin:
+            nursery.start_soon(persist, "Pinning", pinning.run)
         nursery.start_soon(keep_house, database, limits)
         yield Site(
             home=home,
@@ -49,8 +77,22 @@ async def open_site(
             exchange=exchange,
             federation=federation,
             office=office,
+            files=Files(keyring, database, sources, limits),
+            outlet=outlet,
+            pinning=pinning,
+            crawler=crawler,
             ndn=ndn,
             followers=trio.Semaphore(limits.open_streams),
             stopping=trio.Event(),
         )
         nursery.cancel_scope.cancel()
+
+
+async def _read_shapes(home: Home, exchange: Exchange, name: str) -> bytes:
+    path = home.path / name
+    try:
+        data = await trio.Path(path).read_bytes()
+    except OSError as error:
+        raise Refused(f"{path}: {error.strerror}.") from None
+    media_type = formats.INPUT[formats.SUFFIXES.get(path.suffix.lower(), "turtle")]
+    return await exchange.prepare("shapes", Document(data, media_type, name))

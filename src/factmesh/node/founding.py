@@ -9,6 +9,7 @@ from factmesh.federation import PeerSettings
 from factmesh.federation.addresses import Address
 from factmesh.fetch import FetchSettings
 from factmesh.home import Home, write_private
+from factmesh.ipfs.settings import IpfsSettings
 from factmesh.keys import Keyring
 from factmesh.node.settings import ApiSettings, Settings, commented, load_settings
 
@@ -52,7 +53,8 @@ def _settings(local: bool, listen: str | None, api: str | None) -> Settings:
         raise BadRequest(f"{error}.") from None
     if local and not (_is_loopback(address.host) and _is_loopback(host)):
         raise BadRequest("--local means loopback only. Leave it out, or listen on 127.0.0.1.")
-    return Settings(served, peers, FetchSettings(public=not local))
+    ipfs = IpfsSettings(gateways=()) if local else IpfsSettings()
+    return Settings(served, peers, FetchSettings(public=not local), ipfs=ipfs)
 
 
 def _check_agrees(home: Home, local: bool, listen: str | None, api: str | None) -> None:

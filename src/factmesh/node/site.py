@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import trio
 
+from factmesh.crawler.service import Crawler
 from factmesh.exchange import Exchange
 from factmesh.federation.office import Office
 from factmesh.federation.service import Federation
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
+from factmesh.node.ipfs.files import Files
+from factmesh.node.ipfs.outlet import Outlet
+from factmesh.node.ipfs.pinning import Pinning
 from factmesh.node.ndn import Ndn
 from factmesh.node.settings import Settings
 from factmesh.store import Database, Index, Log
@@ -27,6 +31,10 @@ class Site:
     exchange: Exchange
     federation: Federation
     office: Office
+    files: Files
+    outlet: Outlet
+    pinning: Pinning
+    crawler: Crawler
     ndn: Ndn
     followers: trio.Semaphore
     """One for each stream that may yet be opened."""

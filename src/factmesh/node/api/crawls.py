@@ -1,5 +1,81 @@
-"""Crawls."""
+"""Ordering crawls, following them, and reading their reports."""
 
-from factmesh.node.api.boundary import Handler
+from http import HTTPStatus
+from typing import Annotated
 
-ROUTES: list[tuple[str, str, Handler]] = []
+import msgspec
+import trio
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from factmesh import formats
+from factmesh.crawler.page import POLICY, page_of
+from factmesh.crawler.settings import Order
+from factmesh.crawler.syntax import HTML
+from factmesh.exchange import Document
+from factmesh.node.api.boundary import Call, json_reply, reply
+from factmesh.node.api.models import _Part as Part
+from factmesh.replies.crawls import Report
+from factmesh.waiting import first_of
+
+
+class _Ordering(Order, frozen=True):
+    shapes: Part | None = None
+
+
+class _Following(Struct, forbid_unknown_fields=True):
+    wait: Annotated[float, Meta(ge=0, le=60)] = 0
+
+
+def _number(call: Call) -> int:
+    return int(min(call.request.path_params["number"], 1 << 62))
+
+
+async def start(call: Call) -> Response:
+    """Begin a crawl. It goes on after a restart."""
+    given = asdict(await call.json(_Ordering))
+    part = given.pop("shapes")
+    shapes = part and await call.site.exchange.prepare(
+        "shapes", Document(part.text.encode(), formats.INPUT[part.format], part.name or "shapes")
+    )
+    number = await call.site.crawler.start(Order(**given), shapes)
+    return json_reply(call.site.crawler.find(number), HTTPStatus.ACCEPTED)
+
+
+async def listed(call: Call) -> Response:
+    """The crawls that run, wait or are kept, the latest first."""
+    return json_reply(call.site.crawler.listed())
+
+
+async def progress(call: Call) -> Response:
+    """How far a crawl has come. With `wait`, the answer waits that many seconds for its end."""
+    crawler, stopping = call.site.crawler, call.site.stopping
+    with trio.move_on_after(call.parameters(_Following).wait):
+        while crawler.find(_number(call)).passed is None and not stopping.is_set():
+            await first_of(crawler.changed.next_ring, stopping)
+    return json_reply(crawler.find(_number(call)))
+
+
+async def report(call: Call) -> Response:
+    """A finished crawl's report, as JSON or as one HTML page."""
+    data = call.site.crawler.report(_number(call))
+    if formats.choose(call.accept(), (formats.JSON, HTML)) != HTML:
+        return reply(data, formats.JSON, {"Vary": "Accept"})
+    page = await trio.to_thread.run_sync(lambda: page_of(msgspec.json.decode(data, type=Report)))
+    return reply(page.encode(), HTML, {"Vary": "Accept", "Content-Security-Policy": POLICY})
+
+
+async def cancel(call: Call) -> Response:
+    """Stop a crawl that waits or runs."""
+    await call.site.crawler.cancel(_number(call))
+    return Response(status_code=HTTPStatus.NO_CONTENT)
+
+
+ROUTES = [
+    ("POST", "/v1/crawls", start),
+    ("GET", "/v1/crawls", listed),
+    ("GET", "/v1/crawls/{number:int}", progress),
+    ("GET", "/v1/crawls/{number:int}/report", report),
+    ("DELETE", "/v1/crawls/{number:int}", cancel),
+]

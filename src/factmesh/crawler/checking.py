@@ -1,0 +1,113 @@
+"""Checking a crawl's merged graph, and finding the document to blame. This runs in a worker."""
+
+from collections import defaultdict
+from importlib import resources
+from typing import NamedTuple
+
+from factmesh.assertion import Quad, quads
+from factmesh.assertion.quads import TYPE
+from factmesh.exchange.landmarks import landmarks
+from factmesh.exchange.reader import relabelled
+from factmesh.exchange.shapes import SH, Finding, Shapes
+from factmesh.exchange.targets import Targets
+from factmesh.exchange.worker import Worker
+
+_MENDS = {
+    "MinCount": "Give the node a value for {path}.",
+    "QualifiedMinCount": "Give the node a value for {path} that fits the shape.",
+    "HasValue": "Give the node the value for {path} that the shape asks for.",
+    "MaxCount": "Leave the node fewer values for {path}. Several documents may each give one.",
+    "NodeKind": 'Write {value} as the kind of node that is asked for. An IRI is {{"@id": "…"}}.',
+    "Datatype": "Write {value} with the datatype that is asked for.",
+    "Class": "State the type of {value}, or cite the document that does.",
+    "Closed": "Remove {path} from the node.",
+}
+_ANY_MEND = "Change {value} so that it fits the shape."
+
+
+class Part(NamedTuple):
+    base: str
+    text: str
+    secondary: bool
+
+
+class Fault(NamedTuple):
+    part: int
+    focus: str
+    path: str | None
+    message: str
+    value: str | None
+    mend: str
+
+
+class Verdict(NamedTuple):
+    checked: int | None
+    violations: list[Fault]
+    warnings: list[Fault]
+    total: int
+    to_blame: set[int]
+    """The parts of all violations, the unlisted ones too."""
+
+
+def check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) -> Verdict:
+    """Secondary documents are checked on top of the others, so they can hide no fault of those."""
+    turtle = given or (resources.files(__package__) / "fact-claims.ttl").read_bytes()
+    shapes, model = Shapes(turtle), worker.model(worker.identity.site, domain)
+    graphs = [_graph(part.text, number) for number, part in enumerate(parts)]
+    blamed: dict[tuple[str, ...], tuple[int, Finding]] = {}
+    merged: list[Quad] = []
+    for secondary in sorted({False, *(part.secondary for part in parts)}):
+        numbers = [number for number, part in enumerate(parts) if part.secondary == secondary]
+        merged += [quad for number in numbers for quad in graphs[number]]
+        findings = shapes.validate(quads.triples(merged)) + model.examine(merged)[1]
+        fresh = [one for one in findings if _key(one) not in blamed]
+        places = _blame(fresh, {number: graphs[number] for number in numbers}, parts)
+        blamed |= {_key(one): (at, one) for one, at in zip(fresh, places, strict=True)}
+    ordered = sorted(blamed.values())
+    violations = [pair for pair in ordered if pair[1].is_violation]
+    most = worker.limits.crawl_violations
+    listed = violations[:most], [pair for pair in ordered if not pair[1].is_violation][:most]
+    names = landmarks(merged, {one.focus for some in listed for _, one in some})
+    faults = [[_fault(at, one, names) for at, one in some] for some in listed]
+    checked = Targets(turtle, []).count(merged)
+    return Verdict(checked, faults[0], faults[1], len(violations), {at for at, _ in violations})
+
+
+def _graph(text: str, number: int) -> list[Quad]:
+    graph = quads.split(text)
+    return relabelled(graph, f"d{number}x") if "_:" in text else graph
+
+
+def _key(finding: Finding) -> tuple[str, ...]:
+    return finding.focus, finding.lead, finding.value, finding.component, finding.message
+
+
+def _blame(findings: list[Finding], graphs: dict[int, list[Quad]], parts: list[Part]) -> list[int]:
+    """The document that states the faulty value, or else the one where the node is at home."""
+    nodes = {finding.focus for finding in findings}
+    stated: dict[tuple[str, str, str], int] = {}
+    homes: dict[str, list[tuple[bool, bool, bool, int]]] = defaultdict(list)
+    for number, graph in graphs.items() if nodes else ():
+        for s, p, o, _ in graph:
+            if s in nodes:
+                stated.setdefault((s, p, o), number)
+                away = s[1:-1].partition("#")[0] != parts[number].base
+                homes[s].append((False, away, p != TYPE, number))
+            if o in nodes:
+                homes[o].append((True, True, True, number))
+    home = {node: min(places)[-1] for node, places in homes.items()}
+    first = next(iter(graphs), 0)
+    return [
+        stated.get((one.focus, one.lead, one.value), home.get(one.focus, first)) for one in findings
+    ]
+
+
+def _fault(part: int, finding: Finding, names: dict[str, str]) -> Fault:
+    focus, path, value = (
+        names.get(term, term[1:-1] if term[:1] == "<" else term)
+        for term in (finding.focus, finding.lead, finding.value)
+    )
+    rule = finding.component[1:-1].removeprefix(SH).removesuffix("ConstraintComponent")
+    shown = "a node with no id" if value.startswith("_:") else value
+    mend = _MENDS.get(rule, _ANY_MEND).format(path=path or "the path", value=shown or "the node")
+    return Fault(part, focus, path or None, finding.message, shown or None, mend)

@@ -1,0 +1,166 @@
+"""One crawl, from its order to its report."""
+
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import trio
+
+from factmesh import times
+from factmesh.crawler import standing
+from factmesh.crawler.checking import Part, Verdict, check
+from factmesh.crawler.custody import is_web, predicates
+from factmesh.crawler.merging import Merged, merge, withdraw_copies
+from factmesh.crawler.readers import Readers
+from factmesh.crawler.reporting import is_complete, report_of
+from factmesh.crawler.retrieval import Retrieval, Sources
+from factmesh.crawler.settings import CrawlSettings, Order
+from factmesh.crawler.trail import Stop, Trail
+from factmesh.crawler.traversal import Bounds, Traversal
+from factmesh.crawler.visiting import CLAIMS, Visitor
+from factmesh.crawler.web import Web
+from factmesh.exchange.fetches import Fetches
+from factmesh.exchange.parts import Parts
+from factmesh.fetch import Session
+from factmesh.fetch.guard import Origin, read_url
+from factmesh.ipfs.sources import Gateway
+from factmesh.replies.crawls import Report
+
+_TRIES = 4
+_REPAIR_ROUNDS = 25
+
+
+@dataclass(frozen=True)
+class Means:
+    """What every crawl of a site works with."""
+
+    parts: Parts
+    sources: Sources
+    settings: CrawlSettings
+    is_public: standing.IsPublic
+    merging: trio.Lock
+
+
+class Crawl:
+    def __init__(
+        self, means: Means, number: int, order: Order, shapes: bytes | None, started: int
+    ) -> None:
+        self.stage = "fetching"
+        self.visited: Callable[[], int] = int
+        self._means = means
+        self._parts = means.parts
+        self._number = number
+        self._order = order
+        self._shapes = shapes
+        self._started = started
+        self._bounds = bounds = Bounds(order, means.parts.limits)
+        most = int(bounds.most["depth"]), int(bounds.most["documents"])
+        self.trail = Trail(order.url, *most, reveal=order.reveal_links)
+
+    async def run(self) -> Report:
+        order, trail = self._order, self.trail
+        requests = await self._fetch()
+        self.stage = "checking"
+        await self._note_withdrawals()
+        checked = [stop for stop in trail.in_order() if stop.text]
+        verdict = await self._check(checked)
+        cut_off, merged = self._bounds.passed, None
+        passes = is_complete(trail, cut_off) and not verdict.total
+        if passes or (order.repair and await self._leave_out(checked, verdict)):
+            self.stage = "storing"
+            merged = await self._merge(checked)
+        return await trio.to_thread.run_sync(
+            lambda: report_of(
+                self._number,
+                order,
+                self._started,
+                trail,
+                checked,
+                verdict,
+                cut_off,
+                merged,
+                requests,
+            )
+        )
+
+    async def _fetch(self) -> int:
+        """Returns how many requests that took."""
+        parts, order, bounds, means = self._parts, self._order, self._bounds, self._means
+        root = read_url(order.url) if is_web(order.url) else None
+        allowed = list(order.allow_hosts)
+        if root and (origin := Origin.of(root)).is_plainly_private:
+            allowed.append(origin.host_and_port)  # The operator has typed that very address.
+        async with (
+            Session(means.sources.fetcher, allowed, _TRIES) as session,
+            means.sources.session(order.gateways) as trusted,
+        ):
+            session.on_data = trusted.on_data = bounds.counter("bytes")
+            # A site that lists its claims by CID is the likeliest to have them.
+            own = root and (root.path.endswith(CLAIMS) or root.raw_path == b"/")
+            hints = [Gateway(session, str(root.join(".")))] if root and own else []
+            spend = bounds.counter("bytes")
+            retrieval = Retrieval(
+                parts.database, means.sources.race(trusted, order.gateways, hints), spend
+            )
+            web = Web(parts.database, session, self._started)
+            site = parts.keyring.identity.site
+            origins = standing.Origins(parts.database.reader, site, order.domain, means.is_public)
+            visitor = Visitor(retrieval, web, session, origins.of, spend)
+            readers = Readers(
+                parts.workers, predicates(means.settings.links), others=order.secondary
+            )
+            contexts = Fetches(parts, visitor.context, "crawl_contexts")
+            traversal = Traversal(self.trail, bounds, visitor, readers, contexts)
+            self.visited = lambda: traversal.visited
+
+            def forget_failures() -> None:
+                retrieval.failures.clear()
+                web.forget_failures()
+
+            try:
+                await traversal.run(order, forget_failures)
+            finally:
+                with trio.CancelScope(shield=True):  # A crawl that resumes starts from here.
+                    await web.flush()
+                    await retrieval.flush()
+            return session.requests + trusted.requests
+
+    async def _note_withdrawals(self) -> None:
+        """A retraction holds whether or not the crawl that has met it conforms."""
+        stops, parts, now = self.trail.stops.values(), self._parts, times.now()
+        if rows := standing.notices_in(stops):
+            await parts.database.write(lambda db: standing.remember_notices(db, rows))
+        gone = [row[0] for row in rows]
+        for stop in stops:
+            if stop.origin.inputs or (stop.reading and stop.reading.signed):
+                stop.withdrawn = standing.withdrawal(parts.database.reader, stop, now)
+                if stop.withdrawn and stop.reading and (signed := stop.reading.signed):
+                    gone.append(standing.original(signed[1].source, signed[0]))
+                await trio.lowlevel.checkpoint()
+
+        def withdraw(db: sqlite3.Connection) -> None:
+            withdraw_copies(db, parts.keyring.identity, gone)
+
+        if gone:
+            await parts.database.write(withdraw)
+
+    async def _check(self, stops: list[Stop]) -> Verdict:
+        given = [Part(stop.base, stop.text, stop.grade == "secondary") for stop in stops]
+        return await self._parts.workers.call(
+            "crawl_seconds", check, given, self._shapes, self._order.domain
+        )
+
+    async def _leave_out(self, stops: list[Stop], verdict: Verdict) -> bool:
+        """Returns whether the rest conforms. Leaving one out can make another fail."""
+        for _ in range(_REPAIR_ROUNDS):
+            if not verdict.total or not stops:
+                break
+            for number in verdict.to_blame:
+                stops[number].left_out = True
+            stops = [stop for stop in stops if stop.text]
+            verdict = await self._check(stops)
+        return not verdict.total
+
+    async def _merge(self, stops: list[Stop]) -> Merged:
+        async with self._means.merging:
+            return await merge(self._parts, stops, self._order.domain, self._started)

@@ -1,0 +1,136 @@
+"""From the bytes of a found document to its graph and its links. This runs in a worker."""
+
+import json
+import re
+from typing import NamedTuple
+
+from pyld.iri_resolver import resolve
+
+from factmesh import formats
+from factmesh.assertion import Assertion, Header, Quad, quads, read_export
+from factmesh.assertion.quads import PROV
+from factmesh.crawler.custody import Link, links_in
+from factmesh.crawler.syntax import HTML, Page, syntax_of
+from factmesh.errors import FactmeshError, Refused
+from factmesh.exchange.expansion import MissingContext
+from factmesh.exchange.json_text import decode_text
+from factmesh.exchange.plain_json import has_context, is_expanded
+from factmesh.exchange.reader import relabelled
+from factmesh.exchange.worker import Worker
+from factmesh.replies.crawls import Kind
+
+_OUR_HEADER = re.compile(rb'(?:[<"]urn:factmesh:|\sfm:)nonce[>"\s]')
+_MOST_NOTES = 10
+
+
+class Forged(Refused):
+    """It passes for a signed assertion, and is none."""
+
+
+class Found(NamedTuple):
+    base: str
+    media_type: str
+    data: bytes
+
+
+class Reading(NamedTuple):
+    kind: Kind
+    links: list[Link]
+    text: str = ""
+    """The graph as N-Quads, with its blank nodes numbered in the order of their appearance."""
+    triples: int = 0
+    notes: tuple[str, ...] = ()
+    signed: tuple[str, Header] | None = None
+    """The CID and the header of an assertion."""
+
+
+Outcome = Reading | FactmeshError | MissingContext
+
+
+def read_all(
+    worker: Worker, documents: list[Found], custody: frozenset[str], others: bool
+) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for found in documents:
+        try:
+            outcomes.append(_read(worker, found, custody, others))
+        except (FactmeshError, MissingContext) as error:
+            outcomes.append(error.with_traceback(None))
+    return outcomes
+
+
+def _read(worker: Worker, found: Found, custody: frozenset[str], others: bool) -> Reading:
+    syntax = syntax_of(found.base, found.media_type, found.data)
+    if syntax != HTML and b"proofValue" in found.data and _OUR_HEADER.search(found.data):
+        return _of_assertion(_verified(found.data), custody, others)
+    if syntax == HTML:
+        graph, notes = _of_page(worker, found)
+    elif syntax and _is_linked_data(syntax, text := decode_text(found.data)):
+        syntax = formats.JSON_LD if syntax == formats.JSON else syntax
+        graph, notes = worker.reader.graph(text, syntax, found.base)
+        if notes and not graph:
+            raise Refused(f"Nothing of it can be read as RDF: {notes[0]}.")
+    else:
+        graph, notes = [], []
+    if not graph:
+        return Reading("file", [])
+    links = links_in(graph, found.base, custody, others)
+    return _with_graph(Reading("rdf", links, notes=tuple(notes[:_MOST_NOTES])), graph)
+
+
+def _is_linked_data(syntax: str, text: str) -> bool:
+    """JSON with no context is data like any other."""
+    if syntax != formats.JSON or text.lstrip("{[ \t\r\n").startswith('"@context"'):
+        return True
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return '"@' in text  # Then it was meant to be JSON-LD, and the reader says what is wrong.
+    return has_context(document) or is_expanded(document)
+
+
+def _with_graph(reading: Reading, graph: list[Quad]) -> Reading:
+    lines = dict.fromkeys(quads.lines(relabelled(graph, "b")))
+    return reading._replace(text="".join(lines), triples=len(lines))
+
+
+def _of_page(worker: Worker, found: Found) -> tuple[list[Quad], list[str]]:
+    page = Page(found.data.decode("utf-8-sig", "surrogateescape"))
+    scripts = [script for script in page.scripts if script.strip()]
+    try:
+        base = resolve(page.base, found.base) if page.base else found.base
+        "".join(scripts).encode()
+    except UnicodeError:
+        raise Refused("The page's JSON-LD is not UTF-8.") from None
+    except ValueError:
+        raise Refused("The page's <base> is not a URL.") from None
+    graph: list[Quad] = []
+    notes: list[str] = []
+    for number, script in enumerate(scripts, 1):
+        try:
+            part, flaws = worker.reader.graph(script, formats.JSON_LD, base)
+        except Refused as error:
+            raise Refused(f"In script {number} of the page: {error}") from None
+        graph += relabelled(part, f"s{number}x")
+        notes += flaws
+    return graph, notes
+
+
+def _verified(data: bytes) -> Assertion:
+    try:
+        return read_export(data)
+    except Refused as error:
+        raise Forged(str(error)) from None
+
+
+def _of_assertion(assertion: Assertion, custody: frozenset[str], others: bool) -> Reading:
+    header, content = assertion.header, assertion.content()
+    cited = {
+        "wasDerivedFrom": header.derived_from,
+        "wasRevisionOf": filter(None, [header.revision_of]),
+        "used": header.attachments,
+    }
+    said = [("", f"<{PROV}{name}>", f"<ipfs://{cid}>", "") for name in cited for cid in cited[name]]
+    links = links_in(said + content, "", custody, others)
+    kind: Kind = "notice" if header.is_notice else "assertion"
+    return _with_graph(Reading(kind, links, signed=(assertion.cid, header)), content)

@@ -1,0 +1,187 @@
+"""A site's crawls: ordered or scheduled, run in turn, resumed after a restart, and kept."""
+
+import logging
+import sqlite3
+from collections.abc import Awaitable, Callable
+from functools import partial
+from hashlib import sha256
+
+import msgspec
+import trio
+from msgspec.structs import asdict, replace
+
+from factmesh import times
+from factmesh.assertion import domain_name
+from factmesh.crawler.crawl import Crawl, Means
+from factmesh.crawler.settings import Order, Scheduled, root_url
+from factmesh.crawler.web import sweep_pages
+from factmesh.errors import Busy, Conflict, NotFound, Refused
+from factmesh.exchange.workers import WorkerDied
+from factmesh.replies import crawls as replies
+from factmesh.store.blocks import Blocks
+from factmesh.waiting import Bell, persist
+
+_logger = logging.getLogger(__name__)
+
+_MOST_TRIES = 10
+_DAY = 86_400 * times.SECOND
+_ROW = "SELECT id, terms, started, state, passed, outcome, read, known FROM crawls"
+
+
+class Crawler:
+    def __init__(self, means: Means, read_shapes: Callable[[str], Awaitable[bytes]]) -> None:
+        self.changed = Bell()
+        self._means = means
+        self._database = means.parts.database
+        self._limits = means.parts.limits
+        self._read_shapes = read_shapes
+        self._running: dict[int, tuple[Crawl, trio.CancelScope]] = {}
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for entry in self._means.settings.schedule:
+                keep = partial(self._keep_schedule, entry)
+                nursery.start_soon(persist, f"The scheduled crawl of {entry.url}", keep)
+            await persist("Crawling", self._take_turns)
+
+    async def start(self, order: Order, shapes: bytes | None, schedule: bytes | None = None) -> int:
+        order = replace(order, url=root_url(order), domain=domain_name(order.domain))
+
+        def add(db: sqlite3.Connection) -> int:
+            if len(_unfinished(db)) >= self._limits.waiting_crawls + self._limits.running_crawls:
+                raise Busy("Too many crawls are waiting. Try again when one has ended.")
+            query = "INSERT INTO crawls (terms, shapes, schedule, started) VALUES (?, ?, ?, ?)"
+            row = msgspec.json.encode(order), shapes, schedule, times.now()
+            return db.execute(query, row).lastrowid or 0
+
+        number = await self._database.write(add)
+        self.changed.ring()
+        return number
+
+    async def cancel(self, number: int) -> None:
+        if self.find(number).state not in ("waiting", "running"):
+            raise Conflict(f"Crawl {number} has ended already.")
+        crawl, scope = self._running.get(number, (None, trio.CancelScope()))
+        if crawl and crawl.stage == "storing":
+            raise Conflict(f"Crawl {number} is being stored, and ends in a moment.")
+        scope.cancel()
+        await self._end(number, "cancelled", "It was cancelled, and nothing was stored.")
+
+    def listed(self) -> list[replies.Crawl]:
+        rows = self._database.reader.execute(f"{_ROW} ORDER BY id DESC").fetchall()
+        return [self._described(*row) for row in rows]
+
+    def find(self, number: int) -> replies.Crawl:
+        if row := self._database.reader.execute(f"{_ROW} WHERE id = ?", (number,)).fetchone():
+            return self._described(*row)
+        raise NotFound(
+            f"There is no crawl {number}. `factmesh crawls list` shows those that are kept."
+        )
+
+    def report(self, number: int) -> bytes:
+        """As JSON."""
+        crawl = self.find(number)
+        query = "SELECT report FROM crawls WHERE id = ?"
+        (report,) = self._database.reader.execute(query, (number,)).fetchone()
+        if report is None:
+            raise Conflict(f"Crawl {number} has no report. {crawl.outcome or 'It has yet to end.'}")
+        return bytes(report)
+
+    def _described(self, number: int, terms: bytes, started: int, *ended: object) -> replies.Crawl:
+        order = msgspec.json.decode(terms, type=Order)
+        told = dict(zip(("state", "passed", "outcome", "read", "known"), ended, strict=True))
+        if told["state"] is None and number in self._running:
+            crawl, _ = self._running[number]
+            told |= {"state": "running", "stage": crawl.stage, "read": crawl.visited()}
+            told["known"] = len(crawl.trail.stops)
+        told |= {"id": number, "url": order.url, "domain": order.domain}
+        told |= {"started": times.write(started), "state": told["state"] or "waiting"}
+        return msgspec.convert(told, replies.Crawl, strict=False)
+
+    async def _take_turns(self) -> None:
+        begun: set[int] = set()
+        async with trio.open_nursery() as nursery:
+            while True:
+                changed, unfinished = self.changed.next_ring, _unfinished(self._database.reader)
+                for number in set(unfinished[: self._limits.running_crawls]) - begun:
+                    nursery.start_soon(persist, f"Crawl {number}", partial(self._run, number))
+                begun = set(unfinished[: self._limits.running_crawls])
+                await changed.wait()
+
+    async def _run(self, number: int) -> None:
+        """If the site itself fails, this raises, and the crawl goes on when it is called again."""
+        query = """UPDATE crawls SET tries = tries + 1 WHERE id = ? AND state IS NULL
+            RETURNING terms, shapes, started, tries"""
+        rows = await self._database.write(lambda db: db.execute(query, (number,)).fetchall())
+        for terms, shapes, started, tries in rows:
+            if tries > _MOST_TRIES:
+                outcome = f"It broke off {_MOST_TRIES} times. The daemon's log says why."
+                return await self._end(number, "failed", outcome)
+            order = msgspec.json.decode(terms, type=Order)
+            crawl = Crawl(self._means, number, order, shapes, started)
+            with trio.CancelScope() as scope:
+                self._running[number] = crawl, scope
+                try:
+                    report = await crawl.run()
+                    await self._end(number, "done", report.summary[0], report)
+                    _logger.info("Crawl %d: %s", number, " ".join(report.summary))
+                except (Refused, WorkerDied) as error:
+                    await self._end(number, "failed", str(error))
+                finally:
+                    del self._running[number]
+        return await self.sweep()
+
+    async def _end(
+        self, number: int, state: str, outcome: str, report: replies.Report | None = None
+    ) -> None:
+        data = msgspec.json.encode(report) if report else None
+        documents = report.documents if report else []
+        passed = bool(report and report.complete and report.conforms)
+        counts = sum(one.status == "ok" for one in documents), len(documents)
+
+        def write(db: sqlite3.Connection) -> None:
+            db.execute(
+                """UPDATE crawls SET (state, passed, outcome, read, known, report, shapes)
+                = (?, ?, ?, ?, ?, ?, NULL) WHERE id = ? AND state IS NULL""",
+                (state, passed, outcome, *counts, data, number),
+            )
+            db.execute(
+                """DELETE FROM crawls WHERE id IN (SELECT id FROM crawls WHERE state IS NOT NULL
+                    ORDER BY id DESC LIMIT -1 OFFSET ?)
+                AND id NOT IN (SELECT max(id) FROM crawls WHERE schedule IS NOT NULL
+                    GROUP BY schedule)""",
+                (self._limits.kept_crawls,),
+            )
+
+        await self._database.write(write)
+        self.changed.ring()
+
+    async def sweep(self) -> None:
+        """Bring the caches back under their limit."""
+
+        def write(db: sqlite3.Connection) -> None:
+            Blocks(db).sweep(times.now() - _DAY, self._limits.cache_bytes)
+            sweep_pages(db, self._limits.cache_bytes)
+
+        await self._database.write(write)
+
+    async def _keep_schedule(self, entry: Scheduled) -> None:
+        key, every = sha256(msgspec.json.encode(entry)).digest(), times.read_duration(entry.every)
+        order = Order(**{k: v for k, v in asdict(entry).items() if k in Order.__struct_fields__})
+        query = "SELECT started, state FROM crawls WHERE schedule = ? ORDER BY id DESC LIMIT 1"
+        while True:
+            changed = self.changed.next_ring
+            started, state = self._database.reader.execute(query, (key,)).fetchone() or (0, "done")
+            wait = started + every - times.now()
+            if state is None:
+                await changed.wait()
+            elif 0 < wait <= every:  # A longer wait means that the clock has been set back.
+                await trio.sleep(min(60, wait / times.SECOND))
+            else:
+                await self.start(
+                    order, await self._read_shapes(entry.shapes) if entry.shapes else None, key
+                )
+
+
+def _unfinished(db: sqlite3.Connection) -> list[int]:
+    return [n for (n,) in db.execute("SELECT id FROM crawls WHERE state IS NULL ORDER BY id")]

@@ -1,0 +1,155 @@
+"""Fetching web documents as a good citizen: by robots.txt, and only what has changed."""
+
+import sqlite3
+from contextlib import suppress
+from typing import NamedTuple
+
+import httpx
+import msgspec
+import trio
+from protego import Protego
+
+from factmesh import formats, times
+from factmesh.crawler.syntax import HTML, declared
+from factmesh.errors import FactmeshError, Refused, TooLarge, Unavailable
+from factmesh.fetch import Fetched, Session
+from factmesh.fetch.guard import Barred, Origin
+from factmesh.fetch.session import AGENT, check_status
+from factmesh.fetch.wire import Wire
+from factmesh.store import Database
+
+ACCEPT = (
+    f"{formats.JSON_LD}, {formats.TURTLE};q=0.9, {formats.N_QUADS};q=0.9, {formats.TRIG};q=0.9, "
+    f"{formats.N_TRIPLES};q=0.9, {formats.RDF_XML};q=0.8, {formats.JSON};q=0.5, {HTML};q=0.4, "
+    "*/*;q=0.1"
+)
+
+_KEPT_HEADERS = ("content-type", "etag", "last-modified", "link")
+_CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
+_ROBOTS_BYTES = 500 << 10
+_UNSAVED_BYTES = 8 << 20
+_UNSAVED_SECONDS = 0.5
+
+
+class _Page(NamedTuple):
+    url: str
+    fetched: int
+    size: int
+    location: str
+    headers: bytes
+    body: bytes
+
+    def as_fetched(self) -> Fetched:
+        return Fetched(self.location, self.body, msgspec.json.decode(self.headers))
+
+
+class Web:
+    def __init__(self, database: Database, session: Session, since: int) -> None:
+        """What was fetched `since` then is taken as it is, which lets a crawl resume."""
+        self._database = database
+        self._session = session
+        self._since = since
+        self._robots: dict[Origin, Protego | FactmeshError | trio.Event] = {}
+        self._unsaved: list[_Page] = []
+        self._unsaved_bytes = 0
+        self._saved = trio.current_time()
+
+    async def get(self, url: str) -> Fetched:
+        row = self._database.reader.execute("SELECT * FROM pages WHERE url = ?", (url,)).fetchone()
+        old = _Page(*row).as_fetched() if row else None
+        if old and row[1] >= self._since:
+            return old
+        headers = {"Accept": ACCEPT}
+
+        async def before(target: httpx.URL) -> None:
+            await self._check_robots(target)
+            # A tag or a date says nothing of another URL, to which this one may now redirect.
+            for name, condition in _CONDITIONS.items():
+                headers.pop(condition, None)
+                if old and name in old.headers and str(target) == old.url:
+                    headers[condition] = old.headers[name]
+
+        async def take(target: httpx.URL, response: Wire) -> Fetched:
+            if old and len(headers) > 1 and response.status == httpx.codes.NOT_MODIFIED:
+                await response.read()
+                return old
+            if declared(str(target), response.media_type) == "" and "link" not in response.headers:
+                check_status(response.status)  # It holds no facts, and no CID vouches for it.
+                return Fetched(str(target), b"", response.headers)
+            return await self._session.whole(target, response)
+
+        fetched = await self._session.request(url, headers, take, before=before)
+        await self._keep(url, fetched)
+        return fetched
+
+    def forget_failures(self) -> None:
+        self._robots = {key: one for key, one in self._robots.items() if isinstance(one, Protego)}
+
+    async def _check_robots(self, url: httpx.URL) -> None:
+        origin = Origin.of(url)
+        while isinstance(rules := self._robots.get(origin), trio.Event):
+            await rules.wait()
+        if rules is None:
+            self._robots[origin] = asking = trio.Event()
+            try:
+                rules = await self._fetch_robots(url)
+            finally:
+                del self._robots[origin]
+                asking.set()
+            self._robots[origin] = rules
+        if isinstance(rules, FactmeshError):
+            raise rules.with_traceback(None)
+        if not rules.can_fetch(str(url), AGENT):
+            raise Barred("The host's robots.txt forbids it.")
+
+    async def _fetch_robots(self, url: httpx.URL) -> Protego | FactmeshError:
+        """By RFC 9309: where there is none, all is allowed, and where it cannot be had, nothing."""
+
+        async def take(_: httpx.URL, response: Wire) -> bytes:
+            check_status(response.status)
+            if "content-encoding" in response.headers:
+                return await response.body(_ROBOTS_BYTES, lambda: TooLarge(""))
+            text = b""
+            while len(text) < _ROBOTS_BYTES and (more := await response.read()):
+                text += more
+            return text
+
+        try:
+            text = await self._session.request(str(url.join("/robots.txt")), {}, take)
+        except Unavailable as error:
+            return Unavailable(f"Its host's robots.txt, which comes first, cannot be had. {error}")
+        except Refused:
+            text = b""
+        rules = await trio.to_thread.run_sync(Protego.parse, text.decode("utf-8-sig", "replace"))
+        self._session.pace(Origin.of(url)).gap = max(0, rules.crawl_delay(AGENT) or 0)
+        return rules
+
+    async def _keep(self, url: str, fetched: Fetched) -> None:
+        if "no-store" in fetched.headers.get("cache-control", ""):
+            return
+        kept = {name: fetched.headers[name] for name in _KEPT_HEADERS if name in fetched.headers}
+        size = len(fetched.body) + len(url)
+        self._unsaved.append(
+            _Page(url, times.now(), size, fetched.url, msgspec.json.encode(kept), fetched.body)
+        )
+        self._unsaved_bytes += size
+        due = trio.current_time() > self._saved + _UNSAVED_SECONDS
+        if due or self._unsaved_bytes > _UNSAVED_BYTES:
+            await self.flush()
+
+    async def flush(self) -> None:
+        pages, self._unsaved, self._unsaved_bytes = self._unsaved, [], 0
+        self._saved = trio.current_time()
+        query = "INSERT OR REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?)"
+        if pages:
+            with suppress(Unavailable):  # It is only a cache.
+                await self._database.write(lambda db: db.executemany(query, pages).close())
+
+
+def sweep_pages(db: sqlite3.Connection, cache_bytes: int) -> None:
+    db.execute(
+        """DELETE FROM pages WHERE rowid IN (SELECT id FROM (
+            SELECT rowid AS id, sum(size) OVER (ORDER BY fetched DESC, rowid) AS total FROM pages)
+            WHERE total > ?)""",
+        (cache_bytes,),
+    )

@@ -1,0 +1,105 @@
+"""Which addresses a URL may lead the daemon to."""
+
+import ipaddress
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
+
+import httpx
+import trio
+from msgspec import Meta, Struct
+
+from factmesh.errors import Refused
+
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+_GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
+# Not public, though some or all versions of `ipaddress` call them global.
+_RESERVED = [
+    ipaddress.ip_network(network)
+    for network in ("192.0.0.0/24", "192.88.99.0/24", "2001::/23", "3fff::/20")
+]
+
+
+class FetchSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    public: Annotated[
+        bool, Meta(description="Whether contexts and crawls may reach public addresses.")
+    ] = True
+    allow_hosts: Annotated[
+        tuple[str, ...],
+        Meta(description='Hosts that may be fetched even if private, as "host" or "host:port".'),
+    ] = ()
+
+
+class Barred(Refused):
+    """The site will not ask for this URL, or is not allowed to have it."""
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    """In ASCII, and with no brackets."""
+    port: int
+
+    @classmethod
+    def of(cls, url: httpx.URL) -> "Origin":
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise Barred("Only http and https URLs are fetched.")
+        port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
+        if not 0 < port < 65536:
+            raise Refused(f"It is not a URL: there is no port {port}.")
+        return cls(url.scheme, url.raw_host.decode(), port)
+
+    @property
+    def host_and_port(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def is_plainly_private(self) -> bool:
+        """Whether its very spelling shows that, so that no name server has a say."""
+        try:
+            return self.host == "localhost" or not is_public(self.host)
+        except ValueError:
+            return False
+
+
+def read_url(text: str) -> httpx.URL:
+    try:
+        return httpx.URL(text)
+    except (httpx.InvalidURL, UnicodeError, OverflowError) as error:
+        raise Refused(f"It is not a URL: {error}.") from None
+
+
+def is_public(address: str) -> bool:
+    ip = ipaddress.ip_address(address)
+    if isinstance(ip, ipaddress.IPv6Address):
+        inner = ipaddress.IPv4Address(ip.packed[12:]) if ip in _NAT64 else ip.sixtofour
+        if inner := inner or ip.ipv4_mapped:
+            return is_public(str(inner))
+        if ip not in _GLOBAL_UNICAST:
+            return False
+    return ip.is_global and not ip.is_multicast and not any(ip in one for one in _RESERVED)
+
+
+class Guard:
+    def __init__(self, settings: FetchSettings, allow_hosts: Iterable[str]) -> None:
+        self._public = settings.public
+        self._hosts = {host.lower() for host in (*settings.allow_hosts, *allow_hosts)}
+
+    def allows(self, url: httpx.URL, origin: Origin) -> bool:
+        """Whether the operator has named the host. Refuses one that needs no look-up to tell."""
+        names = (url.host, origin.host, f"[{origin.host}]")
+        if any(name in self._hosts or f"{name}:{origin.port}" in self._hosts for name in names):
+            return True
+        if not self._public:
+            raise Barred("This site fetches nothing from outside (fetch.public in node.toml).")
+        return False
+
+    async def addresses(self, url: httpx.URL, origin: Origin) -> list[str]:
+        """Connect to these and not to the name, as a second look-up could give others."""
+        allowed = self.allows(url, origin)
+        found = await trio.socket.getaddrinfo(
+            url.raw_host, origin.port, type=trio.socket.SOCK_STREAM
+        )
+        addresses = [str(entry[4][0]) for entry in found]
+        if not allowed and not all(map(is_public, addresses)):
+            raise Barred(f"{url.host} is a private address and is not in fetch.allow_hosts.")
+        return addresses

@@ -1,0 +1,51 @@
+"""How hard one host may be pressed.
+
+It gets a few requests at once, one more for each that it answers, and half as many whenever it
+says that it is busy. A pause that it asks for holds for every request of the site.
+"""
+
+import time
+from email.utils import mktime_tz, parsedate_tz
+
+import trio
+
+from factmesh.errors import Unavailable
+
+BUSY = (429, 503)
+
+_FIRST_TURNS = 4
+_UNSTATED_PAUSE_SECONDS = 1
+_LONGEST_PAUSE_SECONDS = 86_400
+
+
+class Pace:
+    def __init__(self, most: int) -> None:
+        self.gap = 0.0
+        """The seconds between two requests that its robots.txt asks for."""
+        self.turns = trio.CapacityLimiter(min(most, _FIRST_TURNS))
+        self._most = most
+        self._next = 0.0
+
+    async def wait(self, patience: float) -> None:
+        while (pause := self._next - trio.current_time()) > 0:
+            if pause > patience:
+                raise Unavailable(f"Its host asks to be left alone for {pause:,.0f} s more.")
+            await trio.sleep(pause)
+        self._next = trio.current_time() + self.gap
+
+    def answered(self, status: int, headers: dict[str, str]) -> None:
+        turns = int(self.turns.total_tokens)
+        if status in BUSY:
+            self.turns.total_tokens = max(1, turns // 2)
+            pause = min(_seconds(headers.get("retry-after", "")), _LONGEST_PAUSE_SECONDS)
+            self._next = max(self._next, trio.current_time() + pause)
+        elif turns < self._most:
+            self.turns.total_tokens = turns + 1
+
+
+def _seconds(retry_after: str) -> float:
+    try:
+        date = parsedate_tz(retry_after)
+        return mktime_tz(date) - time.time() if date else int(retry_after)
+    except (ValueError, OverflowError):
+        return _UNSTATED_PAUSE_SECONDS

@@ -1,0 +1,213 @@
+"""Guarded and paced requests, over connections that are kept for as long as one job lasts."""
+
+import ssl
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Self, TypeVar
+
+import h11
+import httpx
+import trio
+from cachetools import LRUCache
+
+from factmesh import formats
+from factmesh.errors import NotFound, Refused, Unavailable
+from factmesh.fetch.guard import Barred, FetchSettings, Guard, Origin, read_url
+from factmesh.fetch.pace import BUSY, Pace
+from factmesh.fetch.wire import FAILURES, Wire, media_type_in
+from factmesh.limits import Limits
+
+Result = TypeVar("Result")
+Take = Callable[[httpx.URL, Wire], Awaitable[Result]]
+"""Reads a response that is no redirect. It runs within the time limit."""
+
+AGENT = "factmesh"
+
+_USUAL = {"User-Agent": AGENT, "Accept-Encoding": "identity"}
+_REDIRECTS = (301, 302, 303, 307, 308)
+_DENIALS = (401, 403, 451)
+_KEPT_WIRES = 128
+_KNOWN_HOSTS = 10_000
+
+_tls: Callable[[], ssl.SSLContext] = cache(httpx.create_ssl_context)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    url: str
+    body: bytes
+    headers: dict[str, str]
+
+    @property
+    def media_type(self) -> str:
+        return media_type_in(self.headers)
+
+    @property
+    def links(self) -> list[dict[str, str]]:
+        header = {b"link": self.headers.get("link", "").encode("latin-1")}
+        return [link for link in httpx.Response(200, headers=header).links.values() if link]
+
+    @property
+    def json_ld_alternate(self) -> str | None:
+        """A host such as schema.org answers with a page, and names its JSON-LD in a Link header."""
+        if "link" not in self.headers or self.media_type.endswith("json"):
+            return None
+        for link in self.links:
+            if (link.get("rel"), link.get("type")) == ("alternate", formats.JSON_LD):
+                return str(_joined(read_url(self.url), link["url"]))
+        return None
+
+
+class Fetcher:
+    def __init__(self, settings: FetchSettings, limits: Limits) -> None:
+        self.limits = limits
+        self.settings = settings
+        self._paces: LRUCache[tuple[str, int], Pace] = LRUCache(_KNOWN_HOSTS)
+
+    def pace(self, origin: Origin) -> Pace:
+        if (known := self._paces.get(origin[1:])) is None:
+            known = self._paces[origin[1:]] = Pace(self.limits.host_requests)
+        return known
+
+    async def get(self, url: str, accept: str) -> Fetched:
+        """Raises `Unavailable` where a later try may succeed, and `Refused` where not."""
+        async with Session(self) as session:
+            with trio.move_on_after(self.limits.fetch_seconds):
+                return await session.request(url, {"Accept": accept}, session.whole)
+            raise Unavailable(f"It took over {self.limits.fetch_seconds:g} s.")
+
+
+class Session:
+    def __init__(self, fetcher: Fetcher, allow_hosts: Iterable[str] = (), tries: int = 1) -> None:
+        """`tries` is how often a host that says that it is busy is asked."""
+        self.requests = 0
+        self.on_data: Callable[[int], None] = lambda _: None
+        self.limits = fetcher.limits
+        self.pace = fetcher.pace
+        self._guard = Guard(fetcher.settings, allow_hosts)
+        self._tries = tries
+        self._idle: dict[Origin, list[Wire]] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for wires in self._idle.values():
+            while wires:
+                await wires.pop().close()
+
+    async def whole(self, url: httpx.URL, response: Wire) -> Fetched:
+        check_status(response.status)
+        too_large = partial(self.limits.exceeded, "fetch_bytes", "It")
+        body = await response.body(self.limits.fetch_bytes, too_large)
+        return Fetched(str(url), body, response.headers)
+
+    async def request(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        take: Take[Result],
+        *,
+        post: bytes | None = None,
+        seconds: float | None = None,
+        before: Callable[[httpx.URL], Awaitable[None]] | None = None,
+    ) -> Result:
+        """`before` may refuse each URL on the way. A POST follows no redirect."""
+        target, redirects, tries = read_url(url), 0, self._tries
+
+        async def answered(response: Wire) -> tuple[Result] | httpx.URL | None:
+            if response.status in _REDIRECTS and "location" in response.headers and post is None:
+                await response.skip()
+                return _joined(target, response.headers["location"])
+            if response.status in BUSY and tries > 1:
+                await response.skip()
+                return None
+            return (await take(target, response),)
+
+        while redirects <= self.limits.fetch_redirects:
+            self._guard.allows(target, origin := Origin.of(target))
+            if before:
+                await before(target)
+            pace = self.pace(origin)
+            async with pace.turns:
+                await pace.wait(self.limits.host_pause_seconds if self._tries > 1 else 0)
+                answer = await self._once(target, origin, headers, post, seconds, answered)
+            if isinstance(answer, tuple):
+                return answer[0]
+            if answer is None:
+                tries -= 1
+            else:
+                target, redirects = answer, redirects + 1
+        raise Refused(f"It redirects more than {self.limits.fetch_redirects} times.")
+
+    async def _once(
+        self,
+        url: httpx.URL,
+        origin: Origin,
+        headers: Mapping[str, str],
+        post: bytes | None,
+        seconds: float | None,
+        answered: Callable[[Wire], Awaitable[Result]],
+    ) -> Result:
+        fields = {"Host": url.netloc.decode(), **_USUAL, **headers}
+        if post is not None:
+            fields["Content-Length"] = str(len(post))
+        self.requests += 1
+        try:
+            with trio.move_on_after(seconds := seconds or self.limits.fetch_seconds):
+                request = h11.Request(
+                    method="GET" if post is None else "POST",
+                    target=url.raw_path,
+                    headers=[(k.encode(), text.encode("latin-1")) for k, text in fields.items()],
+                )
+                wire = await self._ask(url, origin, request, post or b"")
+                try:
+                    self.pace(origin).answered(wire.status, wire.headers)
+                    return await answered(wire)
+                finally:
+                    await self._put_back(origin, wire)
+        except FAILURES as error:
+            cause = error.__cause__ if not str(error) and error.__cause__ else error
+            raise Unavailable(f"It cannot be reached: {cause or type(cause).__name__}.") from None
+        raise Unavailable(f"It took over {seconds:g} s.")
+
+    async def _ask(self, url: httpx.URL, origin: Origin, request: h11.Request, body: bytes) -> Wire:
+        while True:
+            if kept := bool(self._idle.get(origin)):
+                wire = self._idle[origin].pop()
+            else:
+                addresses = await self._guard.addresses(url, origin)
+                wire = await Wire.connect(origin, addresses, _tls, self.limits.fetch_seconds / 4)
+                wire.on_data = self.on_data
+            try:
+                await wire.ask(request, body)
+            except BaseException as error:
+                await wire.close()
+                if not (kept and isinstance(error, FAILURES)):  # A host may close an idle one.
+                    raise
+            else:
+                return wire
+
+    async def _put_back(self, origin: Origin, wire: Wire) -> None:
+        if not wire.reusable:
+            return await wire.close()
+        self._idle[origin] = [*self._idle.pop(origin, ()), wire]
+        if sum(map(len, self._idle.values())) + len(self._idle) > _KEPT_WIRES:
+            for old in self._idle.pop(next(iter(self._idle))):
+                await old.close()
+        return None
+
+
+def check_status(status: int) -> None:
+    if not 200 <= status < 300:
+        passing = status >= 500 or status in (408, 429)
+        lasting = Barred if status in _DENIALS else NotFound
+        raise (Unavailable if passing else lasting)(f"It answers {status}.")
+
+
+def _joined(url: httpx.URL, reference: str) -> httpx.URL:
+    try:
+        return url.join(read_url(reference))
+    except (ValueError, httpx.InvalidURL) as error:
+        raise Refused(f"It is not a URL: {error}.") from None

@@ -1,0 +1,47 @@
+"""/fact.claims: the root from which a crawler reaches all that is public here, a page at a time."""
+
+import heapq
+from typing import Any
+
+import trio
+
+from factmesh.assertion.header import FM
+from factmesh.assertion.quads import PROV
+from factmesh.federation.public import PublicDomains
+from factmesh.node.ipfs.outlet import Outlet
+from factmesh.store import Database, Log
+
+PAGE = 1000
+
+
+def public_positions(database: Database, after: int, count: int) -> list[int]:
+    """The next entries of the public domains. The release check may still hold some back."""
+    log, domains = Log(database.reader), PublicDomains(database.reader).listed()
+    runs = [log.positions_after(one.source, one.domain, after, count) for one in domains]
+    return list(heapq.merge(*runs))[:count]
+
+
+async def claims_page(database: Database, outlet: Outlet, site: str, after: int) -> dict[str, Any]:
+    """Notices are listed, so that a crawler learns what is withdrawn. Their targets are not."""
+    log, positions = Log(database.reader), public_positions(database, after, PAGE + 1)
+    members = []
+    for position in positions[:PAGE]:
+        entry = log.at(position)
+        if entry.notice is None and outlet.judge(entry).public:
+            members.append(f"ipfs://{entry.assertion.cid}")
+        await outlet.pay(len(entry.assertion.data))
+        await trio.lowlevel.checkpoint()
+    if len(positions) > PAGE:
+        members.append(f"fact.claims?after={positions[PAGE - 1]}")
+    return {
+        "@context": {
+            "prov": PROV,
+            "fm": FM,
+            "by": {"@id": "prov:wasAttributedTo", "@type": "@id"},
+            "members": {"@id": "prov:hadMember", "@type": "@id"},
+        },
+        "@id": f"fact.claims?after={after}" if after else "fact.claims",
+        "@type": "fm:Claims",
+        "by": site,
+        "members": members,
+    }

@@ -1,0 +1,144 @@
+"""The operator's files: adding them under an assertion, and reading any that a source has."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import IO
+
+import trio
+
+from factmesh import times
+from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
+from factmesh.assertion.header import FM
+from factmesh.assertion.quads import PROV, RDFS, TYPE
+from factmesh.crawler.retrieval import Retrieval, Sources
+from factmesh.errors import Refused
+from factmesh.ipfs import Cid
+from factmesh.ipfs.car import Block, read_car
+from factmesh.ipfs.dag import Dag, Target
+from factmesh.ipfs.nodes import decode
+from factmesh.ipfs.path import IpfsPath
+from factmesh.keys import Keyring
+from factmesh.limits import Limits
+from factmesh.replies.crawls import Added
+from factmesh.store import Database, Log
+from factmesh.store.blocks import Blocks
+
+PRIVATE_DOMAIN = "private-files"
+UPLOAD = f"{FM}Upload"
+
+_GENERATED = f"<{PROV}generated>"
+_WRITE_BYTES = 16 << 20
+_MOST_ROOTS = 1000
+_MOST_MISSING = 10
+_BLOCK_COST = 1024
+
+
+class Files:
+    def __init__(
+        self, keyring: Keyring, database: Database, sources: Sources, limits: Limits
+    ) -> None:
+        self._keyring = keyring
+        self._database = database
+        self._sources = sources
+        self._limits = limits
+
+    async def add(self, car: IO[bytes], domain: str, name: str | None) -> Added:
+        """Just the blocks of the CAR come under the domain, and not all that they link to."""
+        roots, blocks = await trio.to_thread.run_sync(read_car, car)
+        if not 0 < len(roots) <= _MOST_ROOTS:
+            raise Refused(f"The CAR must name from 1 to {_MOST_ROOTS:,} roots.")
+        held: set[bytes] = set()
+        cited = dict.fromkeys(roots)
+        size, spend = 0, self._budget("The CAR")
+        while batch := await trio.to_thread.run_sync(_batch, blocks, cited):
+            size += (more := sum(len(data) for _, data in batch))
+            spend(more + _BLOCK_COST * len(batch))
+            held.update(cid.multihash for cid, _ in batch)
+            await self._database.write(partial(_put, batch))
+        record = await self._database.write(partial(self._record, roots, held, domain, name))
+        store = Blocks(self._database.reader)
+        missing = (str(c) for c in cited if c.multihash not in held and store.get(c) is None)
+        return Added(
+            list(map(str, roots)), record, len(held), size, list(islice(missing, _MOST_MISSING))
+        )
+
+    def _record(
+        self,
+        roots: list[Cid],
+        held: set[bytes],
+        domain: str,
+        name: str | None,
+        db: sqlite3.Connection,
+    ) -> str:
+        """Adding the same files to the same domain again makes no second record."""
+        log, blocks, identity = Log(db), Blocks(db), self._keyring.identity
+        for position in blocks.keepers(roots[0]).files:
+            old = log.at(position)
+            ours = (old.assertion.header.source, old.assertion.header.domain) == (
+                identity.site,
+                domain,
+            )
+            if ours and old.stands and roots_of(old.assertion) == set(roots):
+                blocks.hold(held, position)
+                return old.assertion.cid
+        content = [("_:it", TYPE, f"<{UPLOAD}>", "")]
+        content += [("_:it", _GENERATED, f"<ipfs://{root}>", "") for root in roots]
+        content += [("_:it", f"<{RDFS}label>", quads.literal(name), "")] if name else []
+        record = seal(identity, Header(identity.site, domain, new_nonce(), times.now()), content)
+        log.append([record])
+        blocks.hold(held, log.head().position)
+        return record.cid
+
+    async def fetch(
+        self, path: IpfsPath, gateways: tuple[str, ...] | None, *, entity: bool
+    ) -> tuple[Dag, Target]:
+        """Once this returns, all of the target is in the local store and has been checked."""
+        async with self._sources.session(gateways) as session:
+            session.on_data = self._budget("What the sources send")
+            race = self._sources.race(session, gateways)
+            retrieval = Retrieval(self._database, race, self._budget("It"))
+            try:
+                target = await retrieval.resolve(path)
+                await retrieval.gather(target, entity=entity)
+            finally:
+                await retrieval.flush()
+        return retrieval.dag, target
+
+    def _budget(self, what: str) -> Callable[[int], None]:
+        left = self._limits.ipfs_bytes
+
+        def spend(size: int) -> None:
+            nonlocal left
+            if (left := left - size) < 0:
+                raise self._limits.exceeded("ipfs_bytes", what)
+
+        return spend
+
+
+def roots_of(assertion: Assertion) -> set[Cid]:
+    """The files whose adding an assertion records."""
+    if assertion.header.types != (UPLOAD,) or assertion.header.kind:
+        return set()
+    links = (value for _, predicate, value, _ in assertion.content() if predicate == _GENERATED)
+    try:
+        return {IpfsPath.read(link).root for link in links}
+    except Refused:
+        return set()
+
+
+def _batch(blocks: Iterator[Block], cited: dict[Cid, None]) -> list[Block]:
+    batch, size = [], 0
+    while size < _WRITE_BYTES and (block := next(blocks, None)):
+        batch.append(block)
+        size += len(block[1]) + _BLOCK_COST
+        try:
+            cited.update(dict.fromkeys(decode(*block).links))
+        except Refused:
+            continue  # It matches its CID, and whoever reads it will be told what is wrong.
+    return batch
+
+
+def _put(batch: list[Block], db: sqlite3.Connection) -> None:
+    Blocks(db).put(batch, times.now(), fetched=False)

@@ -1,0 +1,121 @@
+"""Every IPFS block that the site can give: added and fetched ones, assertions and attachments."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import trio
+
+from factmesh.ipfs import Cid
+from factmesh.ipfs.car import Block
+from factmesh.ipfs.cid import CHUNK_BYTES, DAG_PB, RAW
+from factmesh.ipfs.importer import file_blocks
+from factmesh.store.database import Database
+
+_PUT = """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET added = excluded.added, fetched = fetched OR excluded.fetched, data = excluded.data"""
+_WHOLE = """SELECT 'log', rowid, length(data) FROM log WHERE cid = :file AND length(data)
+    UNION ALL SELECT 'objects', rowid, length(data) FROM objects WHERE cid = :file"""
+_UNHELD = "NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.hash = blocks.hash)"
+
+
+class Keepers(NamedTuple):
+    """Why a block is here. The entries at these positions decide who may have it."""
+
+    assertions: list[int]
+    """Those that it is, or is a piece of."""
+    files: list[int]
+    """Those that have it attached, or record its adding."""
+    fetched: bool
+
+
+class Blocks:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def get(self, cid: Cid) -> bytes | None:
+        """None too for one that is damaged, so that it is fetched again."""
+        if (data := cid.inline) is not None:
+            return data
+        row = self._db.execute(
+            "SELECT data FROM blocks WHERE hash = ?", (cid.multihash,)
+        ).fetchone()
+        if row and cid.matches(row[0]):
+            return bytes(row[0])
+        for file, start, node in self._places(cid):
+            for table, rowid, _ in self._db.execute(_WHOLE, {"file": file}).fetchall():
+                with self._db.blobopen(table, "data", rowid, readonly=True) as blob:
+                    blob.seek(0 if node else start)
+                    data = node or blob.read(CHUNK_BYTES)
+                if cid.matches(data):
+                    return data
+        return None
+
+    def keepers(self, cid: Cid) -> Keepers:
+        def positions(query: str, keys: Iterable[object]) -> list[int]:
+            return [at for key in keys for (at,) in self._db.execute(query, (key,))]
+
+        files = {_v1(cid), *(file for file, _, _ in self._places(cid))}
+        query = "SELECT 1 FROM blocks WHERE hash = ? AND fetched"
+        return Keepers(
+            positions("SELECT position FROM log WHERE cid = ? AND length(data)", files),
+            positions("SELECT position FROM attachments WHERE object = ?", files)
+            + positions("SELECT position FROM holdings WHERE hash = ?", [cid.multihash]),
+            bool(self._db.execute(query, (cid.multihash,)).fetchone()),
+        )
+
+    def _places(self, cid: Cid) -> list[tuple[str, int, bytes | None]]:
+        query = "SELECT file, start, node FROM pieces WHERE hash = ?"
+        pieces = self._db.execute(query, (cid.multihash,)).fetchall()
+        return [(str(Cid(RAW, cid.multihash)), 0, None), *pieces]
+
+    def uncut(self, cid: Cid) -> bytes | None:
+        """The file, if `cid` names a large one whose blocks are yet to be worked out."""
+        if cid.codec != DAG_PB or len(self._places(cid)) > 1:
+            return None
+        for table, rowid, _ in self._db.execute(_WHOLE, {"file": _v1(cid)}).fetchall():
+            with self._db.blobopen(table, "data", rowid, readonly=True) as blob:
+                return blob.read()
+        return None
+
+    def put(self, blocks: Iterable[Block], now: int, *, fetched: bool) -> None:
+        rows = ((cid.multihash, now, fetched, len(data), data) for cid, data in blocks)
+        self._db.executemany(_PUT, rows)
+
+    def hold(self, hashes: Iterable[bytes], position: int) -> None:
+        rows = ((one, position) for one in hashes)
+        self._db.executemany("INSERT OR IGNORE INTO holdings VALUES (?, ?)", rows)
+
+    def is_held(self, cid: Cid, position: int) -> bool:
+        query = "SELECT 1 FROM holdings WHERE hash = ? AND position = ?"
+        return bool(self._db.execute(query, (cid.multihash, position)).fetchone())
+
+    def sweep(self, abandoned_before: int, cache_bytes: int) -> None:
+        """Drop what an upload that broke off has left, and the oldest of a cache that is full."""
+        self._db.execute(
+            f"DELETE FROM blocks WHERE NOT fetched AND added < ? AND {_UNHELD}", (abandoned_before,)
+        )
+        self._db.execute(
+            f"""DELETE FROM blocks WHERE rowid IN (SELECT id FROM (
+                SELECT rowid AS id, sum(size) OVER (ORDER BY added DESC, rowid) AS total
+                FROM blocks WHERE fetched AND {_UNHELD}) WHERE total > ?)""",
+            (cache_bytes,),
+        )
+
+
+def _v1(cid: Cid) -> str:
+    return str(cid._replace(version=1))
+
+
+async def local_block(database: Database, cid: Cid) -> bytes | None:
+    """Like `Blocks.get`, but it cuts a large file into its blocks when it is first asked for."""
+    blocks = Blocks(database.reader)
+    if whole := blocks.uncut(cid):
+        pieces = await trio.to_thread.run_sync(file_blocks, whole)
+        rows = [
+            (piece.multihash, _v1(cid), number * CHUNK_BYTES, None if piece.codec == RAW else block)
+            for number, (piece, block) in enumerate(pieces, -1)
+        ]
+        query = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
+        await database.write(lambda db: db.executemany(query, rows).close())
+    return blocks.get(cid)
