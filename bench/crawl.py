@@ -71,7 +71,7 @@ def crawl(client, root, gateway, count):
     report = client.crawl_report(client.start_crawl(root, gateways=[gateway]).id)
     took = time.perf_counter() - began
     assert (report.complete, report.conforms, report.checked) == (True, True, count), report.summary
-    client.query("ASK {}")  # The index is done before the next is timed.
+    client.ask("ASK {}")  # The index is done before the next is timed.
     return took, report
 
 
@@ -102,8 +102,9 @@ def main():
                     assert given.alone or asyncio.run(glue(root, server)) == count
                     theirs = time.perf_counter() - began
                 print(
-                    f"{name:15}  {delay:2} ms  {ours:6.2f} s  {report.requests:8,}  {theirs:6.2f} s  "
-                    f"{theirs / ours:4.1f}x  {again:.2f} s, {second.requests:,} requests"
+                    f"{name:15}  {delay:2} ms  {ours:6.2f} s  {report.requests:8,}  "
+                    f"{theirs:6.2f} s  {theirs / ours:4.1f}x  {again:.2f} s, "
+                    f"{second.requests:,} requests"
                 )
         root, pages = custody.each_by_its_cid(given.depth, "chain", chain=True)
         with custody.serving(pages, 0) as server:
