@@ -1,0 +1,77 @@
+"""What a transaction has changed, as rows that another member's log can take.
+
+Triggers note the key of each row that is touched. They write to a temporary table, so whatever a
+transaction rolls back is forgotten with it.
+"""
+
+import sqlite3
+from typing import Any, NamedTuple
+
+_LOCAL = ("replica", "pages", "pieces")
+"""Where this member stands, and caches."""
+
+
+class Change(NamedTuple):
+    table: str
+    gone: list[tuple[Any, ...]]
+    rows: list[tuple[Any, ...]]
+
+
+class _Table(NamedTuple):
+    gone: str
+    rows: str
+    delete: str
+    put: str
+
+
+class Recorder:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute("PRAGMA recursive_triggers = ON")  # Or a row that REPLACE evicts goes unnoticed.
+        db.execute("CREATE TEMP TABLE touched (name, k0, k1, k2, k3)")
+        query = """SELECT name, wr FROM pragma_table_list
+            WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite_%'"""
+        tables = [row for row in db.execute(query) if row[0] not in _LOCAL]
+        self._tables = {name: self._watch(name, keyed=keyed) for name, keyed in tables}
+
+    def _watch(self, name: str, *, keyed: bool) -> _Table:
+        """A table's rowid goes along, as some queries are ordered by it."""
+        described = self._db.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
+        columns = [f'"{column}"' for column, _ in described]
+        key = [f'"{column}"' for column, part in described if part] if keyed else ["rowid"]
+        columns = columns if keyed else ["rowid", *columns]
+        slots = ", ".join(f"k{number}" for number in range(len(key)))
+        for event, rows in (("INSERT", ["NEW"]), ("DELETE", ["OLD"]), ("UPDATE", ["OLD", "NEW"])):
+            values = [f"('{name}', {', '.join(f'{row}.{one}' for one in key)})" for row in rows]
+            self._db.execute(
+                f"""CREATE TEMP TRIGGER "{event} {name}" AFTER {event} ON main.{name}
+                BEGIN INSERT INTO touched (name, {slots}) VALUES {", ".join(values)}; END"""
+            )
+        touched = f"(SELECT DISTINCT {slots} FROM touched WHERE name = '{name}')"
+        match = f"({', '.join(f't.{one}' for one in key)}) = ({slots})"
+        return _Table(
+            f"SELECT * FROM {touched} WHERE NOT EXISTS (SELECT 1 FROM {name} t WHERE {match})",
+            f"SELECT {', '.join(f't.{one}' for one in columns)} FROM {touched} "
+            f"CROSS JOIN {name} t ON {match}",
+            f"DELETE FROM {name} WHERE ({', '.join(key)}) = ({', '.join('?' * len(key))})",
+            f"INSERT OR REPLACE INTO {name} ({', '.join(columns)}) "
+            f"VALUES ({', '.join('?' * len(columns))})",
+        )
+
+    def take(self) -> list[Change]:
+        """What has changed since the last call, each row as it is now."""
+        db = self._db
+        names = [name for (name,) in db.execute("SELECT DISTINCT name FROM touched")]
+        changes = [
+            Change(name, db.execute(table.gone).fetchall(), db.execute(table.rows).fetchall())
+            for name in names
+            for table in [self._tables[name]]
+        ]
+        db.execute("DELETE FROM touched")
+        return changes
+
+    def apply(self, changes: list[Change]) -> None:
+        for name, gone, rows in changes:
+            self._db.executemany(self._tables[name].delete, gone)
+            self._db.executemany(self._tables[name].put, rows)
+        self._db.execute("DELETE FROM touched")

@@ -1,0 +1,112 @@
+"""A new member's first copy of the log, which it gets from another. The stream holds only the latest."""
+
+import logging
+import os
+import secrets
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import IO
+
+import trio
+
+from factmesh import times
+from factmesh.cluster.calls import Calls, Gone
+from factmesh.cluster.roster import Roster
+from factmesh.errors import Unavailable
+from factmesh.home import Home, rename_durably
+from factmesh.store import Log, connect
+
+_logger = logging.getLogger(__name__)
+
+_PART_BYTES = 8 << 20
+_KEPT_SECONDS = 60
+_RETRY_SECONDS = 0.5
+
+
+class Donor:
+    def __init__(self, log: Path, calls: Calls) -> None:
+        self._log = log
+        self._copies: dict[str, tuple[IO[bytes], float]] = {}
+        calls.jobs |= {"copy": self._copy, "part": self._part}
+
+    async def run(self) -> None:
+        """Drop each copy that nobody is fetching any more."""
+        try:
+            while True:
+                await trio.sleep(_KEPT_SECONDS / 4)
+                for name, (_, used) in list(self._copies.items()):
+                    if trio.current_time() > used + _KEPT_SECONDS:
+                        self._copies.pop(name)[0].close()
+        finally:
+            for file, _ in self._copies.values():
+                file.close()
+
+    async def _copy(self) -> str:
+        try:
+            file = await trio.to_thread.run_sync(self._snapshot)
+        except (OSError, sqlite3.Error) as error:
+            raise Unavailable(f"The other member cannot copy its log: {error}.") from None
+        self._copies[name := secrets.token_hex(8)] = file, trio.current_time()
+        return name
+
+    def _snapshot(self) -> IO[bytes]:
+        """The file has no name once this returns, so no crash leaves it behind."""
+        with tempfile.TemporaryDirectory(dir=self._log.parent, prefix="copy-") as folder:
+            path = Path(folder, "log")
+            with closing(connect(self._log)) as source, closing(sqlite3.connect(path)) as copy:
+                source.backup(copy)
+            return path.open("rb")
+
+    async def _part(self, name: str, offset: int) -> bytes:
+        if name not in self._copies:
+            raise Gone("The other member has dropped its copy.")
+        file = self._copies[name][0]
+        self._copies[name] = file, trio.current_time()
+        data = await trio.to_thread.run_sync(os.pread, file.fileno(), _PART_BYTES, offset)
+        if not data:
+            self._copies.pop(name)[0].close()
+        return data
+
+
+async def fetch_copy(home: Home, roster: Roster, calls: Calls) -> None:
+    """It waits for as long as no other member runs."""
+    draft, told = home.log.with_suffix(".new"), ""
+    while True:
+        version = roster.describe().version
+        donors = [one for one in roster.alive.values() if one.serving and one.version == version]
+        try:
+            if not (donors and roster.in_good_standing):
+                raise Gone("No other member of this version is running, or NATS is not.")
+            donor = max(donors, key=lambda card: card.applied).name
+            _logger.info("Copying the log from %s.", donor)
+            await _download(calls, donor, draft)
+            return await trio.to_thread.run_sync(_adopt, draft, home.log)
+        except Unavailable as error:
+            if str(error) != told:
+                _logger.warning("Waiting for a copy of the log. %s", told := str(error))
+            await trio.sleep(_RETRY_SECONDS)
+
+
+async def _download(calls: Calls, donor: str, draft: Path) -> None:
+    name = await calls.call(donor, "copy")
+    async with await trio.open_file(draft, "wb") as file:
+        while data := await calls.call(donor, "part", name, await file.tell()):
+            await file.write(data)
+        await file.flush()
+        await trio.to_thread.run_sync(os.fsync, file.fileno())
+
+
+def _adopt(draft: Path, log: Path) -> None:
+    """An old log that holds anything which the new one lacks is kept beside it."""
+    if log.exists():
+        with closing(sqlite3.connect(log)) as old, closing(sqlite3.connect(draft)) as new:
+            old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            is_part = Log(new).has(Log(old).head())
+        if not is_part:
+            rename_durably(log, aside := log.with_suffix(f".aside-{times.now() // times.SECOND}"))
+            _logger.warning("This member's log held what the cluster lacks. It is kept as %s.", aside)
+    for suffix in ("-wal", "-shm"):
+        log.with_name(log.name + suffix).unlink(missing_ok=True)
+    rename_durably(draft, log)

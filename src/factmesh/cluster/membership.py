@@ -1,0 +1,64 @@
+"""What makes a home a member, and the cipher that keeps all that passes through NATS from it."""
+
+import re
+import secrets
+import socket
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from nacl.exceptions import CryptoError
+from nacl.secret import Aead
+
+from factmesh.errors import Refused
+from factmesh.home import Home, read_secret, write_private
+
+
+class Membership(Struct, frozen=True):
+    cluster: str
+    """A random name, from which those of its streams and subjects are made."""
+    secret: bytes
+    nats: tuple[str, ...]
+    member: str
+    founding: bool = False
+    """Whether this member's log is yet to be marked as the one that the cluster begins with."""
+
+    @classmethod
+    def found(cls, nats: tuple[str, ...], name: str | None) -> "Membership":
+        secret = secrets.token_bytes(Aead.KEY_SIZE)
+        return cls(secrets.token_hex(8), secret, nats, member_name(name), founding=True)
+
+    @classmethod
+    def load(cls, home: Home) -> "Membership | None":
+        try:
+            return msgspec.json.decode(read_secret(path_of(home)), type=cls)
+        except FileNotFoundError:
+            return None
+        except msgspec.DecodeError:
+            raise Refused(f"{path_of(home)} is damaged. Join the cluster anew.") from None
+
+    def save(self, home: Home) -> None:
+        write_private(path_of(home), msgspec.json.encode(self).decode())
+
+    def seal(self, purpose: str, data: bytes) -> bytes:
+        return bytes(Aead(self.secret).encrypt(data, purpose.encode()))
+
+    def unseal(self, purpose: str, data: bytes | None) -> bytes | None:
+        """None for what no member has sealed for that purpose."""
+        try:
+            return Aead(self.secret).decrypt(data or b"", purpose.encode())
+        except CryptoError:
+            return None
+
+
+def path_of(home: Home) -> Path:
+    return home.keys / "cluster.json"
+
+
+def member_name(given: str | None) -> str:
+    if given is None:
+        host = re.sub("[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower())
+        return f"{host[:40]}-{secrets.token_hex(2)}".strip("-")
+    if not re.fullmatch("[a-z0-9][a-z0-9_-]{0,62}", name := given.lower()):
+        raise Refused("A member's name has up to 63 letters a-z, digits, '-' and '_'.")
+    return name

@@ -1,0 +1,86 @@
+"""Which of the transactions in the stream count. Nothing here does I/O.
+
+A member works a transaction out on its own log and appends it, in pieces, naming the last one that
+counted. It counts only if no other has counted in between. Every member reads the same stream and so
+gives the same verdict, and a loser works its transaction out again on the new state. So the cluster
+behaves as one machine that runs one transaction at a time, however long a member was frozen, and
+however often a piece was sent.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from factmesh.errors import Unavailable
+from factmesh.store.database import FORMAT_VERSION
+
+
+class Tip(NamedTuple):
+    """A transaction that counts: where in the stream its last piece is, and its random id."""
+
+    sequence: int = 0
+    id: bytes = b""
+
+
+class Piece(Struct, frozen=True):
+    id: bytes
+    base: Tip
+    member: str
+    number: int
+    count: int
+    data: bytes
+    seconds: float = 0
+    """How long the transaction took to work out, which it will again if it loses."""
+    format: int = FORMAT_VERSION
+
+
+class Won(NamedTuple):
+    tip: Tip
+    member: str
+    data: bytes
+
+
+class Diverged(Unavailable):
+    def __init__(self, sequence: int) -> None:
+        super().__init__(
+            f"The stream in NATS differs from this member's log at message {sequence:,}, as after "
+            "all its servers lose power at once. No member's log is harmed. docs/cluster.md says "
+            "how to go on from the one that is furthest."
+        )
+
+
+def cut(id_: bytes, base: Tip, member: str, data: bytes, size: int, seconds: float) -> list[Piece]:
+    starts = range(0, len(data), size)
+    return [
+        Piece(id_, base, member, number, len(starts), data[start : start + size], seconds)
+        for number, start in enumerate(starts)
+    ]
+
+
+class Order:
+    def __init__(self, tip: Tip) -> None:
+        self.tip = tip
+        self.seen = tip.sequence
+        self.losers: dict[str, float] = {}
+        """The members that have lost and not won since, in order, and the time that each needs."""
+        self._pieces: dict[bytes, dict[int, bytes]] = {}
+
+    def take(self, piece: Piece | None) -> Won | None:
+        """The next message of the stream. None stands for one that no member wrote."""
+        if piece and piece.base != self.tip and piece.base.sequence >= self.tip.sequence:
+            raise Diverged(piece.base.sequence)
+        if piece and piece.format != FORMAT_VERSION and piece.base == self.tip:
+            raise Unavailable(f"{piece.member} stores another format. Run one version everywhere.")
+        self.seen += 1
+        if piece is None or piece.id == self.tip.id:
+            return None
+        if piece.base != self.tip:
+            self.losers.setdefault(piece.member, piece.seconds)
+            return None
+        held = self._pieces.setdefault(piece.id, {})
+        held[piece.number] = piece.data
+        if len(held) < piece.count:
+            return None
+        self.tip, self._pieces = Tip(self.seen, piece.id), {}
+        self.losers.pop(piece.member, None)
+        return Won(self.tip, piece.member, b"".join(held[number] for number in range(piece.count)))

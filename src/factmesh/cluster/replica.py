@@ -1,0 +1,148 @@
+"""A member's log. A write reaches the stream before it is committed, and others' writes come in."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import trio
+import zstandard
+
+from factmesh.cluster.changes import Change, Recorder
+from factmesh.cluster.journal import Journal, Uncertain
+from factmesh.cluster.order import Tip, Won
+from factmesh.errors import Unavailable
+from factmesh.store.database import Database, Write, connect, fail, unwritable
+
+_read_changes = msgspec.msgpack.Decoder(list[Change]).decode
+_BARRIER_SECONDS = 3
+
+
+def tip_in(db: sqlite3.Connection, cluster: str) -> Tip | None:
+    row = db.execute("SELECT sequence, id FROM replica WHERE cluster = ?", (cluster,)).fetchone()
+    return Tip(*row) if row else None
+
+
+def tip_of(path: Path, cluster: str) -> Tip | None:
+    if not path.exists():
+        return None
+    with closing(connect(path)) as db:
+        return tip_in(db, cluster)
+
+
+class Replica(Database):
+    def __init__(self, path: Path, cluster: str, journal: Journal) -> None:
+        """A log that has never been this cluster's is marked as the one that it begins with."""
+        super().__init__(path)
+        self._writer.execute("INSERT OR IGNORE INTO replica VALUES (?, 0, x'')", (cluster,))
+        self.tip = tip_in(self._writer, cluster) or Tip()
+        self.on_changes: list[Callable[[set[str]], None]] = []
+        """Each is told which tables other members have changed, before the next write begins."""
+        self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
+        """It ends each transaction."""
+        self._cluster = cluster
+        self._journal = journal
+        self._recorder = Recorder(self._writer)
+
+    async def keep_up(self) -> None:
+        while True:
+            news = self._journal.news.next_ring
+            if self._journal.won:
+                async with self._committing:
+                    with trio.CancelScope(shield=True):
+                        await self._catch_up()
+            else:
+                await news.wait()
+
+    async def barrier(self) -> None:
+        """Wait for all that any member has acknowledged. Without a quorum, go on with what is here."""
+        journal = self._journal
+        if journal.trouble:
+            return
+        with trio.move_on_after(_BARRIER_SECONDS) as asking:
+            try:
+                await journal.look()
+            except Unavailable:
+                return
+        if not asking.cancelled_caught:
+            await self.reach(journal.last)
+
+    async def reach(self, sequence: int) -> None:
+        journal = self._journal
+        while not journal.trouble and (
+            journal.order.seen < sequence or (journal.won and journal.won[0].tip.sequence <= sequence)
+        ):
+            await journal.news.next_ring.wait()
+
+    async def _commit_group(self, group: list[Write]) -> None:
+        try:
+            while not await self._attempt(group):
+                continue
+        except Unavailable as error:
+            fail(group, error)
+        finally:
+            if self._writer.in_transaction:
+                self._writer.rollback()
+
+    async def _attempt(self, group: list[Write]) -> bool:
+        journal = self._journal
+        await journal.wait_for_quorum()
+        await journal.wait_for_turn()
+        while journal.won:
+            await self._catch_up()
+        began = time.monotonic()
+        data = await trio.to_thread.run_sync(self._work_out, group)
+        tip = await journal.append(self.tip, data, time.monotonic() - began) if data else self.tip
+        if tip is None:
+            await trio.to_thread.run_sync(self._writer.rollback)
+            return False
+        try:
+            head = await trio.to_thread.run_sync(self._finish, tip)
+        except Unavailable as error:  # The others have it, and this member takes it when it can.
+            raise Uncertain(error) from None
+        self.tip = tip
+        self._ring(head)
+        journal.applied(bool(data))
+        return True
+
+    def _work_out(self, group: list[Write]) -> bytes:
+        try:
+            self._begin(group)
+            self.with_each(self._writer)
+            changes = self._recorder.take()
+        except sqlite3.Error as error:
+            raise unwritable(error) from None
+        return zstandard.compress(msgspec.msgpack.encode(changes), 1) if changes else b""
+
+    def _finish(self, tip: Tip) -> int:
+        try:
+            query = "UPDATE replica SET sequence = ?, id = ? WHERE cluster = ? AND sequence < ?"
+            self._writer.execute(query, (*tip, self._cluster, tip.sequence))
+            return self._end()
+        except sqlite3.Error as error:
+            raise unwritable(error) from None
+
+    async def _catch_up(self) -> None:
+        if won := list(self._journal.won):
+            head, tables = await trio.to_thread.run_sync(self._apply, won)
+            self.tip = won[-1].tip
+            self._journal.applied(len(won))
+            self._ring(head)
+            for tell in self.on_changes:
+                tell(tables)
+
+    def _apply(self, won: list[Won]) -> tuple[int, set[str]]:
+        tables = set()
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for one in won:
+                changes = _read_changes(zstandard.decompress(one.data))
+                self._recorder.apply(changes)
+                tables |= {change.table for change in changes}
+            return self._finish(won[-1].tip), tables
+        except sqlite3.Error as error:
+            raise unwritable(error) from None
+        finally:
+            self._writer.rollback()
