@@ -25,6 +25,12 @@ class Unauthorized(Refused):
     status = 401
 
 
+class Forbidden(Refused):
+    """The token is good, but not for this."""
+
+    status = 403
+
+
 class NotFound(Refused):
     """The site holds no such thing."""
 
@@ -53,6 +59,12 @@ class UnsupportedType(Refused):
     """The site does not read this media type."""
 
     status = 415
+
+
+class Misdirected(Refused):
+    """The request names a host that the site does not answer as."""
+
+    status = 421
 
 
 class Suspended(FactmeshError):

@@ -1,34 +1,61 @@
 """The `factmesh` command. Apart from `init`, `run` and `verify`, it works through the client."""
 
+import importlib
 import io
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 import factmesh
-from factmesh.cli import (
-    assertions,
-    console,
-    contracts,
-    crawls,
-    demo,
-    ipfs,
-    keys,
-    models,
-    ndn,
-    publish,
-    query,
-    site,
-    upkeep,
-)
 from factmesh.cli.terminal import tell
 from factmesh.errors import FactmeshError, NoDaemon
 from factmesh.home import Home
 
+_MODULES = (
+    "site",
+    "publish",
+    "assertions",
+    "query",
+    "models",
+    "contracts",
+    "keys",
+    "tokens",
+    "service",
+    "ipfs",
+    "crawls",
+    "ndn",
+    "upkeep",
+    "console",
+    "demo",
+)
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+
+def _commands() -> Iterator[click.Command]:
+    for name in _MODULES:
+        yield from importlib.import_module(f"{__name__}.{name}").COMMANDS
+
+
+class _Commands(click.Group):
+    """It imports modules only until it has found the command, so the usual ones start soonest."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(str(one.name) for one in _commands())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for one in _commands():
+            self.add_command(one)  # For a misspelt name, click looks among these.
+            if one.name == cmd_name:
+                return one
+        return None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.option(
     "--home",
     type=click.Path(file_okay=False, path_type=Path),
@@ -39,28 +66,11 @@ from factmesh.home import Home
 def cli(context: click.Context, home: Path | None) -> None:
     """Share signed RDF assertions with partners, under contracts.
 
+    With FACTMESH_URL and FACTMESH_TOKEN, commands use a site elsewhere.
+
     Exit status: 0 done, 1 refused or invalid, 2 usage, 3 no daemon.
     """
     context.obj = Home(home)
-
-
-for _module in (
-    site,
-    publish,
-    assertions,
-    query,
-    models,
-    contracts,
-    keys,
-    ipfs,
-    crawls,
-    ndn,
-    upkeep,
-    console,
-    demo,
-):
-    for _command in _module.COMMANDS:
-        cli.add_command(_command)
 
 
 def main() -> None:

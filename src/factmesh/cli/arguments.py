@@ -1,6 +1,7 @@
 """What commands take: the site's client, and files whose names belong in errors."""
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,10 +16,22 @@ from factmesh.errors import Refused
 FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
+def home_is_given() -> bool:
+    return click.get_current_context().find_root().params["home"] is not None
+
+
+def _client() -> Client:
+    """--home goes before FACTMESH_URL, and then the token for that URL is not for this site."""
+    if not home_is_given():
+        return Client()
+    token = None if os.environ.get("FACTMESH_URL") else os.environ.get("FACTMESH_TOKEN")
+    return Client(click.get_current_context().obj.path, token=token)
+
+
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        with Client(click.get_current_context().obj.path) as client:
+        with _client() as client:
             command(client, **arguments)
 
     return run

@@ -2,6 +2,8 @@
 
 # ruff: noqa: PLC0415
 
+import signal
+
 import click
 
 from factmesh.cli.arguments import with_client
@@ -32,6 +34,7 @@ def init(home: Home, local: bool, listen: str | None, api: str | None) -> None:
 @click.pass_obj
 def run(home: Home) -> None:
     """Run the daemon in the foreground, until SIGTERM. An empty home is made a site first."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # It must not end a daemon that is starting.
     from factmesh.node import daemon
     from factmesh.node.founding import found
 
@@ -52,11 +55,4 @@ def status(client: Client, as_json: bool) -> None:
     return say_fields({name: getattr(site, name) for name in fields})
 
 
-@click.command()
-@click.pass_obj
-def token(home: Home) -> None:
-    """Print the API's bearer token."""
-    say(home.read_token())
-
-
-COMMANDS = [init, run, status, token]
+COMMANDS = [init, run, status]

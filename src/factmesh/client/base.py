@@ -23,8 +23,11 @@ class Base:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        if url and not token:
-            raise Refused("A client that is given a url needs that site's token too.")
+        if home is None and url is None:
+            url = os.environ.get("FACTMESH_URL") or None
+            token = os.environ.get("FACTMESH_TOKEN") if token is None else token
+        if url and token is None:
+            raise Refused("With a site's URL, give a token for it too, as in FACTMESH_TOKEN.")
         self._connection = Connection(home, url, token)
 
     def __enter__(self) -> Self:

@@ -1,8 +1,11 @@
 """HTTP to the daemon: the token, a kept connection, patience with 429, and errors as exceptions."""
 
 import http.client
+import ipaddress
 import os
+import re
 import select
+import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from factmesh import errors
-from factmesh.errors import FactmeshError, NoDaemon
+from factmesh.errors import FactmeshError, NoDaemon, Refused
 from factmesh.home import Home
 
 Parameters = Mapping[str, object]
@@ -45,13 +48,38 @@ def error_for(status: int | None, detail: str) -> FactmeshError:
     return _ERRORS.get(status, FactmeshError)(detail)
 
 
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url := url.strip())
+        host, _ = parts.hostname or "", parts.port
+        if parts.scheme not in ("http", "https") or not host or not re.fullmatch("[!-?A-~]+", url):
+            raise ValueError
+    except ValueError:
+        # It is not quoted, as it may hold a password.
+        raise Refused("The site's URL must be like https://facts.example.org:8737.") from None
+    loopback = host == "localhost"
+    with suppress(ValueError):
+        loopback = ipaddress.ip_address(host).is_loopback
+    if parts.scheme == "http" and not loopback:
+        raise Refused(f"The token would go to {host} in the clear. Use an https:// URL.")
+    return url
+
+
+def _checked_token(token: str) -> str:
+    """An empty one is a script's mistake, and must not stand for the owner's."""
+    if not re.fullmatch("[!-~]+", token := token.strip().removeprefix("\ufeff")):
+        raise Refused("The token is empty or has characters that no token has. Copy it again.")
+    return token
+
+
 class Connection:
     def __init__(
         self, home: str | os.PathLike[str] | None, url: str | None, token: str | None
     ) -> None:
         self._home = Home(home)
-        self._url = url
-        self._token = token
+        self._url = url and _checked_url(url)
+        self._token = None if token is None else _checked_token(token)
+        self._given = token is not None
         self._idle: list[http.client.HTTPConnection] = []
         self._lock = threading.Lock()
 
@@ -109,8 +137,15 @@ class Connection:
                 prefix = urlsplit(self._url or "").path.rstrip("/")
                 connection.request(method, prefix + target, body, headers)
             with connection.getresponse() as response:
+                if response.status == http.client.UNAUTHORIZED and not self._given:
+                    self._token = None  # The owner's token may have been changed.
                 yield response
             reusable = response.status < http.client.BAD_REQUEST
+        except ssl.SSLCertVerificationError as error:
+            raise Refused(
+                f"The certificate of {connection.host} is not trusted: {error.verify_message}. "
+                "For an authority of your own, name its file in SSL_CERT_FILE."
+            ) from None
         except (OSError, http.client.HTTPException) as error:
             raise NoDaemon(
                 f"The daemon at {connection.host}:{connection.port} does not answer ({error}). "

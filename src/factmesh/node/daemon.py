@@ -1,22 +1,26 @@
-"""Starting a site's parts in order, and stopping them on a signal."""
+"""Starting a site's parts in order, and reloading or stopping them on a signal."""
 
 import logging
 import os
 import signal
-import socket
+import time
 from contextlib import closing
 
 import hypercorn.trio
 import trio
-from hypercorn import Config
 
-from factmesh.errors import Unavailable
+from factmesh.errors import FactmeshError
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.keys.keyring import finish_rotation
 from factmesh.node.api import application
+from factmesh.node.api.gate import Gate
 from factmesh.node.assembly import open_site
-from factmesh.node.settings import ApiSettings, Settings, load_settings
+from factmesh.node.listening import HttpConfig, Listeners, listening
+from factmesh.node.logs import conceal, start_logging
+from factmesh.node.reloading import reload
+from factmesh.node.settings import Settings, load_settings
+from factmesh.node.supervisor import Supervisor
 from factmesh.store import Database
 
 _logger = logging.getLogger(__name__)
@@ -25,16 +29,15 @@ _logger = logging.getLogger(__name__)
 def run(home: Home) -> None:
     """Serve until SIGTERM or SIGINT."""
     os.umask(0o077)
-    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
-    logging.getLogger("factmesh").setLevel(logging.INFO)
-    logging.getLogger("libp2p").setLevel(logging.CRITICAL)  # We report lost links ourselves.
+    start_logging()
     settings = load_settings(home.settings)
     keyring, token = Keyring.load(home), home.read_token()
-    with home.lock(), closing(_listen(settings.api)) as listener:
+    conceal(token)
+    with home.lock(), listening(home, settings.api) as listeners:
         finish_rotation(home)
         home.data.mkdir(exist_ok=True)
         with closing(Database(home.log)) as database:
-            trio.run(_serve, home, settings, keyring, token, database, listener)
+            trio.run(_serve, home, settings, keyring, token, database, listeners)
     _logger.info("Stopped.")
 
 
@@ -44,30 +47,50 @@ async def _serve(
     keyring: Keyring,
     token: str,
     database: Database,
-    listener: socket.socket,
+    listeners: Listeners,
 ) -> None:
-    limits, url = settings.limits, _url(listener)
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    supervisor = Supervisor()
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with (
-            open_site(home, settings, keyring, database, url) as site,
+            open_site(home, settings, keyring, database, listeners.url) as site,
             trio.open_nursery() as nursery,
         ):
-            home.announce(url)
+            gate = Gate(site, token)
+            home.announce(listeners.local_url)
             addresses = " ".join(site.federation.addresses)
-            _logger.info("Site %s serves %s and %s", site.id, url, addresses)
+            _logger.info("Site %s serves %s and %s", site.id, site.api_url, addresses)
+            supervisor.tell(READY=1, STATUS=f"Serving {site.api_url}")
+            nursery.start_soon(supervisor.keep_watchdog_quiet)
 
             async def stopping() -> None:
-                await anext(signals)
+                while await anext(signals) == signal.SIGHUP:
+                    supervisor.tell(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+                    outcome = _reload(gate, listeners)
+                    supervisor.tell(READY=1, STATUS=f"Serving {site.api_url}. {outcome}")
                 _logger.info("Stopping.")
+                supervisor.tell(STOPPING=1)
                 site.stopping.set()
-                nursery.start_soon(_exit_after, limits.stop_seconds + 2)
+                nursery.start_soon(_exit_after, settings.limits.stop_seconds + 2)
 
             await hypercorn.trio.serve(
-                application(site, token),  # type: ignore[arg-type]
-                _http_config(listener, settings),
+                application(gate),  # type: ignore[arg-type]
+                HttpConfig(listeners, settings),
                 shutdown_trigger=stopping,
             )
             nursery.cancel_scope.cancel()
+
+
+def _reload(gate: Gate, listeners: Listeners) -> str:
+    try:
+        taken, waiting = reload(gate, listeners.tls)
+    except (FactmeshError, OSError) as error:
+        _logger.error(outcome := f"Not reloaded, and running as before: {error}")
+        return outcome
+    outcome = f"Reloaded {', '.join(taken)}." if taken else "Reloaded."
+    if waiting:
+        outcome += f" Restart for {', '.join(waiting)}."
+    _logger.log(logging.WARNING if waiting else logging.INFO, outcome)
+    return outcome
 
 
 async def _exit_after(seconds: float) -> None:
@@ -75,33 +98,3 @@ async def _exit_after(seconds: float) -> None:
     await trio.sleep(seconds)
     _logger.info("Stopped, with a request still open.")
     os._exit(0)
-
-
-def _listen(api: ApiSettings) -> socket.socket:
-    host, port = api.host_and_port()
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=1024)
-    except OSError as error:
-        raise Unavailable(
-            f"Cannot listen on {api.listen}: {error.strerror}. Change api.listen in node.toml."
-        ) from None
-
-
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _http_config(listener: socket.socket, settings: Settings) -> Config:
-    config = Config()
-    config.bind = [f"fd://{listener.detach()}"]
-    config.backlog = 1024
-    config.graceful_timeout = settings.limits.stop_seconds
-    config.keep_alive_timeout = 60
-    config.keep_alive_max_requests = 1 << 62
-    config.h11_max_incomplete_size = 1 << 20  # Stock clients send long queries by GET.
-    config.include_server_header = False
-    config.errorlog = logging.getLogger("hypercorn")
-    return config

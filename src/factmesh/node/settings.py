@@ -21,18 +21,35 @@ from factmesh.ndn.settings import NdnSettings
 
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 _PREFACE = """\
-# The settings of one factmesh site. The daemon reads them when it starts.
+# The settings of one factmesh site. The daemon reads them when it starts, and some on SIGHUP.
 # A line that is commented out shows the default. An unknown key is an error.
 """
 
 
 class ApiSettings(Struct, frozen=True, forbid_unknown_fields=True):
     listen: Annotated[
-        str, Meta(description="Where the HTTP API listens. It has no TLS, so keep it on loopback.")
+        str,
+        Meta(description="Where the HTTP API listens. Beyond loopback it needs TLS or a proxy."),
     ] = "127.0.0.1:8737"
+    tls_certificate: Annotated[
+        str, Meta(description="A PEM file of the certificate and its chain, from this folder.")
+    ] = ""
+    tls_key: Annotated[str, Meta(description="A PEM file of the certificate's key.")] = ""
+    proxy: Annotated[
+        bool, Meta(description="Whether a proxy that does TLS is all that can reach `listen`.")
+    ] = False
+    hosts: Annotated[
+        tuple[str, ...],
+        Meta(description='The names under which clients reach the API: ["facts.example.org"].'),
+    ] = ()
 
     def __post_init__(self) -> None:
         self.host_and_port()
+        if bool(self.tls_certificate) != bool(self.tls_key):
+            raise ValueError("Give both tls_certificate and tls_key")
+        for host in self.hosts:
+            if not re.fullmatch("[A-Za-z0-9._-]+", host):
+                raise ValueError(f"In `hosts`, give {host!r} as a name, with no scheme or port")
 
     def host_and_port(self) -> tuple[str, int]:
         if (match := _HOST_AND_PORT.fullmatch(self.listen)) and int(match[3]) < 1 << 16:

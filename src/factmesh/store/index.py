@@ -3,12 +3,16 @@
 Oxigraph cannot cancel a query, so one that runs past the time limit is stopped by killing the
 process. A new process resumes from the checkpoint, and the other queries are sent to it again.
 
-A request is (number, position in the log, query), or None to save and exit. Two replies follow:
-(number, None) once the index has caught up and the clock starts, then (number, result or error).
+The views of limited tokens have a second process, so they neither hold up nor restart the first.
+
+A request is (number, position in the log, query, domains), or None to save and exit. Two replies
+follow: (number, None) once the index has caught up and the clock starts, then (number, result or
+error). Unasked, (None, position) says how far the index has come.
 """
 
 import itertools
 import logging
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,11 +21,12 @@ from typing import Any
 import trio
 
 from factmesh.child import Child, ChildDied
-from factmesh.errors import Busy, FactmeshError, QueryStopped, Unavailable
+from factmesh.errors import Busy, FactmeshError, QueryStopped, Unauthorized, Unavailable
 from factmesh.limits import Limits
 from factmesh.store.database import Database
 from factmesh.store.series import SeriesQuery
 from factmesh.store.sparql import Query
+from factmesh.store.views import Domains
 from factmesh.waiting import Bell, persist, shielded_for
 
 _logger = logging.getLogger(__name__)
@@ -39,6 +44,44 @@ class _Process:
 class Index:
     def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
         self._database = database
+        self._whole = _Keeper(database, folder, limits)
+        self._views = _Keeper(database, folder.with_name("views"), limits)
+        self._views_known = trio.Event()
+
+    @property
+    def lag(self) -> int:
+        return max(0, self._database.head - self._whole.position)
+
+    @property
+    def waiting(self) -> int:
+        return self._whole.waiting + self._views.waiting
+
+    def keep_views(self, views: frozenset[Domains]) -> None:
+        """Keep a view of each of these sets of domains, and remove all others."""
+        self._views.set_views(views)
+        self._views_known.set()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(persist, "Starting the index", self._whole.keep_process)
+            await self._views_known.wait()
+            await persist("Starting the index for limited tokens", self._views.keep_process)
+
+    async def query(
+        self, query: Query | SeriesQuery, domains: Domains | None = None
+    ) -> tuple[str, bytes]:
+        """The media type and bytes of the result, over all that was on disk before this call."""
+        return await (self._whole if domains is None else self._views).query(query, domains)
+
+
+class _Keeper:
+    """One index process, and the queries for it."""
+
+    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+        self.position = 0
+        self._views: frozenset[Domains] | None = None
+        self._views_changed = Bell()
+        self._database = database
         self._folder = folder
         self._limits = limits
         self._process: _Process | None = None
@@ -48,11 +91,24 @@ class Index:
         self._numbers = itertools.count()
         self._turns = trio.Semaphore(limits.running_queries)
 
-    async def run(self) -> None:
-        await persist("Starting the index", self._keep_process)
+    @property
+    def waiting(self) -> int:
+        return self._turns.statistics().tasks_waiting
 
-    async def _keep_process(self) -> None:
+    def set_views(self, views: frozenset[Domains]) -> None:
+        if views != self._views:
+            self._views = views
+            if self._process:
+                _kill(self._process)
+            self._views_changed.ring()
+            self._started.ring()  # Queries that wait for a view which is gone must hear of it.
+
+    async def keep_process(self) -> None:
         while True:
+            while self._views == frozenset():
+                changed = self._views_changed.next_ring
+                await trio.to_thread.run_sync(shutil.rmtree, self._folder, True)
+                await changed.wait()
             process = _Process(Child("factmesh.store.index_process", self._limits.process_bytes))
             try:
                 await self._serve(process)
@@ -72,28 +128,37 @@ class Index:
                 await trio.sleep(1)
 
     async def _serve(self, process: _Process) -> None:
-        await process.child.send((self._database.path, self._folder, self._limits, self._suspect))
+        views = self._views
+        setup = (self._database.path, self._folder, self._limits, self._suspect, views)
+        await process.child.send(setup)
+        if views != self._views:
+            _kill(process)
+            return
         self._suspect = False
         self._process = process
         self._started.ring()
         while True:
             number, reply = await process.child.receive()
-            if channel := process.replies.get(number):
+            if number is None:
+                self.position = reply
+            elif channel := process.replies.get(number):
                 channel.send_nowait(reply)
 
-    async def query(self, query: Query | SeriesQuery) -> tuple[str, bytes]:
-        """The media type and bytes of the result, over all that was on disk before this call."""
-        if self._turns.statistics().tasks_waiting >= self._limits.waiting_queries:
+    async def query(self, query: Query | SeriesQuery, domains: Domains | None) -> tuple[str, bytes]:
+        if self.waiting >= self._limits.waiting_queries:
             raise Busy("Too many queries are waiting. Try again in a moment.")
         position = self._database.head
         crashes = 0
         async with self._turns:
             while crashes < _MOST_CRASHES:
-                while (process := self._process) is None or process.killed:
-                    await self._started.next_ring.wait()
+                if domains is not None and domains not in (self._views or ()):
+                    raise Unauthorized("The token has been revoked.")
                 restarted = self._started.next_ring
+                if (process := self._process) is None or process.killed:
+                    await restarted.wait()
+                    continue
                 try:
-                    return await self._ask(process, position, query)
+                    return await self._ask(process, position, query, domains)
                 except (ChildDied, trio.EndOfChannel):
                     crashes += not process.killed
                     self._suspect |= crashes > 1
@@ -104,12 +169,12 @@ class Index:
         )
 
     async def _ask(
-        self, process: _Process, position: int, query: Query | SeriesQuery
+        self, process: _Process, position: int, query: Query | SeriesQuery, domains: Domains | None
     ) -> tuple[str, bytes]:
         number = next(self._numbers)
         process.replies[number], replies = trio.open_memory_channel[Any](2)
         try:
-            await process.child.send((number, position, query))
+            await process.child.send((number, position, query, domains))
             await replies.receive()
             with trio.move_on_after(self._limits.query_seconds):
                 reply: tuple[str, bytes] | FactmeshError = await replies.receive()

@@ -1,4 +1,4 @@
-"""The program that owns the Oxigraph store. `Index` starts it and says what the messages mean."""
+"""The program that owns Oxigraph stores. `Index` starts it and says what the messages mean."""
 
 import os
 import shutil
@@ -9,6 +9,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from sqlite3 import Connection
 
 from factmesh.child import Parent
 from factmesh.errors import FactmeshError
@@ -19,78 +20,131 @@ from factmesh.store.log import Log
 from factmesh.store.past import store_as_of
 from factmesh.store.series import SeriesQuery, answer_series
 from factmesh.store.sparql import Query, answer, is_damage
+from factmesh.store.views import Domains, PartOfLog, View, folder_name
 
 # With no query waiting, new assertions are left to gather, as large batches cost far less each.
 _GATHER_SECONDS = 0.5
+_VIEW_GATHER_SECONDS = 5
+_VIEW_NICENESS = 10
 _SAVE_SECONDS = 30
 
 
-class _Server:
+class _Kept:
+    """The whole index, or the view of some domains."""
+
     def __init__(
-        self, parent: Parent, log_path: Path, folder: Path, limits: Limits, suspect: bool
+        self, log_path: Path, folder: Path, domains: Domains | None, suspect: bool
     ) -> None:
-        self._parent = parent
-        self._limits = limits
-        self._log = Log(connect(log_path))
-        self._indexer = Indexer(folder, self._log, suspect=suspect)
-        self._writing = threading.Lock()
-        self._log_path = log_path
+        self._log_path, self._domains = log_path, domains
+        self._log = log = self._log_in(connect(log_path))
+        self.indexer = (
+            View(folder, log, suspect=suspect)
+            if isinstance(log, PartOfLog)
+            else Indexer(folder, log, suspect=suspect)
+        )
+        self.writing = threading.Lock()
+        self._saved = time.monotonic()
         self._scratch = folder / "scratch"
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir()
 
-    def serve(self) -> None:
-        threading.stack_size(64 << 20)  # Oxigraph recurses once for each pattern of a query.
-        pool = ThreadPoolExecutor(self._limits.running_queries + 1)
-        pool.submit(self._follow).add_done_callback(self._die_on_error)
-        while request := self._parent.receive():
-            running = pool.submit(self._answer, *request)
-            running.add_done_callback(self._die_on_error)
-        with self._writing:
-            self._indexer.save()
-            os._exit(0)
+    def follow(self) -> None:
+        with self.writing:
+            self.indexer.catch_up(self._log.head().position)
+            if time.monotonic() - self._saved > _SAVE_SECONDS:
+                self.indexer.save()
+                self._saved = time.monotonic()
 
-    def _follow(self) -> None:
-        saved = time.monotonic()
-        while True:
-            with self._writing:
-                self._indexer.catch_up(self._log.head().position)
-                if time.monotonic() - saved > _SAVE_SECONDS:
-                    self._indexer.save()
-                    saved = time.monotonic()
-            time.sleep(_GATHER_SECONDS)
-
-    def _answer(self, number: int, position: int, query: Query | SeriesQuery) -> None:
-        with self._writing:
-            self._indexer.catch_up(position)
-        self._parent.send((number, None))
-        try:
-            self._parent.send((number, self._result(query)))
-        except FactmeshError as error:
-            self._parent.send((number, error))
-
-    def _result(self, query: Query | SeriesQuery) -> tuple[str, bytes]:
+    def result(self, query: Query | SeriesQuery, limits: Limits) -> tuple[str, bytes]:
         if isinstance(query, SeriesQuery):
-            return answer_series(self._indexer.series_path, query, self._limits)
+            return answer_series(self.indexer.series_path, query, limits)
         if query.as_of is None:
-            return answer(self._indexer.store, query, self._limits)
+            return answer(self.indexer.store, query, limits)
         with (
             tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder,
             closing(connect(self._log_path)) as db,
         ):
             past = Path(folder, "oxigraph")
-            return answer(store_as_of(Log(db), query.as_of, past, self._copy), query, self._limits)
+            return answer(
+                store_as_of(self._log_in(db), query.as_of, past, self._copy), query, limits
+            )
+
+    def _log_in(self, db: Connection) -> Log:
+        return Log(db) if self._domains is None else PartOfLog(db, self._domains)
 
     def _copy(self, folder: Path) -> tuple[int, int]:
-        with self._writing:
-            self._indexer.store.backup(folder)
-            return self._indexer.cursor.position, self._indexer.instant
+        with self.writing:
+            self.indexer.store.backup(folder)
+            return self.indexer.cursor.position, self.indexer.instant
+
+
+class _Server:
+    def __init__(
+        self,
+        parent: Parent,
+        log_path: Path,
+        folder: Path,
+        limits: Limits,
+        suspect: bool,
+        views: frozenset[Domains] | None,
+    ) -> None:
+        self._parent = parent
+        self._limits = limits
+        self._pause = _GATHER_SECONDS if views is None else _VIEW_GATHER_SECONDS
+        folders: dict[Domains | None, Path] = {None: folder}
+        if views is not None:
+            os.nice(_VIEW_NICENESS)  # The whole index, and publishing, come first.
+            folder.mkdir(exist_ok=True)
+            folders = {domains: folder / folder_name(domains) for domains in views}
+            for unwanted in {*folder.iterdir()} - {*folders.values()}:
+                shutil.rmtree(unwanted)
+        self._kept = {key: _Kept(log_path, path, key, suspect) for key, path in folders.items()}
+
+    def serve(self) -> None:
+        threading.stack_size(64 << 20)  # Oxigraph recurses once for each pattern of a query.
+        pool = ThreadPoolExecutor(self._limits.running_queries + 2)
+        for task in (self._follow, self._report):
+            pool.submit(task).add_done_callback(self._die_on_error)
+        while request := self._parent.receive():
+            running = pool.submit(self._answer, *request)
+            running.add_done_callback(self._die_on_error)
+        for kept in self._kept.values():
+            kept.writing.acquire()
+            kept.indexer.save()
+        os._exit(0)
+
+    def _follow(self) -> None:
+        while True:
+            for kept in self._kept.values():
+                kept.follow()
+            time.sleep(self._pause)
+
+    def _report(self) -> None:
+        told = None
+        while True:
+            position = min(kept.indexer.cursor.position for kept in self._kept.values())
+            if position != told:
+                self._parent.send((None, told := position))
+            time.sleep(_GATHER_SECONDS)
+
+    def _answer(
+        self, number: int, position: int, query: Query | SeriesQuery, domains: Domains | None
+    ) -> None:
+        kept = self._kept[domains]
+        with kept.writing:
+            kept.indexer.catch_up(position)
+        self._parent.send((number, None))
+        try:
+            self._parent.send((number, kept.result(query, self._limits)))
+        except FactmeshError as error:
+            self._parent.send((number, error))
 
     def _die_on_error(self, done: Future[None]) -> None:
         """After a failed write the store's state is unknown, so start again from the checkpoint."""
         if error := done.exception():
             if is_damage(error):
-                self._indexer.condemn()
+                for kept in self._kept.values():
+                    kept.indexer.condemn()
             print(f"ERROR The index has failed: {error!r}", file=sys.stderr, flush=True)
             os._exit(1)
 

@@ -8,6 +8,7 @@ import pyoxigraph as ox
 from factmesh import times
 from factmesh.store.graphs import Shown, show
 from factmesh.store.log import Entry, Log
+from factmesh.store.views import PartOfLog
 
 _UNDOING_COST = 5  # Hiding an assertion takes about as long as loading this many.
 
@@ -33,6 +34,8 @@ def store_as_of(
         positions = sorted(changed)
     store = ox.Store(folder)
     entries = (log.at(position) for position in positions if position <= head)
+    if isinstance(log, PartOfLog):
+        entries = (entry for entry in entries if log.shows(entry))
     show(store, ((entry.assertion, _shown(log, entry, instant)) for entry in entries))
     return store
 

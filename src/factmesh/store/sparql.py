@@ -31,8 +31,8 @@ _PREFIXES = {
     "rdfs": RDFS,
     "xsd": XSD,
 }
-_TABLES = (formats.RESULTS_JSON, formats.RESULTS_XML, formats.CSV, formats.TSV, formats.JSON)
-_GRAPHS = (
+TABLES = (formats.RESULTS_JSON, formats.RESULTS_XML, formats.CSV, formats.TSV, formats.JSON)
+GRAPHS = (
     formats.TURTLE,
     formats.N_TRIPLES,
     formats.JSON_LD,
@@ -115,10 +115,10 @@ def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
     try:
         result = store.query(query.text, prefixes=query.prefixes, **_dataset(query))
         if isinstance(result, ox.QueryTriples):
-            media_type = _choose(query.accept, _GRAPHS)
+            media_type = _choose(query.accept, GRAPHS)
             result.serialize(output, ox.RdfFormat.from_media_type(media_type))
         else:
-            media_type = _choose(query.accept, _TABLES)
+            media_type = _choose(query.accept, TABLES)
             result.serialize(output, ox.QueryResultsFormat.from_media_type(media_type))
     except SyntaxError as error:
         raise _syntax_error(query.text, error) from None
@@ -149,8 +149,8 @@ def _dataset(query: Query) -> dict[str, Any]:
 def _choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str:
     if media_type := formats.choose(accept, offered):
         return media_type
-    kind = "a graph" if offered is _GRAPHS else "a table"
-    styles = "turtle or json" if offered is _GRAPHS else "table, json or csv"
+    kind = "a graph" if offered is GRAPHS else "a table"
+    styles = "turtle or json" if offered is GRAPHS else "table, json or csv"
     raise NotAcceptable(
         f"The query's result is {kind}. Use --format {styles}, or accept: {', '.join(offered)}."
     )

@@ -1,15 +1,21 @@
 """The HTTP API. Each module has the routes of one subject. See docs/http.md."""
 
+from functools import cache
+
+import msgspec
+import trio
 from starlette.applications import Starlette
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from factmesh import formats
 from factmesh.node.api import (
     assertions,
     console,
     contracts,
     crawls,
     disclose,
+    insight,
     ipfs,
     keys,
     models,
@@ -20,10 +26,14 @@ from factmesh.node.api import (
     sparql,
     status,
     streams,
+    tokens,
     upkeep,
 )
-from factmesh.node.api.boundary import ERROR_HANDLERS, Gate
-from factmesh.node.site import Site
+from factmesh.node.api.boundary import ERROR_HANDLERS, Call, Handler, for_anyone, reply
+from factmesh.node.api.describing import answers
+from factmesh.node.api.gate import Gate
+from factmesh.node.api.openapi import describe
+from factmesh.node.api.rights import needs
 
 _SUBJECTS = (
     publish,
@@ -41,15 +51,40 @@ _SUBJECTS = (
     ndn,
     upkeep,
     console,
+    tokens,
+    insight,
     status,
 )
-ROUTES = [route for module in _SUBJECTS for route in module.ROUTES]
 
 
-def application(site: Site, token: str) -> Starlette:
-    gate = Gate(site, token)
-    routes = [
-        Route(path, gate.guard(handler), methods=[method]) for method, path, handler in ROUTES
+@for_anyone
+@answers("text/plain")
+async def _alive(_: object) -> Response:
+    """Answers while the daemon runs."""
+    return PlainTextResponse("ok\n")
+
+
+@cache
+def _description() -> bytes:
+    return msgspec.json.encode(describe([*ROUTES, ("GET", "/healthz", _alive)]))
+
+
+@needs("token")
+@answers(formats.JSON)
+async def _openapi(_: Call) -> Response:
+    """This description of the API."""
+    return reply(await trio.to_thread.run_sync(_description), formats.JSON)
+
+
+ROUTES: list[tuple[str, str, Handler]] = [
+    ("GET", "/openapi.json", _openapi),
+    *(route for module in _SUBJECTS for route in module.ROUTES),
+]
+
+
+def application(gate: Gate) -> Starlette:
+    routes = [Route("/healthz", _alive, methods=["GET"])]
+    routes += [
+        Route(path, gate.guard(path, handler), methods=[method]) for method, path, handler in ROUTES
     ]
-    routes.append(Route("/healthz", PlainTextResponse("ok\n"), methods=["GET"]))
     return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)

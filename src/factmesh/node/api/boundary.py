@@ -1,10 +1,9 @@
-"""What every route shares: the token, bounded bodies, parameters and problem documents."""
+"""What every route shares: rights, bounded bodies, parameters and problem documents."""
 
-import hmac
 from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from http import HTTPStatus
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 import trio
@@ -14,11 +13,18 @@ from starlette.responses import Response
 
 from factmesh import formats
 from factmesh.errors import BadRequest, Busy, FactmeshError, Unauthorized, UnsupportedType, excerpt
-from factmesh.node.site import Site
+from factmesh.node.api.rights import Rights, needs
+
+if TYPE_CHECKING:
+    from factmesh.node.api.gate import Gate
 
 Shape = TypeVar("Shape")
 
-HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
 _DISCARD_SECONDS = 10
 _PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
@@ -29,14 +35,22 @@ def _repeatable(shape: Any) -> set[str]:
 
 
 class Call:
-    """One request from a caller who holds the token."""
+    """One request that the gate has let through."""
 
-    def __init__(self, gate: "Gate", request: Request) -> None:
+    def __init__(self, gate: "Gate", request: Request, rights: Rights | None) -> None:
         self.site = gate.site
         self.request = request
         self.held = 0
-        self._gate = gate
+        self.gate = gate
+        self._rights = rights
         self._unread = True
+
+    @property
+    def rights(self) -> Rights:
+        """What the caller's token may touch. A route for anyone has no token to go by."""
+        if self._rights is None:
+            raise Unauthorized("This needs a token.")
+        return self._rights
 
     async def body(self, limit: str = "request_bytes") -> bytes:
         """The body, which counts against `pending_bytes` until the request is answered."""
@@ -52,6 +66,8 @@ class Call:
                 chunks.append(chunk := message.get("body", b""))
                 size += len(chunk)
                 self._hold(size, limit)
+            if self._rights:
+                self._rights.require("token")  # It may have been revoked while the body came.
             return b"".join(chunks)
         raise limits.exceeded("request_seconds", "The time taken to send the request")
 
@@ -66,10 +82,10 @@ class Call:
         if size > getattr(limits, limit):
             raise limits.exceeded(limit, "The request")
         if size > self.held:
-            others = self._gate.held - self.held
+            others = self.gate.held - self.held
             if others and others + size > limits.pending_bytes:
                 raise Busy("The site has all the work that it can hold. Try again in a moment.")
-            self._gate.held, self.held = others + size, size
+            self.gate.held, self.held = others + size, size
 
     async def json(self, shape: type[Shape]) -> Shape:
         try:
@@ -115,42 +131,8 @@ class Call:
 
 Handler = Callable[[Call], Awaitable[Response]]
 
-_OPEN: set[Handler] = set()
-
-
-def for_anyone(handler: Handler) -> Handler:
-    """Mark a route that needs no token. What it serves must pass the release check."""
-    _OPEN.add(handler)
-    return handler
-
-
-class Gate:
-    def __init__(self, site: Site, token: str) -> None:
-        self.site = site
-        self.held = 0
-        self._token = token.encode()
-
-    def guard(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-        async def endpoint(request: Request) -> Response:
-            scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-            if handler not in _OPEN and (
-                scheme.lower() != "bearer"
-                or not hmac.compare_digest(token.strip().encode(), self._token)
-            ):
-                raise Unauthorized(
-                    "Send `Authorization: Bearer TOKEN`; `factmesh token` prints it."
-                )
-            call = Call(self, request)
-            try:
-                return await handler(call)
-            except FactmeshError:
-                if "Content-Length" in request.headers or "Transfer-Encoding" in request.headers:
-                    await call.discard_body()
-                raise
-            finally:
-                self.held -= call.held
-
-        return endpoint
+for_anyone = needs("nothing")
+"""Mark a route that needs no token. What it serves must pass the release check."""
 
 
 def reply(body: bytes, media_type: str, headers: dict[str, str] | None = None) -> Response:

@@ -17,7 +17,9 @@ from factmesh.exchange.plain_json import vocabulary
 from factmesh.exchange.wrapper import KNOWLEDGE, Unwrapping, Wrapped, read_request
 from factmesh.node.api import pipelines
 from factmesh.node.api.boundary import Call, json_reply
-from factmesh.node.api.publish import attachments, idempotency_key, reporting, results_reply
+from factmesh.node.api.describing import takes
+from factmesh.node.api.publish import attachments, reporting, results_reply, submit
+from factmesh.node.api.rights import Need, needs
 from factmesh.node.api.status import status_of
 from factmesh.node.api.terms import instant
 from factmesh.node.site import Site
@@ -31,19 +33,28 @@ class _Disclosing(Struct, forbid_unknown_fields=True):
     attach: tuple[str, ...] = ()
 
 
+@needs("token")
+@takes(formats.JSON)
 async def disclose(call: Call) -> Response:
-    site, known = call.site, Unwrapping()
+    """A message in Proven's wrapper. What the token must allow depends on its `content`."""
+    site, known, rights = call.site, Unwrapping(), call.rights
+    if "publish" not in rights.token.rights:
+        rights.require("read")
     async with reporting(call, lambda: Options("", known.domain, labels=known.labels)):
         site.exchange.stages.disclosure.check_room(1)
         body = await call.body("message_bytes")
         wrapped = await trio.to_thread.run_sync(known.unwrap, body, site.limits)
+        rights.require("publish" if wrapped.content in KNOWLEDGE else _NEEDS[wrapped.content])
+        rights.require_domain(site.id, wrapped.domain)
         if wrapped.content in KNOWLEDGE:
             return await _publish(call, wrapped)
         message = read_request(wrapped, site.limits)
         if wrapped.schema:
             await site.exchange.check_against(wrapped.schema, wrapped.message)
-        result = await _SERVICES[wrapped.content](site, wrapped, message)
-    await _respond(site, wrapped, result)
+        result = await _SERVICES[wrapped.content](call, wrapped, message)
+    rights.require("token")
+    if "publish" in rights.token.rights:  # A token that only reads writes nothing.
+        await _respond(site, wrapped, result)
     return json_reply(
         {"result": msgspec.Raw(result), "warnings": wrapped.warnings, **wrapped.labels}
     )
@@ -55,11 +66,11 @@ async def _publish(call: Call, wrapped: Wrapped) -> Response:
         wrapped.domain,
         measurement=wrapped.content == "measurement",
         transient=wrapped.transient,
-        attachments=attachments(call.parameters(_Disclosing).attach),
+        attachments=attachments(call, call.parameters(_Disclosing).attach),
         labels=wrapped.labels,
         schema=wrapped.schema,
     )
-    (result,) = await call.site.exchange.publish(wrapped.message, options, idempotency_key(call))
+    (result,) = await submit(call, wrapped.message, options)
     return results_reply(
         [msgspec.structs.replace(result, warnings=wrapped.warnings + result.warnings)]
     )
@@ -80,7 +91,8 @@ async def _respond(site: Site, wrapped: Wrapped, result: bytes) -> None:
         )
 
 
-async def _query(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
+async def _query(call: Call, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
+    site, domains = call.site, call.rights.domains
     query: Query | SeriesQuery
     if "query" in message:
         accept = (formats.RESULTS_JSON, formats.JSON_LD)
@@ -101,11 +113,11 @@ async def _query(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes
         )
     with site.exchange.stages.pipeline.admitting():
         await site.exchange.derivation.catch_up()
-        result = (await site.index.query(query))[1]
+        result = (await site.index.query(query, domains))[1]
         if isinstance(query, SeriesQuery) and result == b"[]":
             keys = tuple((_json_key(name), value) for name, value in query.tags)
             if keys != query.tags:
-                result = (await site.index.query(dataclasses.replace(query, tags=keys)))[1]
+                result = (await site.index.query(dataclasses.replace(query, tags=keys), domains))[1]
         return result
 
 
@@ -116,7 +128,7 @@ def _json_key(name: str) -> str:
     return "_".join(re.findall("[A-Z][a-z0-9]*", name)).lower()
 
 
-async def _stand(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
+async def _stand(call: Call, wrapped: Wrapped, message: dict[str, Any]) -> bytes:
     name = (
         message.pop("name", None)
         or wrapped.labels.get("name")
@@ -127,17 +139,23 @@ async def _stand(site: Site, wrapped: Wrapped, message: dict[str, Any]) -> bytes
     continuous = wrapped.content == "continuous"
     given = msgspec.convert(message, pipelines.Standing)
     await pipelines.install(
-        site, "continuous" if continuous else "pipeline", wrapped.domain, name, given
+        call.site, "continuous" if continuous else "pipeline", wrapped.domain, name, given
     )
     stream = f"/v1/streams/{wrapped.domain}/{'response' if continuous else 'knowledge'}"
     return msgspec.json.encode({"name": name, "stream": stream})
 
 
-async def _module(site: Site, _wrapped: Wrapped, _message: Any) -> bytes:
-    with site.exchange.stages.module.admitting():
-        return msgspec.json.encode(status_of(site))
+async def _module(call: Call, _wrapped: Wrapped, _message: Any) -> bytes:
+    with call.site.exchange.stages.module.admitting():
+        return msgspec.json.encode(status_of(call))
 
 
 _SERVICES = {"query": _query, "continuous": _stand, "pipeline": _stand, "module": _module}
+_NEEDS: dict[str, Need] = {
+    "query": "read",
+    "continuous": "owner",
+    "pipeline": "owner",
+    "module": "token",
+}
 
 ROUTES = [("POST", "/v1/disclose", disclose)]

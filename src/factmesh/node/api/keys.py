@@ -8,6 +8,7 @@ from starlette.responses import Response
 from factmesh.federation.trust import Histories
 from factmesh.keys import KeyHistory
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.describing import answers
 from factmesh.node.api.terms import site_id
 from factmesh.replies import KnownKey
 
@@ -17,12 +18,16 @@ class _Rotating(Struct, forbid_unknown_fields=True):
     next_key: str | None = None
 
 
+@answers(dict[str, str])
 async def rotate(call: Call) -> Response:
+    """Move the site to the key that it has committed to."""
     given = await call.json(_Rotating)
     return json_reply({"key": await call.site.office.rotate(given.next_key, stolen=given.stolen)})
 
 
+@answers(list[KnownKey])
 async def listed(call: Call) -> Response:
+    """The keys that the site knows."""
     site = call.site
     histories: list[KeyHistory] = [
         site.keyring.identity.history,
@@ -43,13 +48,17 @@ async def listed(call: Call) -> Response:
     return json_reply(keys + [KnownKey(key, None, "unknown", True) for key in unknown])
 
 
+@answers(None)
 async def set_distrusted(call: Call) -> Response:
+    """PUT hides all that a key has signed, and DELETE trusts it again."""
     key = site_id(call.request.path_params["key"])
     await call.site.office.set_distrusted(key, distrusted=call.request.method == "PUT")
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(None)
 async def forget(call: Call) -> Response:
+    """Forget another site's key history."""
     await call.site.office.forget_history(site_id(call.request.path_params["site"]))
     return Response(status_code=HTTPStatus.NO_CONTENT)
 

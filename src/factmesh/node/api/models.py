@@ -11,8 +11,9 @@ from factmesh.assertion import domain_name
 from factmesh.errors import BadRequest, excerpt
 from factmesh.exchange import Document, models
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.describing import answers, takes
 from factmesh.node.api.terms import Of, source_of
-from factmesh.replies import PARTS
+from factmesh.replies import PARTS, Model
 
 
 class _Part(Struct, forbid_unknown_fields=True):
@@ -21,14 +22,19 @@ class _Part(Struct, forbid_unknown_fields=True):
     name: str | None = None
 
 
+_Parts = dict[str, _Part | None]
+
+
 class _Pinning(Struct, forbid_unknown_fields=True):
     url: str
 
 
+@answers(None)
 async def set_model(call: Call) -> Response:
+    """Set parts of a domain's model, or with null remove them."""
     domain = domain_name(call.request.path_params["domain"])
     source = source_of(call.site, call.parameters(Of).source)
-    given = await call.json(dict[str, _Part | None])
+    given = await call.json(_Parts)
     if not given or given.keys() - set(PARTS):
         raise BadRequest(f"Give some of a model's parts: {', '.join(PARTS)}.")
     parts = {
@@ -41,11 +47,16 @@ async def set_model(call: Call) -> Response:
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(list[Model])
 async def list_models(call: Call) -> Response:
+    """The parts of each domain's model."""
     return json_reply(models.all_models(call.site.database.reader))
 
 
+@takes(formats.JSON_LD)
+@answers(None)
 async def add_context(call: Call) -> Response:
+    """Pin the body as the JSON-LD context at `url`."""
     url = call.parameters(_Pinning).url
     await call.site.exchange.add_context(url, await call.body("fetch_bytes"))
     return Response(status_code=HTTPStatus.NO_CONTENT)

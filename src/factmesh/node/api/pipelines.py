@@ -10,8 +10,10 @@ from factmesh import times
 from factmesh.assertion import domain_name
 from factmesh.exchange.derivers import Spec
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.describing import answers
 from factmesh.node.api.terms import source_of
 from factmesh.node.site import Site
+from factmesh.replies import Deriver
 
 
 class Standing(Struct, forbid_unknown_fields=True):
@@ -32,7 +34,9 @@ async def install(
     await site.exchange.set_pipeline(spec, from_start=given.from_start)
 
 
+@answers(None)
 async def put(call: Call) -> Response:
+    """Set a standing query over a domain's stream."""
     path = call.request.path_params
     await install(
         call.site, "pipeline", domain_name(path["domain"]), path["name"], await call.json(Standing)
@@ -40,13 +44,17 @@ async def put(call: Call) -> Response:
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(None)
 async def remove(call: Call) -> Response:
+    """Remove a pipeline."""
     path = call.request.path_params
     await call.site.exchange.remove_pipeline(domain_name(path["domain"]), path["name"])
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(list[Deriver])
 async def listed(call: Call) -> Response:
+    """Pipelines and rules, with their lag and last error."""
     return json_reply(call.site.exchange.derivation.listed())
 
 

@@ -11,13 +11,15 @@ from starlette.responses import Response
 
 from factmesh import formats, times
 from factmesh.assertion import domain_name
-from factmesh.errors import BadRequest, Refused, excerpt
+from factmesh.errors import BadRequest, Forbidden, Refused, Unauthorized, excerpt
 from factmesh.exchange import Options, notices
 from factmesh.exchange.suspended import Suspended
 from factmesh.ipfs import FILE_CID, file_cid
 from factmesh.node.api.boundary import Call, json_reply, problem
+from factmesh.node.api.describing import answers, takes
+from factmesh.node.api.rights import needs
 from factmesh.node.api.terms import DEFAULT_DOMAIN, absolute_iri, instant
-from factmesh.replies import Result, Results
+from factmesh.replies import Result, Results, Waiting
 from factmesh.store import Objects
 
 _LONGEST_KEY = 255
@@ -38,12 +40,13 @@ class _Publishing(Struct, forbid_unknown_fields=True):
     text: tuple[str, ...] = ()
 
 
-def attachments(given: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+def attachments(call: Call, given: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
     """Each is a CID, or CID/NAME."""
     pairs = tuple(text.partition("/")[::2] for text in given)
     for cid, _ in pairs:
         if not FILE_CID.fullmatch(cid):
             raise BadRequest(f"{excerpt(cid)!r} is not a CID that /v1/objects has given.")
+        call.rights.require_object(cid)
     return pairs
 
 
@@ -51,7 +54,8 @@ def idempotency_key(call: Call) -> str | None:
     key = call.request.headers.get("Idempotency-Key")
     if key is not None and not 0 < len(key) <= _LONGEST_KEY:
         raise BadRequest(f"An Idempotency-Key has from 1 to {_LONGEST_KEY} characters.")
-    return key
+    # No header holds a line break, so one token's key is never another's.
+    return key if key is None or call.rights.token.owner else f"{call.rights.token.name}\n{key}"
 
 
 @asynccontextmanager
@@ -60,10 +64,24 @@ async def reporting(call: Call, options: Callable[[], Options]) -> AsyncIterator
     try:
         yield
     except Refused as error:
-        await call.site.exchange.entry.report(
-            options(), [Result(error=str(error), status=error.status)]
-        )
+        about, rights = options(), call.rights
+        call.gate.requests.messages["refused",] += not about.dry_run
+        allowed = "publish" in rights.token.rights and rights.covers(call.site.id, about.domain)
+        if allowed and not isinstance(error, Forbidden | Unauthorized):
+            await call.site.exchange.entry.report(
+                about, [Result(error=str(error), status=error.status)]
+            )
         raise
+
+
+async def submit(call: Call, body: bytes, options: Options) -> list[Result]:
+    results = await call.site.exchange.publish(body, options, idempotency_key(call))
+    if not options.dry_run:
+        call.gate.requests.messages.update(
+            ("accepted" if one.cid else "suspended" if one.suspended else "refused",)
+            for one in results
+        )
+    return results
 
 
 def results_reply(results: list[Result]) -> Response:
@@ -81,13 +99,16 @@ def _options(call: Call) -> Options:
     given = call.parameters(_Publishing)
     old = None
     if given.supersedes is not None:
+        call.rights.find(given.supersedes)
         old = notices.withdrawable(call.site.log, call.site.id, given.supersedes)
         if given.dry_run:
             notices.check_replaceable(call.site.log, old)
     usual = old.header.domain if old else DEFAULT_DOMAIN
+    domain = usual if given.domain is None else domain_name(given.domain)
+    call.rights.require_domain(call.site.id, domain)
     return Options(
         call.media_type(formats.INPUT.values()),
-        usual if given.domain is None else domain_name(given.domain),
+        domain,
         base=None if given.base is None else absolute_iri(given.base, "base"),
         valid_from=instant(given.valid_from),
         valid_until=instant(given.valid_until),
@@ -96,7 +117,7 @@ def _options(call: Call) -> Options:
         dry_run=given.dry_run,
         measurement=given.series is not None,
         transient=given.transient,
-        attachments=attachments(given.attach),
+        attachments=attachments(call, given.attach),
         labels={"name": given.series} if given.series else {},
         decimal=given.decimal,
         text_columns=given.text,
@@ -110,28 +131,40 @@ def _likely_options(call: Call) -> Options:
     return Options("", domain, dry_run=given.get("dry_run", "").lower() in ("true", "1"))
 
 
+@needs("publish")
+@takes(*formats.INPUT.values())
+@answers(Results)
 async def publish(call: Call) -> Response:
+    """Check, sign and store messages, and reply once they are on disk."""
     async with reporting(call, lambda: _likely_options(call)):
         options = _options(call)
         call.site.exchange.stages.disclosure.check_room(1)
         body = await call.body(
             "request_bytes" if options.media_type in formats.MANY else "message_bytes"
         )
-        return results_reply(await call.site.exchange.publish(body, options, idempotency_key(call)))
+        return results_reply(await submit(call, body, options))
 
 
+@needs("publish")
+@answers(dict[str, str])
 async def add_object(call: Call) -> Response:
+    """Store the body as a file, and give the `cid` by which a message attaches it."""
     data = await call.body()
     cid = await trio.to_thread.run_sync(file_cid, data)
     await call.site.database.write(lambda db: Objects(db).put(cid, data, times.now()))
+    call.rights.uploads[cid] = True
     return json_reply({"cid": cid})
 
 
+@answers(list[Waiting])
 async def suspended(call: Call) -> Response:
+    """The messages that wait to be processed."""
     return json_reply(Suspended(call.site.database.reader).listed())
 
 
+@answers(None)
 async def drop_suspended(call: Call) -> Response:
+    """Give up on a suspended message."""
     await call.site.exchange.drop_suspended(min(call.request.path_params["number"], 1 << 62))
     return Response(status_code=HTTPStatus.NO_CONTENT)
 

@@ -11,6 +11,8 @@ from factmesh import formats, times
 from factmesh.assertion import domain_name
 from factmesh.errors import BadRequest, NotAcceptable, excerpt
 from factmesh.node.api.boundary import Call, reply
+from factmesh.node.api.describing import answers
+from factmesh.node.api.rights import needs
 from factmesh.node.api.terms import instant, site_id
 from factmesh.replies import Series
 from factmesh.sheets import series_table, write_csv
@@ -51,11 +53,15 @@ def _as_csv(body: bytes) -> bytes:
     return write_csv(*series_table(msgspec.json.decode(body, type=list[Series])))
 
 
+@needs("read")
+@answers(list[Series], formats.CSV)
 async def series(call: Call) -> Response:
+    """The points of a domain's measurements, or their aggregates."""
     query = _query(call.request.path_params["domain"], call.parameters(_Asking))
+    call.rights.sources(query.domain, query.source)
     if not (media_type := formats.choose(call.accept(), (formats.JSON, formats.CSV))):
         raise NotAcceptable(f"Ask for {formats.JSON} or {formats.CSV}.")
-    _, body = await call.site.index.query(query)
+    _, body = await call.site.index.query(query, call.rights.domains)
     if media_type == formats.CSV:
         body = await trio.to_thread.run_sync(_as_csv, body)
     return reply(body, media_type, {"Vary": "Accept"})

@@ -3,19 +3,37 @@
 import re
 from urllib.parse import parse_qsl
 
+import msgspec
+from msgspec import Struct
 from starlette.responses import Response
 
-from factmesh import times
+from factmesh import formats, times
 from factmesh.assertion import domain_name
 from factmesh.errors import BadRequest
 from factmesh.exchange.plain_json import vocabulary
 from factmesh.node.api.boundary import Call, reply
+from factmesh.node.api.describing import answers, takes
+from factmesh.node.api.rights import needs
 from factmesh.node.api.terms import DEFAULT_DOMAIN
 from factmesh.store import Query
+from factmesh.store.sparql import GRAPHS, TABLES
 
 _FORM = "application/x-www-form-urlencoded"
 _DIRECT = "application/sparql-query"
 _AS_OF = re.compile("as[-_]?of", re.IGNORECASE)
+_RDFLIBS_DEFAULT = ("urn:x-rdflib:default",)  # Its Dataset sends this name for the default graph.
+# By this, a client such as Comunica tells an endpoint from a document.
+_SERVICE = b"""@prefix sd: <http://www.w3.org/ns/sparql-service-description#> .
+<> a sd:Service ; sd:endpoint <> ; sd:supportedLanguage sd:SPARQL11Query .
+"""
+
+
+class _Asking(Struct, rename={"default": "default-graph-uri", "named": "named-graph-uri"}):
+    query: str | None = None
+    domain: str = DEFAULT_DOMAIN
+    as_of: str | None = None
+    default: tuple[str, ...] = ()
+    named: tuple[str, ...] = ()
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -39,7 +57,16 @@ async def _fields(call: Call) -> dict[str, list[str]]:
     return fields
 
 
+@needs("read")
+@takes(_DIRECT, _FORM, parameters=_Asking)
+@answers(*TABLES, *GRAPHS)
 async def query(call: Call) -> Response:
+    """A read-only SPARQL 1.1 query over the token's domains.
+
+    With no parameters, GET gives the service description.
+    """
+    if call.request.method != "POST" and not call.request.scope["query_string"]:
+        return reply(_SERVICE, formats.TURTLE)
     try:
         fields = await _fields(call)
     except UnicodeDecodeError:
@@ -48,18 +75,20 @@ async def query(call: Call) -> Response:
         raise BadRequest("The endpoint is read-only: change data with `publish` and `retract`.")
     if len(fields.get("query", ())) != 1:
         raise BadRequest("Give one query, in the parameter `query` or as the body.")
-    domain = fields.get("domain", [DEFAULT_DOMAIN])[-1]
-    as_of = times.read(fields["as_of"][-1]) if "as_of" in fields else None
+    last = {name: all_ if name.endswith("-uri") else all_[-1] for name, all_ in fields.items()}
+    given = msgspec.convert(last, _Asking)
+    as_of = None if given.as_of is None else times.read(given.as_of)
     await call.site.exchange.derivation.catch_up()
     media_type, body = await call.site.index.query(
         Query(
             fields["query"][0],
             call.accept(),
-            tuple(fields.get("default-graph-uri", ())),
-            tuple(fields.get("named-graph-uri", ())),
+            () if given.default == _RDFLIBS_DEFAULT else given.default,
+            given.named,
             as_of,
-            vocabulary(domain_name(domain)),
-        )
+            vocabulary(domain_name(given.domain)),
+        ),
+        call.rights.domains,
     )
     return reply(body, media_type, {"Vary": "Accept"})
 

@@ -1,7 +1,9 @@
 """Streams as server-sent events."""
 
+from collections.abc import Callable
 from contextlib import aclosing
 
+import msgspec
 import trio
 from msgspec import Struct
 from starlette.responses import Response
@@ -9,10 +11,13 @@ from starlette.types import Receive, Scope, Send
 
 from factmesh.assertion import domain_name
 from factmesh.errors import Busy
-from factmesh.exchange.streams import Stream
+from factmesh.exchange.streams import STREAMS, Event, Stream
 from factmesh.node.api.boundary import HEADERS, Call
+from factmesh.node.api.describing import answers
+from factmesh.node.api.rights import needs
 from factmesh.node.api.terms import site_id
-from factmesh.node.site import Site
+
+_OF_MESSAGES = ("accepted", "refused")
 
 
 class _Following(Struct, forbid_unknown_fields=True):
@@ -21,13 +26,24 @@ class _Following(Struct, forbid_unknown_fields=True):
     follow: bool = True
 
 
-class _EventSource(Response):
-    """It ends when the reader leaves or the daemon stops."""
+class _About(Struct):
+    event: str
+    source: str | None = None
 
-    def __init__(self, site: Site, stream: Stream, follow: bool) -> None:
+
+_about = msgspec.json.Decoder(_About).decode
+
+
+class _EventSource(Response):
+    """It ends when the reader leaves, its token is revoked or the daemon stops."""
+
+    def __init__(
+        self, call: Call, stream: Stream, follow: bool, shows: Callable[[Event], bool] | None
+    ) -> None:
         super().__init__(None, 200, HEADERS, "text/event-stream")
         del self.headers["Content-Length"]
-        self._site, self._stream, self._follow = site, stream, follow
+        self._site, self._stream, self._follow = call.site, stream, follow
+        self._revoked, self._shows = call.rights.revoked, shows
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(body: bytes) -> None:
@@ -38,16 +54,22 @@ class _EventSource(Response):
                 pass
             nursery.cancel_scope.cancel()
 
+        async def end_on_revocation() -> None:
+            await self._revoked.wait()
+            nursery.cancel_scope.cancel()
+
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         async with self._site.followers, trio.open_nursery() as nursery:
             nursery.start_soon(end_on_disconnect)
+            nursery.start_soon(end_on_revocation)
             # With this id, a reader who is cut off before the first event still resumes from here.
             await write(b"retry: 1000\nid: %s\n\n" % self._stream.position.encode())
             async with aclosing(
                 self._stream.read(follow=self._follow, until=self._site.stopping)
             ) as batches:
                 async for events in batches:
-                    lines = [b"id: %s\ndata: %s\n\n" % (id_.encode(), data) for id_, data in events]
+                    shown = filter(self._shows, events)
+                    lines = [b"id: %s\ndata: %s\n\n" % (id_.encode(), data) for id_, data in shown]
                     await write(b"".join(lines) or b": still here\n\n")
             nursery.cancel_scope.cancel()
         # Outside the nursery: the server answers this with a disconnect, and if that cancelled the
@@ -55,17 +77,37 @@ class _EventSource(Response):
         await send({"type": "http.response.body"})
 
 
+def _narrowed(
+    call: Call, domain: str, name: str, source: str | None
+) -> tuple[str | None, Callable[[Event], bool] | None]:
+    """The one source to read, if there is one, and which events the token may see."""
+    if call.rights.domains is None:
+        return source, None
+    if name not in STREAMS[:2]:
+        # Results and failures of queries and pipelines may quote any domain.
+        call.rights.require_domain(call.site.id, domain)
+        return None, lambda one: name == "suspend" or _about(one.data).event in _OF_MESSAGES
+    sources = call.rights.sources(domain, source) or set()
+    if len(sources) == 1:
+        return sources.pop(), None
+    return None, lambda one: _about(one.data).source in sources
+
+
+@needs("read")
+@answers("text/event-stream")
 async def follow(call: Call) -> Response:
+    """A domain's knowledge, provenance, response or suspend stream, as server-sent events."""
     site, path, given = call.site, call.request.path_params, call.parameters(_Following)
-    source = given.source and site_id(given.source)
-    stream = Stream(site.database, site.limits, domain_name(path["domain"]), path["name"], source)
+    domain = domain_name(path["domain"])
+    source, shows = _narrowed(call, domain, path["name"], given.source and site_id(given.source))
+    stream = Stream(site.database, site.limits, domain, path["name"], source)
     if last := call.request.headers.get("Last-Event-ID"):
         stream.resume_after(last)
     elif given.new:
         stream.skip_to_end()
     if not site.followers.value:
         raise Busy("Too many streams are open (limits.open_streams).")
-    return _EventSource(site, stream, given.follow)
+    return _EventSource(call, stream, given.follow, shows)
 
 
 ROUTES = [("GET", "/v1/streams/{domain}/{name}", follow)]

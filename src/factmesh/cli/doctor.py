@@ -1,0 +1,181 @@
+"""A site's check-up. It changes nothing, and works whether the daemon runs or not."""
+
+import ctypes
+import shutil
+import socket
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from cryptography import x509
+from msgspec import Struct
+
+from factmesh import times
+from factmesh.client import Client
+from factmesh.errors import FactmeshError
+from factmesh.federation.addresses import Address
+from factmesh.home import Home
+from factmesh.keys import Keyring
+from factmesh.limits import MIB
+from factmesh.node.listening import bind, load_certificate
+from factmesh.node.settings import load_settings
+from factmesh.store import connect
+
+State = Literal["ok", "warning", "fault"]
+_Findings = Iterator[tuple[State, str]]
+
+_LITTLE_ROOM, _NO_ROOM = 1024 * MIB, 64 * MIB
+_RENEWAL = timedelta(days=14)
+_SKEW = 60 * times.SECOND
+_ANSWER_SECONDS = 10
+_OTHER = {"publisher": "subscriber", "subscriber": "publisher"}
+_TIME_ERROR = 5  # What adjtimex(2) returns while nothing keeps the clock right.
+
+
+class Finding(Struct):
+    subject: str
+    state: State
+    detail: str
+
+
+def examine(home: Home) -> list[Finding]:
+    if not home.keys.exists():
+        home.read_token()  # It refuses, and says how to make a site.
+    socket.setdefaulttimeout(_ANSWER_SECONDS)  # A daemon that hangs must not hang us.
+    checks: list[Callable[[Home], _Findings]] = [_settings, _permissions, _keys, _disk, _clock]
+    checks += [_ports, _tls, _peers, _work]
+    findings: list[Finding] = []
+    for check in checks:
+        subject = check.__name__[1:]
+        try:
+            for state, detail in check(home):
+                findings.append(Finding(subject, state, detail))
+        except (FactmeshError, OSError, sqlite3.Error) as error:
+            if all(one.detail != str(error) for one in findings):
+                findings.append(Finding(subject, "fault", str(error)))
+    return findings
+
+
+def _settings(home: Home) -> _Findings:
+    load_settings(home.settings)
+    yield "ok", f"{home.settings} is valid."
+
+
+def _permissions(home: Home) -> _Findings:
+    owner, faults = home.path.stat().st_uid, []
+    private = [home.keys, *home.keys.iterdir(), home.data, *home.data.glob("log.sqlite*")]
+    for path in (home.path, home.settings, *private):
+        if not path.exists():
+            continue
+        status = path.stat()
+        if status.st_mode & (0o077 if path in private else 0o022):
+            faults.append(f"Other users have access to {path}. Run: chmod go= {path}")
+        if status.st_uid != owner:
+            faults.append(f"{path} is another user's. Run: chown {owner} {path}")
+    yield from (("fault", fault) for fault in faults)
+    if not faults:
+        yield "ok", "Keys and data are for their owner alone."
+
+
+def _keys(home: Home) -> _Findings:
+    site = Keyring.load(home).identity.site
+    home.read_token()
+    yield "ok", f"The site is {site}."
+    if (path := home.keys / "next.key").exists():
+        yield "warning", f"Whoever steals {path} can take over the site. Keep it offline."
+
+
+def _disk(home: Home) -> _Findings:
+    free = shutil.disk_usage(home.data if home.data.exists() else home.path).free
+    state: State = "fault" if free < _NO_ROOM else "warning" if free < _LITTLE_ROOM else "ok"
+    yield state, f"{free // MIB:,} MiB are free." + " Make room." * (state != "ok")
+
+
+def _clock(home: Home) -> _Findings:
+    # With every field zero, the call only reads.
+    if ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(512)) in (_TIME_ERROR, -1):
+        yield "warning", "The clock is not synchronised. Run: timedatectl set-ntp true"
+    else:
+        yield "ok", "The clock is synchronised."
+    if not home.log.exists():
+        return
+    with closing(connect(home.log)) as db:
+        query = "SELECT source, max(issued) FROM log INDEXED BY log_issued WHERE issued > ?"
+        ahead = db.execute(f"{query} GROUP BY source", (times.now() + _SKEW,)).fetchall()
+    for source, issued in ahead:
+        when = times.write(issued)
+        if source == Keyring.load(home).identity.site:
+            yield (
+                "fault",
+                f"This site has signed at {when}. Its clock was fast then, or is slow now.",
+            )
+        else:
+            yield "warning", f"{source} has signed at {when}. Its clock is fast, or ours is slow."
+
+
+def _ports(home: Home) -> _Findings:
+    settings = load_settings(home.settings)
+    if home.api_url():
+        with Client(home.path) as client:
+            status = client.status()
+        yield "ok", f"The API answers at {status.api}."
+        if status.address:
+            yield "ok", f"Partners connect at {status.address}."
+        else:
+            yield "ok", "The site does not listen for partners, and does all the dialling."
+        return
+    yield "warning", "The daemon is not running, so peers are not checked. Start it: factmesh run"
+    for address in map(Address.read, settings.peers.listen):
+        family = socket.AF_INET6 if address.kind == "ip6" else socket.AF_INET
+        try:
+            socket.create_server((address.host, address.port), family=family).close()
+            yield "ok", f"{address} is free for partners."
+        except OSError as error:
+            yield "fault", f"Cannot listen on {address}: {error.strerror}. Change peers.listen."
+    bind(settings.api).close()
+    yield "ok", f"{settings.api.listen} is free for the API."
+
+
+def _tls(home: Home) -> _Findings:
+    if not (api := load_settings(home.settings).api).tls_certificate:
+        return
+    load_certificate(home, api)
+    pem = (home.path / api.tls_certificate).read_bytes()
+    until = x509.load_pem_x509_certificates(pem)[0].not_valid_after_utc
+    left = until - datetime.now(UTC)
+    state: State = "fault" if left < timedelta() else "warning" if left < _RENEWAL else "ok"
+    advice = " Renew it and reload." * (state != "ok")
+    yield state, f"The certificate is valid until {until:%Y-%m-%d}.{advice}"
+
+
+def _peers(home: Home) -> _Findings:
+    if not home.api_url():
+        return
+    with Client(home.path) as client:
+        active = [one for one in client.contracts() if one.state == "active"]
+    if not active:
+        yield "ok", "No contract is active."
+    for one in active:
+        link = "is linked" if one.connected else "is not linked"
+        lag = f", {one.lag:,} behind" if one.lag else ""
+        error = f" Last error: {one.last_error}" if one.last_error else ""
+        state: State = "ok" if one.connected and not error else "warning"
+        yield (
+            state,
+            f"Contract {one.id[:8]}: the {_OTHER[one.role]} {one.partner} {link}{lag}.{error}",
+        )
+
+
+def _work(home: Home) -> _Findings:
+    if not home.api_url():
+        return
+    with Client(home.path) as client:
+        if count := client.status().suspended:
+            yield "warning", f"{count:,} messages are suspended. See `factmesh suspended list`."
+        for one in client.pipelines():
+            if one.state == "paused":
+                yield "warning", f"{one.name} in {one.domain} is paused: {one.last_error}"
+        if held := " ".join(token.name for token in client.tokens() if token.held):
+            yield "warning", f"Tokens are held. For those that stand: factmesh token confirm {held}"

@@ -1,0 +1,96 @@
+"""`token`: the owner's token, and named ones."""
+
+import click
+
+from factmesh.cli.arguments import with_client
+from factmesh.cli.terminal import json_option, say, say_fields, say_json, say_table, tell
+from factmesh.client import Client
+from factmesh.replies import Right, Token
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def token(context: click.Context) -> None:
+    """Print the owner's token, or manage named tokens."""
+    if context.invoked_subcommand is None:
+        say(context.obj.read_token())
+
+
+@token.command()
+@click.argument("name")
+@click.option("--read", is_flag=True, help="It may query, get assertions and follow streams.")
+@click.option("--publish", is_flag=True, help="It may publish, supersede and retract.")
+@click.option("--monitor", is_flag=True, help="It may read /metrics.")
+@click.option(
+    "--domain",
+    "domains",
+    multiple=True,
+    metavar="[SOURCE/]NAME",
+    help="Only in this domain, which is this site's unless a SOURCE is given. Repeatable.",
+)
+@with_client
+def create(client: Client, name: str, domains: tuple[str, ...], **given: bool) -> None:
+    """Make a named token, and print its secret this once."""
+    known: tuple[Right, ...] = ("read", "publish", "monitor")
+    if not (rights := [one for one in known if given[one]]):
+        raise click.UsageError("Say what it may do: --read, --publish or --monitor.")
+    made = client.create_token(name, *rights, domains=domains or None)
+    say(made.secret)
+    fields = _fields(made.token, client.status().id)
+    tell(f"It may {' and '.join(rights)}. Domains: {fields['domains']}. It is not shown again.")
+
+
+@token.command("list")
+@json_option
+@with_client
+def list_tokens(client: Client, as_json: bool) -> None:
+    """Show the named tokens."""
+    tokens, site = client.tokens(), client.status().id
+    if as_json:
+        say_json(tokens)
+    elif rows := [_fields(one, site) for one in tokens]:
+        say_table(list(rows[0]), [list(row.values()) for row in rows])
+    else:
+        tell("There are no named tokens. Make one with `factmesh token create`.")
+
+
+@token.command()
+@json_option
+@with_client
+def show(client: Client, as_json: bool) -> None:
+    """Show what the token in use may do."""
+    me = client.me()
+    return say_json(me) if as_json else say_fields(_fields(me, client.status().id))
+
+
+@token.command()
+@click.argument("name")
+@with_client
+def revoke(client: Client, name: str) -> None:
+    """End a token at once, with its open streams."""
+    client.revoke_token(name)
+    tell(f"The token {name} is revoked.")
+
+
+@token.command()
+@click.argument("names", nargs=-1, required=True)
+@with_client
+def confirm(client: Client, names: tuple[str, ...]) -> None:
+    """Turn on tokens that are held since a restore."""
+    for name in names:
+        client.confirm_token(name)
+        tell(f"The token {name} is on.")
+
+
+def _fields(one: Token, site: str) -> dict[str, str]:
+    domains = [f"{d.source}/{d.name}".removeprefix(f"{site}/") for d in one.domains or ()]
+    return {
+        "name": one.name,
+        "rights": "all" if one.owner else ", ".join(one.rights),
+        "domains": ", ".join(domains) or "all",
+        "state": "held" if one.held else "on",
+        "created": (one.created or "")[:10],
+    }
+
+
+COMMANDS = [token]

@@ -1,0 +1,152 @@
+"""Prometheus metrics. They are read from the site's parts when they are asked for.
+
+To add some, write a function that yields `gauge` and `counter` families, and list it in `_PARTS`.
+"""
+
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import trio
+from prometheus_client import Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from factmesh.exchange.suspended import Suspended
+from factmesh.federation.ledger import Ledger
+from factmesh.node.site import Site
+from factmesh.node.version import VERSION
+from factmesh.replies import Contract, Deriver
+
+Values = float | Mapping[tuple[str, ...], float]
+"""One number, or a number for each row of label values."""
+
+_SECONDS = (0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+_PROCESS = ProcessCollector(registry=None)
+
+
+def gauge(name: str, text: str, values: Values, labels: str = "") -> Metric:
+    return _filled(GaugeMetricFamily(f"factmesh_{name}", text, labels=labels.split()), values)
+
+
+def counter(name: str, text: str, values: Values, labels: str = "") -> Metric:
+    return _filled(CounterMetricFamily(f"factmesh_{name}", text, labels=labels.split()), values)
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:
+    for labels, value in values.items() if isinstance(values, Mapping) else [((), values)]:
+        family.add_metric(labels, value)
+    return family
+
+
+class Requests:
+    """Labels hold a route's pattern and never its path, so a caller cannot add series."""
+
+    def __init__(self) -> None:
+        self._answered: Counter[tuple[str, ...]] = Counter()
+        self.messages: Counter[tuple[str, ...]] = Counter({("accepted",): 0, ("refused",): 0})
+        self._seconds = Histogram(
+            "factmesh_http_request_seconds",
+            "Time until the reply begins.",
+            ["route"],
+            buckets=_SECONDS,
+            registry=None,
+        )
+
+    def count(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._answered[method, route, str(status)] += 1
+        self._seconds.labels(route).observe(seconds)
+
+    def families(self) -> Iterator[Metric]:
+        yield counter("http_requests", "Requests answered.", self._answered, "method route status")
+        yield counter("messages", "Messages sent to be published.", self.messages, "outcome")
+        for family in self._seconds.collect():
+            family.samples = [one for one in family.samples if not one.name.endswith("_created")]
+            yield family
+
+
+def _storage(site: Site) -> Iterator[Metric]:
+    head, index = site.database.head, site.index
+    yield gauge("info", "The site and its version.", {(site.id, VERSION): 1}, "site version")
+    yield counter("assertions", "Assertions in the log, this site's and its partners'.", head)
+    yield gauge("log_bytes", "The size of the log.", site.home.log.stat().st_size)
+    yield gauge(
+        "disk_free_bytes", "Room on the log's disk.", shutil.disk_usage(site.home.data).free
+    )
+    yield gauge("index_lag", "Assertions that the index has yet to take in.", index.lag)
+    yield gauge("queries_waiting", "Queries that wait for a turn.", index.waiting)
+
+
+def _exchange(site: Site) -> Iterator[Metric]:
+    stages = {(name,): one for name, one in site.exchange.stages.report().items()}
+    for make, name, text in (
+        (gauge, "waiting", "Items in a stage."),
+        (gauge, "capacity", "Items that a stage can hold."),
+        (counter, "done", "Items that have left a stage."),
+    ):
+        yield make(f"stage_{name}", text, {k: getattr(v, name) for k, v in stages.items()}, "stage")
+    yield gauge(
+        "suspended", "Messages that are suspended.", Suspended(site.database.reader).count()
+    )
+    open_streams = site.limits.open_streams - site.followers.value
+    yield gauge("streams_open", "Streams that are being followed.", open_streams)
+
+
+def _rules(site: Site) -> Iterator[Metric]:
+    labels = "source domain name"
+    rules: dict[tuple[str, ...], Deriver] = {
+        (one.source, one.domain, one.name): one for one in site.exchange.derivation.listed()
+    }
+    for make, name, text, values in (
+        (gauge, "lag", "Assertions that it has yet to see.", {k: v.lag for k, v in rules.items()}),
+        (gauge, "paused", "1 if it is paused.", {k: v.state == "paused" for k, v in rules.items()}),
+        (counter, "produced", "What it has derived.", {k: v.produced for k, v in rules.items()}),
+    ):
+        yield make(f"rule_{name}", f"Of rules or a pipeline. {text}", values, labels)
+
+
+_PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules]
+
+
+async def _contracts(site: Site) -> list[Metric]:
+    """Strangers who take a public domain are only counted, or they could add series at will."""
+    ledger = Ledger(site.database.reader)
+    query = "SELECT id FROM contracts WHERE NOT guest AND over_at IS NULL"
+    shown: dict[tuple[str, ...], Contract] = {}
+    for (contract,) in site.database.reader.execute(query).fetchall():
+        await trio.lowlevel.checkpoint()  # A long backlog takes some milliseconds to count.
+        one = site.office.reports.show(contract)
+        shown[one.id, one.role, one.partner] = one
+    active = {key: one for key, one in shown.items() if one.state == "active"}
+    count, refused = ledger.totals()
+    families = [
+        gauge("contracts", "Contracts in any state, public subscriptions included.", count),
+        counter("peer_refused", "Partners' assertions that this site has refused.", refused),
+        gauge("links", "Sites that are linked now.", len(site.federation.sessions)),
+    ]
+    for make, name, text in (
+        (gauge, "lag", "Assertions that the publisher has yet to send or pass over."),
+        (gauge, "connected", "1 if the partner is linked."),
+        (counter, "delivered", "Assertions delivered."),
+        (counter, "refused", "Assertions that the subscriber has refused."),
+    ):
+        values = {k: v for k, one in active.items() if (v := getattr(one, name)) is not None}
+        families.append(make(f"contract_{name}", text, values, "contract role partner"))
+    return families
+
+
+@dataclass
+class _Collected:
+    families: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+async def exposition(site: Site, requests: Requests, pending_bytes: int) -> bytes:
+    families = [*requests.families(), *_PROCESS.collect(), *await _contracts(site)]
+    families.append(gauge("pending_bytes", "Request bodies that are held.", pending_bytes))
+    for part in _PARTS:
+        await trio.lowlevel.checkpoint()
+        families += part(site)
+    return generate_latest(_Collected(families))

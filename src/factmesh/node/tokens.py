@@ -1,0 +1,156 @@
+"""Named tokens: what each may do, and revoking one at once. Only a secret's hash is stored."""
+
+import hmac
+import re
+import secrets
+import sqlite3
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+import trio
+from cachetools import LRUCache
+
+from factmesh import times
+from factmesh.errors import BadRequest, Conflict, NotFound, Unauthorized, excerpt
+from factmesh.replies import Domain, NewToken, Right, Token
+from factmesh.store import Database, Index
+from factmesh.store.views import Domains
+
+SECRET = re.compile("fmt_[0-9a-f]{64}")
+
+_OWNER = Token("owner", ("read", "publish", "monitor"), None, owner=True)
+_NAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")
+_COLUMNS = "SELECT name, rights, domains, created, held FROM tokens"
+_REMEMBERED_UPLOADS = 10_000
+MOST_VIEWS = 64
+
+
+@dataclass
+class Bearer:
+    """All callers who hold one token."""
+
+    token: Token
+    revoked: trio.Event = field(default_factory=trio.Event)
+    uploads: LRUCache[str, bool] = field(default_factory=lambda: LRUCache(_REMEMBERED_UPLOADS))
+    """The files that it has sent, and so may attach."""
+
+
+def domains_of(token: Token) -> Domains | None:
+    if token.domains is None:
+        return None
+    return frozenset((one.source, one.name) for one in token.domains)
+
+
+def _digest(secret: str) -> bytes:
+    """A secret is 256 random bits, so a slow hash would add nothing."""
+    return sha256(secret.encode()).digest()
+
+
+def _token(row: Any) -> Token:
+    name, rights, domains, created, held = row
+    return Token(
+        name,
+        msgspec.json.decode(rights, type=tuple[Right, ...]),
+        msgspec.json.decode(domains, type=tuple[Domain, ...] | None),
+        created=times.write(created),
+        held=bool(held),
+    )
+
+
+def _all(db: sqlite3.Connection) -> list[Token]:
+    return [_token(row) for row in db.execute(f"{_COLUMNS} ORDER BY name").fetchall()]
+
+
+def _views(db: sqlite3.Connection) -> frozenset[Domains]:
+    readers = (one for one in _all(db) if "read" in one.rights and not one.held)
+    return frozenset(filter(None, map(domains_of, readers)))
+
+
+class Tokens:
+    def __init__(self, database: Database, index: Index, owners: str) -> None:
+        self._database = database
+        self._index = index
+        self._owners, self._owner = _digest(owners), Bearer(_OWNER)
+        self._bearers: dict[bytes, Bearer] = {}
+        self._changed()
+
+    def bearer(self, secret: str) -> Bearer:
+        digest = _digest(secret)
+        if hmac.compare_digest(digest, self._owners):
+            return self._owner
+        rows = self._database.reader.execute(f"{_COLUMNS} WHERE digest = ?", (digest,)).fetchall()
+        if not rows:
+            raise Unauthorized(
+                "The token is missing, wrong or revoked. "
+                "Send `Authorization: Bearer TOKEN`; `factmesh token` prints the owner's."
+            )
+        if (token := _token(rows[0])).held:
+            raise Unauthorized(
+                "The token is off, as the site was restored from a backup. "
+                f"The owner can turn it on with `factmesh token confirm {token.name}`."
+            )
+        if digest not in self._bearers:
+            self._bearers[digest] = Bearer(token)
+        return self._bearers[digest]
+
+    def set_owners(self, secret: str) -> bool:
+        """Returns whether it is another than before."""
+        if changed := _digest(secret) != self._owners:
+            self._owner.revoked.set()
+            self._owners, self._owner = _digest(secret), Bearer(_OWNER)
+        return changed
+
+    def listed(self) -> list[Token]:
+        return _all(self._database.reader)
+
+    async def create(
+        self, name: str, rights: tuple[Right, ...], domains: tuple[Domain, ...] | None
+    ) -> NewToken:
+        if not _NAME.fullmatch(name := name.lower()) or name == _OWNER.name:
+            raise BadRequest(
+                f"{excerpt(name)!r} cannot name a token. Use up to 64 letters a-z, digits, "
+                "'.', '_', '@' and '-', and not 'owner'."
+            )
+        if domains and "monitor" in rights:
+            raise BadRequest("Metrics are of the whole site, so `monitor` takes no domain.")
+        secret, now = f"fmt_{secrets.token_hex(32)}", times.now()
+        texts = [msgspec.json.encode(one).decode() for one in (rights, domains)]
+
+        def write(db: sqlite3.Connection) -> None:
+            insert = """INSERT INTO tokens (name, digest, rights, domains, created)
+                VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+            if not db.execute(insert, (name, _digest(secret), *texts, now)).rowcount:
+                raise Conflict(f"There is a token {name}. Revoke it, or choose another name.")
+            if len(_views(db)) > MOST_VIEWS:
+                raise Conflict(
+                    f"Tokens may read {MOST_VIEWS} different sets of domains, as each set has an "
+                    "index of its own. Revoke one, or use a set that another token has."
+                )
+
+        await self._database.write(write)
+        self._changed()
+        return NewToken(Token(name, rights, domains, created=times.write(now)), secret)
+
+    async def revoke(self, name: str) -> None:
+        await self._change("DELETE FROM tokens", name)
+
+    async def confirm(self, name: str) -> None:
+        await self._change("UPDATE tokens SET held = 0", name)
+
+    async def _change(self, statement: str, name: str) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            if not db.execute(f"{statement} WHERE name = ?", (name.lower(),)).rowcount:
+                raise NotFound(f"There is no token {excerpt(name)!r}. See `factmesh token list`.")
+
+        await self._database.write(write)
+        self._changed()
+
+    def _changed(self) -> None:
+        db = self._database.reader
+        for digest in self._bearers.keys() - {
+            one for (one,) in db.execute("SELECT digest FROM tokens")
+        }:
+            self._bearers.pop(digest).revoked.set()
+        self._index.keep_views(_views(db))
