@@ -2,10 +2,12 @@
 
     python -m bench.startup [--rounds N]
 
-Each is a new process, and they take turns. `status` asks a daemon that is running.
+Each is a new process, and they take turns. `status` asks a daemon that is running. A first round
+is not counted, so that both have their bytecode cached.
 """
 
 import argparse
+import os
 import resource
 import statistics
 import subprocess
@@ -17,10 +19,10 @@ from pathlib import Path
 from factmesh.cli.local_site import LocalSite
 
 
-def timed(line):
+def timed(line, environment):
     """Wall and CPU seconds."""
     began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(line, check=True, stdout=subprocess.DEVNULL, env=environment)
     wall = time.perf_counter() - began
     return wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
@@ -40,7 +42,11 @@ def main():
             ],
             "import libp2p": [sys.executable, "-c", "import libp2p"],
         }
-        runs = [[timed(line) for line in lines.values()] for _ in range(rounds + 1)][1:]
+        environment = {**os.environ, "PYTHONPYCACHEPREFIX": f"{folder}/bytecode"}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        runs = [[timed(line, environment) for line in lines.values()] for _ in range(rounds + 1)][
+            1:
+        ]
     medians = [
         [statistics.median(kind) for kind in zip(*own, strict=True)]
         for own in zip(*runs, strict=True)

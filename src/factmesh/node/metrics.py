@@ -111,7 +111,7 @@ _PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules]
 async def _contracts(site: Site) -> list[Metric]:
     """Strangers who take a public domain are only counted, or they could add series at will."""
     ledger = Ledger(site.database.reader)
-    query = "SELECT id FROM contracts WHERE NOT guest AND over_at IS NULL"
+    query = "SELECT id FROM contracts WHERE NOT guest AND over_at IS NULL AND acceptance NOT NULL"
     shown: dict[tuple[str, ...], Contract] = {}
     for (contract,) in site.database.reader.execute(query).fetchall():
         await trio.lowlevel.checkpoint()  # A long backlog takes some milliseconds to count.

@@ -58,7 +58,7 @@ def describe(routes: Sequence[tuple[str, str, Handler]]) -> dict[str, Any]:
 def _mend_defaults(struct: dict[str, Any]) -> None:
     """A member that is empty when left out may have to be filled when it is given."""
     for one in struct.get("properties", {}).values():
-        if one.get("default") in ([], "") and one.keys() & {"minItems", "minLength", "pattern"}:
+        if one.get("default") in ([], (), "") and one.keys() & {"minItems", "minLength", "pattern"}:
             del one["default"]
 
 
