@@ -84,7 +84,7 @@ def test_the_printed_token_opens_the_api_and_healthz_needs_none(site):
         ("DELETE /v1/publish", 405),
         ("GET /v1/assertions/nonsense", 400),
         (f"GET /v1/assertions/{UNKNOWN_CID}", 404),
-        ("GET /sparql", 400),
+        ("GET /sparql?query=", 400),
         ("GET /sparql?query=%FF", 400),
         ("POST /v1/contracts/offer", 400),
     ],

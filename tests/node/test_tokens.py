@@ -206,6 +206,17 @@ def test_revoking_ends_requests_and_open_streams_at_once(site):
     assert len(list(site.client.tail("gone", follow=False))) == 1
 
 
+def test_a_replay_that_revocation_cuts_short_does_not_pass_for_whole(site):
+    site.client.submit(b'{"a": "%s"}\n' % (b"x" * 400_000) * 60, domain="long", format="jsonl")
+    name, secret = bearer(site, "read")
+    with Client(site.home.path, token=secret) as reader:
+        events = reader.tail("long", follow=False)
+        next(events)
+        site.client.revoke_token(name)
+        with pytest.raises(Unauthorized):
+            list(events)
+
+
 def test_a_runaway_query_of_a_limited_token_leaves_the_owners_index_alone(new_site):
     site = new_site({"limits": {"query_seconds": 1, "running_queries": 1}})
     assert site.client.ask("ASK {}")

@@ -72,6 +72,8 @@ class _EventSource(Response):
                     lines = [b"id: %s\ndata: %s\n\n" % (id_.encode(), data) for id_, data in shown]
                     await write(b"".join(lines) or b": still here\n\n")
             nursery.cancel_scope.cancel()
+        if self._revoked.is_set() and not self._follow:
+            return  # The reply is cut off, as a proper end would say that this was all.
         # Outside the nursery: the server answers this with a disconnect, and if that cancelled the
         # call, the connection would be neither closed nor fit for another request.
         await send({"type": "http.response.body"})
