@@ -1,6 +1,7 @@
 """The program that owns Oxigraph stores. `Index` starts it and says what the messages mean."""
 
 import os
+import resource
 import shutil
 import sys
 import tempfile
@@ -94,6 +95,8 @@ class _Server:
         folders: dict[Domains | None, Path] = {None: folder}
         if views is not None:
             os.nice(_VIEW_NICENESS)  # The whole index, and publishing, come first.
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each view opens dozens.
             folder.mkdir(exist_ok=True)
             folders = {domains: folder / folder_name(domains) for domains in views}
             for unwanted in {*folder.iterdir()} - {*folders.values()}:
