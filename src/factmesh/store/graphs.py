@@ -1,6 +1,7 @@
 """Assertions as the graphs that queries see.
 
-default graph                    the set union of the content of current assertions
+default graph                    the set union of the content of current assertions, but for
+                                 the secondary documents of crawls
 GRAPH <ipfs://CID>               the content of one current assertion
 GRAPH <urn:factmesh:provenance>  every header, with <ipfs://CID> as its subject
 """
@@ -27,7 +28,10 @@ _TOGETHER_STEPS = 100
 _HIDE = """
     DELETE {{ ?s ?p ?o }} WHERE {{
         GRAPH {graph} {{ ?s ?p ?o }}
-        FILTER NOT EXISTS {{ GRAPH ?g {{ ?s ?p ?o }} FILTER (?g NOT IN ({graph}, {provenance})) }}
+        FILTER NOT EXISTS {{
+            GRAPH ?g {{ ?s ?p ?o }} FILTER (?g NOT IN ({graph}, {provenance}))
+            FILTER NOT EXISTS {{ GRAPH {provenance} {{ ?g <urn:factmesh:kind> "secondary" }} }}
+        }}
     }};
     DROP SILENT GRAPH {graph}
 """
@@ -95,6 +99,8 @@ def _lines(assertion: Assertion, *, content: bool) -> list[str]:
         if not g:
             if p not in _UNINDEXED:
                 lines.append(f"{name if s == node else s} {p} {o} {PROVENANCE} .\n")
+        elif content and assertion.header.kind == "secondary":
+            lines.append(f"{s} {p} {o} {name} .\n")
         elif content:
             lines += (f"{s} {p} {o} .\n", f"{s} {p} {o} {name} .\n")
     return lines

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Collection
 from functools import cache
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 import trio
@@ -12,7 +12,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from factmesh import formats
-from factmesh.errors import BadRequest, Busy, FactmeshError, Unauthorized, UnsupportedType, excerpt
+from factmesh.errors import (
+    BadRequest,
+    Busy,
+    FactmeshError,
+    Unauthorized,
+    Unavailable,
+    UnsupportedType,
+    excerpt,
+)
 from factmesh.node.api.rights import Rights, needs
 
 if TYPE_CHECKING:
@@ -52,6 +60,31 @@ class Call:
             raise Unauthorized("This needs a token.")
         return self._rights
 
+    async def spool(self, file: IO[bytes], limit: str) -> None:
+        """Write a body that is too large for memory to a file, and go back to that file's start."""
+        limits = self.site.limits
+        size, most = int(self.request.headers.get("Content-Length", 0)), getattr(limits, limit)
+        while self._unread and max(size, file.tell()) <= most:
+            with trio.move_on_after(limits.request_seconds) as waiting:
+                chunk = await self._receive()
+            if waiting.cancelled_caught:
+                raise limits.exceeded("request_seconds", "A pause in the request")
+            try:
+                file.write(chunk)
+                file.flush()
+            except OSError as error:
+                raise Unavailable(f"The site cannot hold the upload: {error.strerror}.") from None
+        if max(size, file.tell()) > most:
+            raise limits.exceeded(limit, "The request")
+        file.seek(0)
+
+    async def _receive(self) -> bytes:
+        message = await self.request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self._unread = message.get("more_body", False)
+        return cast(bytes, message.get("body", b""))
+
     async def body(self, limit: str = "request_bytes") -> bytes:
         """The body, which counts against `pending_bytes` until the request is answered."""
         limits = self.site.limits
@@ -59,11 +92,7 @@ class Call:
         chunks, size = [], 0
         with trio.move_on_after(limits.request_seconds):
             while self._unread:
-                message = await self.request.receive()
-                if message["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                self._unread = message.get("more_body", False)
-                chunks.append(chunk := message.get("body", b""))
+                chunks.append(chunk := await self._receive())
                 size += len(chunk)
                 self._hold(size, limit)
             if self._rights:
