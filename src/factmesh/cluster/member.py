@@ -1,0 +1,178 @@
+"""This home as a running member: its log, its leases, and what it tells the others."""
+
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from factmesh import times
+from factmesh.cluster.bus import NoQuorum, bus_for
+from factmesh.cluster.calls import Calls
+from factmesh.cluster.copying import Donor, fetch_copy
+from factmesh.cluster.journal import Journal, LeftBehind
+from factmesh.cluster.leases import Leases
+from factmesh.cluster.membership import Membership
+from factmesh.cluster.replica import Replica, tip_of
+from factmesh.cluster.roster import Card, Roster
+from factmesh.cluster.settings import ClusterSettings
+from factmesh.cluster.sharing import Others
+from factmesh.errors import Conflict, NotFound, excerpt
+from factmesh.home import Home
+from factmesh.keys import Identity, Key, KeyHistory, Keyring
+from factmesh.limits import Limits
+from factmesh.replies import cluster as replies
+from factmesh.waiting import persist
+
+_logger = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 3
+_TRIM_SECONDS = 5
+_LISTED_DUTIES = 50
+
+
+class Member:
+    replica: Replica
+    others: Others
+
+    def __init__(
+        self, home: Home, membership: Membership, settings: ClusterSettings, limits: Limits, version: str
+    ) -> None:
+        self.membership = membership
+        self.domains = frozenset(map(str.lower, settings.domains))
+        self.describe_site: Callable[[Card], Card] = lambda card: card
+        self._home = home
+        self._limits = limits
+        self._card = Card(membership.member, version, domains=tuple(sorted(self.domains)))
+        self._bus = bus = bus_for(home, membership, settings)
+        self.journal = Journal(bus, limits)
+        self.roster = Roster(bus, lambda: self.describe_site(self._card), limits)
+        self.leases = Leases(bus, self.roster, self.domains, limits)
+        self._calls = Calls(bus)
+
+    @asynccontextmanager
+    async def open(self, keyring: Keyring) -> AsyncIterator[None]:
+        """A member that has its log starts whether or not NATS answers."""
+        async with self._bus.connect(_CONNECT_SECONDS), trio.open_nursery() as nursery:
+            nursery.start_soon(persist, "Renewing this member's card", self.roster.keep)
+            if await self._needs_copy():
+                await fetch_copy(self._home, self.roster, self._calls)
+            cluster = self.membership.cluster
+            with closing(Replica(self._home.log, cluster, self.journal)) as self.replica:
+                if self.membership.founding:
+                    replace(self.membership, founding=False).save(self._home)
+                self.others = Others(self.roster, self._calls, self.replica)
+                self._follow_key(keyring)
+                async with trio.open_nursery() as tasks:
+                    self._start(tasks)
+                    try:
+                        yield
+                    finally:
+                        last = self.describe_site(self._card)
+                        self.describe_site = lambda _: last
+                    tasks.cancel_scope.cancel()
+            nursery.cancel_scope.cancel()
+
+    def _start(self, nursery: trio.Nursery) -> None:
+        for what, task in {
+            "Following the cluster": lambda: self.journal.follow(self.replica.tip),
+            "Taking in the cluster's writes": self.replica.keep_up,
+            "Giving back leases": self.leases.run,
+            "Serving other members": self._calls.serve,
+            "Serving copies of the log": Donor(self._home.log, self._calls).run,
+            "Trimming the stream": partial(self.leases.hold, "trim", self._trim),
+        }.items():
+            nursery.start_soon(persist, what, task)
+
+    def card(self, card: Card) -> Card:
+        duties = tuple(sorted(self.leases.held)[:_LISTED_DUTIES])
+        head, applied = self.replica.head, self.replica.tip.sequence
+        return replace(card, serving=True, applied=applied, assertions=head, duties=duties)
+
+    async def until_left_behind(self) -> None:
+        while not isinstance(self.journal.trouble, LeftBehind):
+            await self.journal.news.next_ring.wait()
+
+    async def _needs_copy(self) -> bool:
+        if self.membership.founding:
+            return False
+        if (tip := tip_of(self._home.log, self.membership.cluster)) is None:
+            return True
+        with suppress(NoQuorum):
+            return await self.journal.has_dropped(tip)
+        return False
+
+    def _follow_key(self, keyring: Keyring) -> None:
+        """A new key goes out with its member's next write, and so ahead of all that it signs."""
+        membership, query = self.membership, "SELECT history, seed FROM shared_key WHERE cluster = ?"
+
+        def share(db: sqlite3.Connection) -> None:
+            history, _ = db.execute(query, (membership.cluster,)).fetchone() or (b"", b"")
+            if len((own := keyring.identity).history.data) > len(history):
+                row = membership.cluster, own.history.data, membership.seal("key", own.key.seed)
+                db.execute("DELETE FROM shared_key")
+                db.execute("INSERT INTO shared_key VALUES (?, ?, ?)", row)
+
+        def adopt(tables: set[str]) -> None:
+            if "shared_key" in tables:
+                for history, seed in self.replica.reader.execute(query, (membership.cluster,)).fetchall():
+                    if len(history) > len(keyring.identity.history.data):
+                        key = Key(membership.unseal("key", seed) or b"")
+                        keyring.adopt(self._home, Identity(key, KeyHistory.read(history)))
+
+        adopt({"shared_key"})
+        self.replica.with_each = share
+        self.replica.on_changes.append(adopt)
+
+    async def _trim(self) -> None:
+        """What every member has on its own disk need not stay in NATS."""
+        trimmed = 0
+        while True:
+            await trio.sleep(_TRIM_SECONDS)
+            since = times.now() - self._limits.absence_seconds * times.SECOND
+            present = [card.applied for card in self.roster.cards.values() if card.at > since]
+            if (floor := min([self.replica.tip.sequence, *present])) > trimmed and not self.journal.trouble:
+                with suppress(NoQuorum):
+                    await self.journal.trim(floor)
+                    trimmed = floor
+
+    async def forget(self, name: str) -> None:
+        await self.roster.read()
+        if name == self.membership.member or name in self.roster.alive:
+            raise Conflict(f"The member {name} is running. Stop it first.")
+        if name not in self.roster.cards:
+            raise NotFound(f"There is no member {excerpt(name)!r}. See `factmesh cluster status`.")
+        await self.roster.forget(name)
+
+    async def status(self) -> replies.Cluster:
+        roster, trouble = self.roster, self.journal.trouble
+        if not trouble:
+            with suppress(NoQuorum):
+                await roster.read()
+        own = replace(roster.describe(), at=times.now())
+        cards = sorted([own, *roster.cards.values()], key=lambda card: card.name)
+        most = max(card.assertions for card in cards)
+
+        def described(card: Card) -> replies.Member:
+            up = card is own or card.name in roster.alive
+            return replies.Member(
+                card.name,
+                "unknown" if trouble and card is not own else "down" if not up else "up" if card.serving else "joining",
+                card.domains or None,
+                card.assertions,
+                most - card.assertions,
+                card.index_lag,
+                card.duties if up else (),
+                card.api,
+                card.addresses,
+                card.version,
+                times.write(card.at),
+            )
+
+        reason = str(trouble) if trouble else None
+        return replies.Cluster(
+            self.membership.cluster, own.name, not trouble, reason, list(map(described, cards))
+        )
