@@ -2,10 +2,12 @@
 
 import fcntl
 import os
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -25,14 +27,22 @@ class Home:
         self._lock = self.path / "daemon.lock"
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Hold the home for this process. The kernel lets go when the process dies."""
+    def lock(self, *, transient: bool = False) -> Iterator[None]:
+        """Hold the home for this process. The kernel lets go when the process dies.
+
+        With `transient`, a lock file that was not there is not left behind.
+        """
+        transient = transient and not self._lock.exists()
         with open(os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
             # A client that looks for the daemon holds the lock for an instant, so try a few times.
             for _ in range(20):
                 if _try_lock(file.fileno(), fcntl.LOCK_EX):
                     file.truncate()
-                    yield
+                    try:
+                        yield
+                    finally:
+                        if transient:
+                            self._lock.unlink()
                     return
                 time.sleep(0.025)
         raise Conflict(f"A daemon already runs in {self.path}. Stop it, or use another --home.")
@@ -81,10 +91,31 @@ def write_private(path: Path, text: str) -> None:
     rename_durably(draft, path)
 
 
+@contextmanager
+def private_draft(path: Path) -> Iterator[IO[bytes]]:
+    """The same for a large file in any folder. After an error nothing of it is left."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with open(descriptor, "r+b") as file:
+            yield file
+        sync(draft)
+        rename_durably(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def rename_durably(old: Path, new: Path) -> None:
     old.rename(new)
-    folder = os.open(new.parent, os.O_RDONLY)
+    sync(new.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

@@ -15,6 +15,7 @@ from factmesh.federation.greeting import check_business, recognise
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
 from factmesh.federation.public import Allowance
+from factmesh.federation.recovery import Patience
 from factmesh.federation.sending import Shared
 from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Watch
@@ -45,7 +46,7 @@ class Site:
     def start(self):
         self.hang_up()
         allowance = Allowance(self.limits.public_bytes_per_second)
-        self.shared = Shared(self.id, self.db, Watch(self.db), allowance)
+        self.shared = Shared(self.id, self.db, Watch(self.db), allowance, Patience(self.db, 0))
         self.do(actions.reissue_notices)
 
     def hang_up(self):

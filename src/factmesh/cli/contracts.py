@@ -4,9 +4,11 @@ from typing import Any
 
 import click
 
+from factmesh import times
 from factmesh.cli.arguments import text_of, with_client
 from factmesh.cli.criteria import with_criteria
 from factmesh.cli.terminal import json_option, say, say_fields, say_json, say_records, tell
+from factmesh.cli.upkeep import confirm, yes_option
 from factmesh.client import Client
 from factmesh.replies import Contract
 
@@ -162,7 +164,7 @@ def republish(client: Client, cid: str, domain: str | None) -> None:
 
 @click.group()
 def domain() -> None:
-    """Make domains public, or private again."""
+    """Make domains public or private again, and give them an age limit."""
 
 
 @domain.command("open")
@@ -170,7 +172,10 @@ def domain() -> None:
 @_source_option
 @with_client
 def open_domain(client: Client, name: str, source: str | None) -> None:
-    """Let anyone subscribe to all that the domain holds, and pass it on."""
+    """Let anyone subscribe to all that the domain holds, and pass it on.
+
+    After a restore, this confirms a domain that was public.
+    """
     client.open_domain(name, source=source)
     if address := client.status().address:
         options = f"--domain {name}" + (f" --source {source}" if source else "")
@@ -194,6 +199,35 @@ def close_domain(client: Client, name: str, source: str | None) -> None:
 def list_domains(client: Client, as_json: bool) -> None:
     """Show the public domains."""
     say_records(client.public_domains(), "domain since source", as_json, "No domain is public.")
+    for one in client.recovery().held_domains:
+        tell(f"note: {one.domain} is off since the restore. See `factmesh recovery`.")
+
+
+@domain.command("age-limit")
+@click.argument("name", required=False)
+@click.argument("age", required=False)
+@click.option("--source", metavar="DID", help="What this site holds of that site's domain.")
+@yes_option
+@json_option
+@with_client
+def age_limit(
+    client: Client, name: str | None, age: str | None, source: str | None, yes: bool, as_json: bool
+) -> None:
+    """Have assertions purged once they are older than AGE, such as 90d; `none` lifts the limit.
+
+    With no AGE, show the limits.
+    """
+    if name is None or age is None:
+        limits = [one for one in client.age_limits() if one.domain == (name or one.domain).lower()]
+        say_records(limits, "domain seconds source", as_json, "There is no age limit.")
+    elif age.lower() == "none":
+        client.set_age_limit(name, None, source=source)
+    else:
+        cutoff = times.write(max(0, times.now() - times.read_duration(age)))
+        confirm(f"All of {name} that was issued before {cutoff} is purged now. Go on?", yes)
+        client.set_age_limit(name, age, source=source)
+        whose = source or "this site"
+        tell(f"What {whose} has issued in {name} is purged here once it is {age} old.")
 
 
 COMMANDS = [contract, subscribe, republish, domain]

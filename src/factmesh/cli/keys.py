@@ -21,7 +21,7 @@ def key() -> None:
 def rotate(client: Client, stolen: bool, next_key: Path | None) -> None:
     """Move to the key that was committed to, commit to a new one, and print the working key."""
     say(client.rotate_key(stolen=stolen, next_key=next_key))
-    tell("The site's id is unchanged. Back up keys/ again, and move the new next.key offline.")
+    tell("The site's id is unchanged. Take a new backup, and move the new next.key offline.")
 
 
 @key.command("list")

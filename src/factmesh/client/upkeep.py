@@ -1,7 +1,75 @@
-"""Upkeep."""
+"""The check, purges and age limits, export and import, and the state after a restore."""
 
-from factmesh.client.base import Base
+import http.client
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import msgspec
+
+from factmesh.client.base import Base, segment
+from factmesh.client.connection import _reply, _target
+from factmesh.errors import NoDaemon
+from factmesh.home import private_draft
+from factmesh.replies.upkeep import AgeLimit, Checkup, Imported, Purge, Recovery
+
+_CHUNK_BYTES = 1 << 20
 
 
 class Upkeep(Base):
-    pass
+    def check(self) -> Checkup:
+        """Verify all that is stored, and mend what can be mended."""
+        return self._json("POST", "/v1/check", Checkup)
+
+    def purge(self, *cids: str, dry_run: bool = False) -> Purge:
+        """Remove these assertions' content for good, with what this site has derived from them."""
+        return self._json("POST", "/v1/purge", Purge, {"cids": cids, "dry_run": dry_run})
+
+    def set_age_limit(self, domain: str, age: str | None, *, source: str | None = None) -> None:
+        """Have what is older than `age`, such as "90d", purged. None lifts the limit."""
+        method, body = ("DELETE", None) if age is None else ("PUT", {"age": age})
+        self._send(method, f"/v1/age-limits/{segment(domain)}", body, {"source": source})
+
+    def age_limits(self) -> list[AgeLimit]:
+        return self._json("GET", "/v1/age-limits", list[AgeLimit])
+
+    def recovery(self) -> Recovery:
+        """What is left to do after a restore."""
+        return self._json("GET", "/v1/recovery", Recovery)
+
+    def finish_recovery(self) -> Recovery:
+        """Stop waiting for the partners that have not answered since a restore."""
+        return self._json("POST", "/v1/recovery/finish", Recovery)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: Literal["car", "jsonl"] = "car",
+        domains: str | Sequence[str] = (),
+        source: str | None = None,
+    ) -> None:
+        """Write assertions, with their notices and attachments, to a file: whole or not at all."""
+        target = _target("/v1/export", {"format": format, "domain": domains, "source": source})
+        failure = None
+        with private_draft(Path(path)) as file:
+            with self._connection._response("GET", target, None, {}) as response:
+                if response.status != http.client.OK:
+                    _reply(response).checked()
+                while not failure and (chunk := response.read(_CHUNK_BYTES)):
+                    try:
+                        file.write(chunk)
+                    except OSError as error:  # In here it would be blamed on the daemon.
+                        failure = error
+                missing = response.length
+            if failure or missing:
+                self.close()
+                raise failure or NoDaemon("The daemon stopped before the export was whole.")
+
+    def import_file(self, path: str | os.PathLike[str]) -> Imported:
+        """Verify and store the assertions of an export, in either format."""
+        with Path(path).open("rb") as file:
+            chunks = cast(Any, iter(lambda: file.read(_CHUNK_BYTES), b""))
+            reply = self._connection.request("POST", "/v1/import", None, chunks)
+        return msgspec.json.decode(reply.checked().body, type=Imported)

@@ -1,4 +1,4 @@
-"""Discarding transient assertions when their time is up and no pipeline has yet to read them."""
+"""What goes with time: transient assertions, and those that are past their domain's age limit."""
 
 import sqlite3
 from functools import partial
@@ -9,12 +9,56 @@ from factmesh import times
 from factmesh.assertion import Header
 from factmesh.exchange.derivers import Deriver, Derivers
 from factmesh.exchange.parts import Parts
-from factmesh.store import Log, Objects
+from factmesh.exchange.purging import purge_aged
+from factmesh.exchange.scrubbing import keep_scrubbed
+from factmesh.store import Database, Log, Objects
+from factmesh.waiting import persist
 
 _PAUSE_SECONDS = 10
+_LONGEST_DELAY = 86_400 * times.SECOND
+_STEP_ENTRIES = 500
 
 
 async def age_out(parts: Parts) -> None:
+    async with trio.open_nursery() as nursery:
+        for what, task in (
+            ("Discarding transient assertions", partial(_keep_discarding, parts)),
+            ("Purging by age", partial(_keep_age_limits, parts.database)),
+            ("Removing the traces of a purge", partial(keep_scrubbed, parts.database)),
+        ):
+            nursery.start_soon(persist, what, task)
+
+
+async def _keep_age_limits(database: Database) -> None:
+    """What is too old is hidden at once. A purge costs a new index, so those are made seldom."""
+    swept: dict[tuple[str, str, int], int] = {}
+    while True:
+        limits = Log(database.reader).age_limits()
+        swept = {limit: swept.get(limit, 0) for limit in limits}
+        for limit in limits:
+            source, domain, span = limit
+            if abs((now := times.now()) - swept[limit]) >= min(span, _LONGEST_DELAY):
+                await _sweep(database, source, domain, span)
+                swept[limit] = now
+        await trio.sleep(1)
+
+
+async def _sweep(database: Database, source: str, domain: str, span: int) -> None:
+    log, last, before = Log(database.reader), 0, times.now() - span
+    query = """SELECT position FROM log INDEXED BY log_domain
+        WHERE domain = ? AND source = ? AND position > ? AND position <= ?
+        AND position NOT IN (SELECT position FROM purged)
+        AND position NOT IN (SELECT position FROM notices) AND issued < ?"""
+    while step := log.positions_after(source, domain, last, _STEP_ENTRIES):
+        rows = database.reader.execute(query, (domain, source, last, step[-1], before)).fetchall()
+        if rows:
+            await database.write(partial(purge_aged, [position for (position,) in rows]))
+        last = step[-1]
+        await trio.lowlevel.checkpoint()
+
+
+async def _keep_discarding(parts: Parts) -> None:
+    """Transient ones go when their time is up and no pipeline has yet to read them."""
     pause = min(_PAUSE_SECONDS, parts.limits.transient_seconds)
     while True:
         now = times.now()

@@ -12,13 +12,24 @@ from factmesh.replies import Standing
 from factmesh.store import Entry, Log, remarks
 
 
-def find(log: Log, text: str) -> Entry:
-    """Look up a CID as a user gives it, bare or as the ipfs:// IRI that queries show."""
+def look_up(log: Log, text: str) -> Entry:
+    """By a CID as a user gives it, bare or as the ipfs:// IRI that queries show."""
     cid = text.strip().strip("<>").lower().removeprefix("ipfs://")
     if not FILE_CID.fullmatch(cid):
         raise BadRequest(f"{excerpt(text)!r} is not an assertion's CID, which `publish` prints.")
     if (entry := log.get(cid)) is None:
         raise NotFound(f"This site holds no assertion {cid}.")
+    return entry
+
+
+def find(log: Log, text: str) -> Entry:
+    """The same for one whose content is needed."""
+    entry = look_up(log, text)
+    cid = entry.assertion.cid
+    if entry.too_old:
+        raise NotFound(f"{cid} is past its domain's age limit.")
+    if entry.purged:
+        raise NotFound(f"{cid} has been purged.")
     if not entry.assertion.data:
         raise NotFound(f"{cid} was transient, and has aged out.")
     return entry
@@ -52,7 +63,9 @@ def standing(log: Log, entry: Entry) -> Standing:
 
 
 def withdrawable(log: Log, site: str, cid: str) -> Assertion:
-    target = find(log, cid).assertion
+    entry = look_up(log, cid)
+    # Subscribers may still hold what this site has purged.
+    target = (entry if entry.purged or entry.too_old else find(log, cid)).assertion
     if target.header.source != site:
         raise Refused(f"Only its source, {target.header.source}, can withdraw {target.cid}.")
     if target.header.is_notice:
@@ -112,15 +125,19 @@ def settle(db: sqlite3.Connection, identity: Identity) -> None:
             if derived and (header := log.header(target)) and header.source == source:
                 for (cid,) in derived:
                     # A window's result is large, and each of its inputs leads here.
-                    if not log.is_withdrawn(cid) and (entry := log.get(cid)):
+                    if not log.has_notice(cid) and (entry := log.get(cid)):
                         when = max(min(issued, times.now()), entry.assertion.header.issued)
                         log.append([notice_for(identity, entry.assertion, when)])
-                db.execute("DELETE FROM derivations WHERE input = ?", (target,))
         db.execute("UPDATE settled SET position = ?", (rows[-1][0],))
 
 
 def notice_for(
-    identity: Identity, target: Assertion, now: int, replacement: str | None = None
+    identity: Identity,
+    target: Assertion,
+    now: int,
+    replacement: str | None = None,
+    *,
+    purged: bool = False,
 ) -> Assertion:
     header = Header(
         identity.site,
@@ -131,4 +148,4 @@ def notice_for(
         replaced_by=replacement,
         kind=target.header.kind,  # So that it shows on the same stream.
     )
-    return seal(identity, header)
+    return seal(identity, header, (), [remarks.PURGED] if purged else [])

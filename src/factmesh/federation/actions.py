@@ -123,10 +123,12 @@ def reissue_notices(db: sqlite3.Connection, identity: Identity) -> None:
             end(db, identity, record.id, times.now())
     log, done = Log(db), set()
     for position in reversed(log.notices_of(identity.site)):
-        old = log.at(position).assertion.header
-        if (old.retracts, old.replaced_by) not in done and signer_of(old) != identity.key.did:
-            log.append([seal(identity, replace(old, nonce=new_nonce()))])
-        done.add((old.retracts, old.replaced_by))
+        notice = log.at(position).assertion
+        old, noted = notice.header, (remarks.PURGED,) * remarks.says_purged(notice)
+        meaning = old.retracts, old.replaced_by, noted
+        if meaning not in done and signer_of(old) != identity.key.did:
+            log.append([seal(identity, replace(old, nonce=new_nonce()), (), noted)])
+        done.add(meaning)
 
 
 def set_distrusted(

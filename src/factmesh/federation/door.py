@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -20,6 +20,7 @@ from factmesh.federation.public import PublicDomains
 from factmesh.federation.transport import Channel, Transport
 from factmesh.federation.trust import Histories
 from factmesh.keys import Keyring, Statement
+from factmesh.keys.keyring import OUTDATED
 from factmesh.limits import Limits
 from factmesh.store import Database
 
@@ -33,6 +34,8 @@ class Door:
         limits: Limits,
     ) -> None:
         self.run = secrets.token_bytes(8)
+        self.on_own_history: Callable[[bytes], Awaitable[None]] | None = None
+        """Is given what a peer knows of this site's keys, if that may be news."""
         self._keyring = keyring
         self._database = database
         self._ledger = Ledger(database.reader)
@@ -64,6 +67,10 @@ class Door:
         if dialled:
             await channel.send(self._hello(channel, dialled))
         hello = await channel.receive(lambda: wire.CONTROL_BYTES)
+        if isinstance(hello, wire.Hello | wire.Decline) and hello.yours and self.on_own_history:
+            await self.on_own_history(hello.yours)
+        if self._keyring.later:
+            raise Refused(OUTDATED)
         if not isinstance(hello, wire.Hello):
             raise Refused(hello.reason if isinstance(hello, wire.Decline) else "No greeting came.")
         db, identity = self._database.reader, self._keyring.identity
@@ -84,7 +91,7 @@ class Door:
             else:
                 await self._database.write(partial(_remember, peer, channel))
         except Refused as error:
-            await channel.send_last(wire.Decline(str(error)[:1000]))
+            await channel.send_last(wire.Decline(str(error)[:1000], yours=_later(db, hello)))
             raise
         if not dialled:
             await channel.send(self._hello(channel, peer.site))
@@ -114,6 +121,7 @@ class Door:
         wants: tuple[str | None, str] | None = None,
     ) -> wire.Hello:
         certificate = wire.Certificate(self._transport.peer, channel.peer)
+        known = Histories(self._database.reader).of(partner) if partner else None
         return wire.Hello(
             Statement.sign(self._keyring.identity, certificate),
             self._transport.addresses[:64] if partner and self._ledger.is_partner(partner) else (),
@@ -121,7 +129,18 @@ class Door:
             self._limits.assertion_bytes,
             self._ledger.credential(partner) if partner else None,
             wants,
+            known.data if known and len(known.keys) > 1 else b"",
         )
+
+
+def _later(db: sqlite3.Connection, hello: wire.Hello) -> bytes:
+    """The history that goes on from the one shown, if the peer has signed under a retired key."""
+    try:
+        shown, _ = hello.certificate.check(wire.Certificate)
+    except Refused:
+        return b""
+    known = Histories(db).of(shown.site)
+    return known.data if known and known.extends(shown) else b""
 
 
 def _remember(peer: Peer, channel: Channel, db: sqlite3.Connection) -> None:

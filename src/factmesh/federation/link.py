@@ -6,30 +6,49 @@
 3. A batch and the mark after it are stored in one transaction, and only then acknowledged.
 4. A bad assertion is counted and passed over. A bad frame ends the link.
 5. A contract that is over is still asked for and served, but carries only notices.
+6. A site that is restored from a backup sends no batch until the peer has answered its `Recall`.
 """
 
 import sqlite3
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from factmesh.errors import Refused
+from factmesh.federation import giving
 from factmesh.federation.contract import check_acceptance, check_ending, contract_id
 from factmesh.federation.greeting import Peer, own_offer
 from factmesh.federation.ledger import MOST_PUBLIC_FEEDS, Ledger, Record
 from factmesh.federation.public import PublicDomains
 from factmesh.federation.receiving import Checked, Receipt
+from factmesh.federation.recovery import Recovery, take_back
 from factmesh.federation.sending import Sender, Shared
 from factmesh.federation.trust import Histories
-from factmesh.federation.wire import Ack, Decline, End, Frame, Mark, Subscribe
+from factmesh.federation.wire import (
+    Ack,
+    Copies,
+    Decline,
+    End,
+    Frame,
+    Mark,
+    Recall,
+    Subscribe,
+    Want,
+)
+from factmesh.ipfs import file_cid
 from factmesh.keys import Identity, Statement
 from factmesh.limits import Limits
+from factmesh.store import Log
 
 Done = Callable[[], None]
 Write = Callable[[sqlite3.Connection], Done]
 """Runs in a transaction, and returns what to do once that is on disk."""
 
 _MOST_DECLINES = 1000
+_HELD = (
+    "The publisher was restored from a backup, and has yet to confirm that the domain is public."
+)
 
 
 class Link:
@@ -53,7 +72,22 @@ class Link:
         self._answered: set[str] = set()
         self._known_ended: set[str] = set()
         self._public_feeds = self._declines = 0
+        self._recall: Recall | None = None
+        self._questions: deque[tuple[Recall | Want, Callable[[Copies], Write | None]]] = deque()
+        """Only the first has been sent."""
+        self._partner = self._ledger.is_partner(peer.site)
         self.refresh()
+        # It follows our subscriptions, so the answer follows every ending that the peer knows.
+        if recall := Recovery(shared.db).recall_for(peer.site, partner=self._partner):
+            self._ask_back(recall)
+
+    @property
+    def takes_much(self) -> bool:
+        """Whether a frame may hold assertions of any size."""
+        return self.subscribes or (self._partner and bool(self._questions))
+
+    def want(self, cids: tuple[str, ...], answered: Callable[[Copies], None]) -> None:
+        self._ask(Want(cids), answered)
 
     @property
     def subscribes(self) -> bool:
@@ -76,7 +110,11 @@ class Link:
     def next_frame(self, now: int) -> Frame | None:
         """Raises `Refused` once the peer's key is known to be retired or is distrusted."""
         Histories(self._shared.db).check_current(self.peer.history)
-        return self._replies.popleft() if self._replies else self.sender.next_batch(now)
+        if self._replies:
+            return self._replies.popleft()
+        if self._recall or self._shared.patience.waits(now):
+            return None
+        return self.sender.next_batch(now)
 
     def receive(self, frame: Frame | Checked, now: int) -> Write | None:
         """Raises `Refused` if the peer breaks the protocol, and so may the write."""
@@ -94,7 +132,46 @@ class Link:
             case Decline() if frame.contract in self._asked:
                 self.declined[frame.contract] = frame.reason
                 return None
+            case Recall() | Want() if not any(isinstance(one, Copies) for one in self._replies):
+                self._replies.append(giving.answer(self._shared, self.peer, frame, now))
+                return None
+            case Copies() if self._questions:
+                _, answered = self._questions.popleft()
+                self._replies.extend(question for question, _ in islice(self._questions, 1))
+                return answered(frame)
         raise Refused("The peer sent a frame that was not called for.")
+
+    def _ask(self, question: Recall | Want, answered: Callable[[Copies], Write | None]) -> None:
+        if not self._questions:
+            self._replies.append(question)
+        self._questions.append((question, answered))
+
+    def _ask_back(self, recall: Recall) -> None:
+        self._recall = recall
+        self._ask(recall, partial(self._on_given_back, recall))
+
+    def _on_given_back(self, recall: Recall, copies: Copies) -> Write | None:
+        if 0 < copies.more <= recall.after:
+            raise Refused("The peer's answer goes in a circle.")
+        log = Log(self._shared.db)
+        new = [data for data in copies.files if log.position_of(file_cid(data)) is None]
+
+        def go_on() -> None:
+            if copies.more:
+                self._ask_back(Recall(copies.more, recall.since))
+            else:
+                self._recall = None
+
+        def write(db: sqlite3.Connection) -> Done:
+            take_back(db, self._identity, new, copies.objects)
+            if not copies.more:
+                Recovery(db).note_heard(self.peer.site)
+            return go_on
+
+        if new or not copies.more:
+            return self._as_current(write)
+        go_on()
+        return None
 
     def _as_current(self, write: Write) -> Write:
         def checked(db: sqlite3.Connection) -> Done:
@@ -153,10 +230,15 @@ class Link:
         def serve() -> None:
             if stored := self._ledger.get(contract):
                 self._tell_of_ending(stored)
-                if owed:
+                if stored.offer.open and not stored.ending and self._is_held(stored):
+                    self._replies.append(Decline(_HELD, contract))
+                elif owed:
                     self.sender.start(stored, frame.mark)
 
         return serve
+
+    def _is_held(self, record: Record) -> bool:
+        return PublicDomains(self._shared.db).is_held(*record.offer.pairs[0])
 
     def _on_end(self, frame: End, now: int) -> Write | None:
         record = self._ledger.get(frame.contract)

@@ -1,25 +1,30 @@
 """What an operator does with contracts, public domains and keys, on the running site."""
 
+import logging
 import sqlite3
 from collections.abc import Callable
 from typing import TypeVar
 
 from factmesh import replies, times
-from factmesh.errors import NotFound, Refused, Unavailable
+from factmesh.errors import Conflict, NotFound, Refused, Unavailable
 from factmesh.federation import actions
 from factmesh.federation.addresses import Address
 from factmesh.federation.contract import Offer, Ticket, check_offer, contract_id
 from factmesh.federation.criteria import Criteria
 from factmesh.federation.ledger import Ledger, Record
 from factmesh.federation.public import PublicDomains
+from factmesh.federation.recovery import Recovery
 from factmesh.federation.reports import Reports
 from factmesh.federation.service import Federation
 from factmesh.federation.trust import Histories
 from factmesh.home import Home
-from factmesh.keys import Identity, Keyring
+from factmesh.keys import Identity, KeyHistory, Keyring
+from factmesh.keys.keyring import OUTDATED
 from factmesh.store import Database
 
 Result = TypeVar("Result")
+
+_logger = logging.getLogger(__name__)
 
 
 class Office:
@@ -39,6 +44,7 @@ class Office:
         self._database = database
         self._federation = federation
         self._key_changed = key_changed
+        federation.door.on_own_history = self._catch_up
 
     async def offer(self, terms: Offer, addresses: tuple[str, ...]) -> replies.Offered:
         """`addresses` are the subscriber's, for when it cannot dial this site."""
@@ -98,13 +104,19 @@ class Office:
         return self._changed(record)
 
     async def open_domain(self, source: str, domain: str) -> None:
+        held = PublicDomains(self._database.reader).is_held(source, domain)
         await self._database.write(lambda db: PublicDomains(db).open(source, domain, times.now()))
+        if held:
+            self._federation.relink_guests()
 
     async def close_domain(self, source: str, domain: str) -> None:
+        held = PublicDomains(self._database.reader).is_held(source, domain)
         for site in await self._write(
             lambda db, identity: PublicDomains(db).close(identity, source, domain, times.now())
         ):
             self._federation.contracts_changed(site)
+        if held:
+            self._federation.relink_guests()
 
     async def republish(self, cid: str, domain: str | None) -> str:
         return await self._write(
@@ -112,11 +124,30 @@ class Office:
         )
 
     async def rotate(self, seed: str | None, *, stolen: bool) -> str:
+        if not self._keyring.later and (unheard := Recovery(self._database.reader).awaited()):
+            raise Conflict(
+                f"This site was restored, and {unheard[0]} has yet to say whether the key has "
+                "changed since. Partners would refuse a second rotation from the same key. Wait, "
+                "or if you are sure that there was none: `factmesh recovery --finish`."
+            )
+        return await self._change_key(lambda: self._keyring.rotate(self._home, seed, stolen=stolen))
+
+    async def _catch_up(self, history: bytes) -> None:
+        shown, keyring = KeyHistory.read(history), self._keyring
+        if shown.extends(keyring.later or keyring.identity.history):
+            await self._change_key(lambda: keyring.catch_up(self._home, shown))
+            if keyring.later:
+                _logger.warning("%s", OUTDATED)
+                self._federation.key_changed()
+            else:
+                _logger.info("The key has caught up with a rotation that followed the backup.")
+
+    async def _change_key(self, change: Callable[[], None]) -> str:
         """The key changes between two transactions, so no notice is signed by the old one later."""
 
         def write(db: sqlite3.Connection) -> None:
             try:
-                self._keyring.rotate(self._home, seed, stolen=stolen)
+                change()
             except OSError as error:
                 raise Unavailable(f"The key files cannot be written: {error.strerror}.") from None
             actions.reissue_notices(db, self._keyring.identity)

@@ -50,15 +50,25 @@ class PublicDomains:
 
     def state(self, source: str, domain: str) -> tuple[bool, int] | None:
         """Whether it is open and since when, or None if it never was."""
-        query = "SELECT open, since FROM public_domains WHERE source = ? AND domain = ?"
+        query = """SELECT open AND NOT held, since FROM public_domains
+            WHERE source = ? AND domain = ?"""
         row = self._db.execute(query, (source, domain)).fetchone()
         return (bool(row[0]), row[1]) if row else None
 
     def is_open(self, source: str, domain: str) -> bool:
         return (self.state(source, domain) or (False,))[0]
 
-    def listed(self) -> list[replies.PublicDomain]:
-        rows = self._db.execute("SELECT source, domain, since FROM public_domains WHERE open")
+    def is_held(self, source: str, domain: str) -> bool:
+        """Whether it was open in a backup. Its subscriptions wait for the operator's word."""
+        query = "SELECT 1 FROM public_domains WHERE source = ? AND domain = ? AND held"
+        return bool(self._db.execute(query, (source, domain)).fetchone())
+
+    def hold_all(self) -> None:
+        self._db.execute("UPDATE public_domains SET held = open")
+
+    def listed(self, *, held: bool = False) -> list[replies.PublicDomain]:
+        query = "SELECT source, domain, since FROM public_domains WHERE open AND held = ?"
+        rows = self._db.execute(query, (held,))
         return [
             replies.PublicDomain(source, domain, times.write(since))
             for source, domain, since in rows
@@ -66,8 +76,9 @@ class PublicDomains:
 
     def open(self, source: str, domain: str, now: int) -> None:
         self._db.execute(
-            """INSERT INTO public_domains VALUES (?, ?, 1, ?, NULL)
-            ON CONFLICT DO UPDATE SET open = 1, since = excluded.since WHERE NOT open""",
+            """INSERT INTO public_domains VALUES (?, ?, 1, ?, NULL, 0)
+            ON CONFLICT DO UPDATE
+            SET open = 1, held = 0, since = iif(open, since, excluded.since)""",
             (source, domain, now),
         )
 
@@ -76,7 +87,7 @@ class PublicDomains:
         if self.state(source, domain) is None:
             raise Refused(f"The domain {domain} is not public. See `factmesh domain list`.")
         self._db.execute(
-            """UPDATE public_domains SET open = 0, since = ?, head = ?
+            """UPDATE public_domains SET open = 0, held = 0, since = ?, head = ?
             WHERE source = ? AND domain = ? AND open""",
             (now, Log(self._db).head().position, source, domain),
         )

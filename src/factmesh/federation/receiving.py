@@ -85,7 +85,7 @@ class Receipt:
                 refusals.append(str(error))
         # Once it is ended, what was already on its way is passed over, and is nobody's fault.
         wanted = record.ending is None
-        fitting = []
+        log, fitting = Log(self._db), []
         for assertion, chain in checked.copies:
             if (
                 not wanted
@@ -93,11 +93,12 @@ class Receipt:
                 and record.offer.covers(assertion.header)
             ):
                 continue
+            if log.is_purged(assertion.cid):
+                continue
             if reason := self._objection(assertion, chain, checked.objects):
                 refusals.append(f"{assertion.cid} is outside the contract: {reason}.")
             else:
                 fitting.append((assertion, chain))
-        log = Log(self._db)
         head = log.head().position
         stored = log.append(assertion for assertion, _ in fitting)
         named = {cid for assertion, _ in fitting for cid in assertion.header.attachments}

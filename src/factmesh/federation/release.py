@@ -93,6 +93,8 @@ class Release:
     def _hidden(self, entry: Entry) -> str | None:
         if entry.distrusted:
             return "its key is distrusted"
+        if entry.purged or entry.too_old:
+            return "it was purged, or is past its domain's age limit"
         return "it was transient and has aged out" if entry.aged_out(self._now) else None
 
     def _key_objection(self, assertion: Assertion) -> str | None:
@@ -128,6 +130,8 @@ class Release:
             header = given.assertion.header
             if header.source != self._site or given.distrusted:
                 reason = self.lacks_leave(given, public=offer.public)
+            elif given.purged and not (offer.share_derived or offer.criteria == Criteria()):
+                reason = "that was purged, so it fits no criteria"
             else:
                 waiting += header.derived_from
                 shared = offer.share_derived and offer.covers(header)

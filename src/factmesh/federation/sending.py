@@ -12,6 +12,7 @@ from factmesh.errors import Refused
 from factmesh.federation.leave import Chain, Receipts
 from factmesh.federation.ledger import Ledger, Record
 from factmesh.federation.public import Allowance
+from factmesh.federation.recovery import Patience
 from factmesh.federation.release import Release, Verdict
 from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Waiter, Watch
@@ -38,6 +39,7 @@ class Shared:
     db: sqlite3.Connection
     watch: Watch
     allowance: Allowance
+    patience: Patience
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Sender:
 
     @property
     def throttled(self) -> bool:
-        """Whether a feed waits for nothing but the allowance of strangers."""
+        """Whether a feed waits for nothing but the allowance of strangers, or a recovery."""
         return bool(self._ready) and len(self._unacknowledged) < WINDOW
 
     def caught_up(self, contract: str) -> bool:

@@ -8,6 +8,7 @@ import trio
 
 from factmesh import times
 from factmesh.errors import FactmeshError, Unavailable
+from factmesh.exchange.purging import detached_files
 from factmesh.federation import actions
 from factmesh.federation.door import Door
 from factmesh.federation.greeting import Peer
@@ -16,14 +17,16 @@ from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
 from factmesh.federation.link_news import LinkNews
 from factmesh.federation.public import Allowance
+from factmesh.federation.recovery import Patience
 from factmesh.federation.sending import Shared
 from factmesh.federation.session import Session
 from factmesh.federation.transport import Channel, Transport
 from factmesh.federation.watch import Watch
+from factmesh.federation.wire import Copies
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.store import Database
-from factmesh.waiting import Bell, persist
+from factmesh.waiting import Bell, first_of, persist
 
 _FIRST_RETRY_SECONDS = 0.25
 _STEADY_SECONDS = 5
@@ -47,10 +50,13 @@ class Federation:
         self._transport = transport
         self._limits = limits
         allowance = Allowance(limits.public_bytes_per_second)
-        self._shared = Shared(self._site, database.reader, Watch(database.reader), allowance)
+        reader = database.reader
+        patience = Patience(reader, times.now() + int(limits.peer_retry_seconds * times.SECOND))
+        self._shared = Shared(self._site, reader, Watch(reader), allowance, patience)
         self.door = Door(keyring, database, transport, limits)
         self._contracts_changed = Bell()
         self._diallers: dict[str, Bell] = {}
+        self._started = trio.current_time()
 
     def contracts_changed(self, partner: str) -> None:
         self._contracts_changed.ring()
@@ -71,6 +77,29 @@ class Federation:
         self.door.begin_new_run()
         for session in self.sessions.values():
             session.stop()
+
+    def relink_guests(self) -> None:
+        """They subscribe again, to a domain that was held."""
+        for guest in {record.partner for record in self._ledger.guests()} & self.sessions.keys():
+            self.sessions[guest].stop()
+
+    async def want(self, partner: str, cids: tuple[str, ...]) -> Copies | None:
+        """Ask for assertions again. None: there is no link, or no answer came."""
+        answers, answered = [], trio.Event()
+        with trio.move_on_at(self._started + _STEADY_SECONDS):  # The link may be on its way.
+            while partner not in self.sessions:  # noqa: ASYNC110
+                await trio.sleep(_FIRST_RETRY_SECONDS)
+
+        def take(copies: Copies) -> None:
+            answers.append(copies)
+            answered.set()
+
+        if session := self.sessions.get(partner):
+            session.link.want(cids, take)
+            session.wake()
+            with trio.move_on_after(self._limits.request_seconds):
+                await first_of(answered, session.ended)
+        return answers[0] if answers else None
 
     async def run(self) -> None:
         self._transport.serve(self._on_dialled)
@@ -99,8 +128,14 @@ class Federation:
         return 60 if until is None else max(0.1, min(60, (until - times.now()) / times.SECOND))
 
     async def _follow_log(self) -> None:
+        detached = detached_files(self._database.reader)
         while True:
             committed = self._database.committed.next_ring
+            if detached != (detached := detached_files(self._database.reader)):
+                # A publisher sends a file once on a link, and may name it again after our purge.
+                for session in self.sessions.values():
+                    if session.link.subscribes:
+                        session.stop()
             while self._shared.watch.advance():  # noqa: ASYNC110
                 # A mere checkpoint would put a step into each turn that a request takes.
                 await trio.sleep(_WATCH_PAUSE_SECONDS)

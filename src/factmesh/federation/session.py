@@ -72,14 +72,14 @@ class Session:
     def _largest(self) -> int:
         return (
             self._limits.assertion_bytes + wire.BATCH_SLACK_BYTES
-            if self.link.subscribes
+            if self.link.takes_much
             else wire.CONTROL_BYTES
         )
 
     async def _read(self, received: trio.MemorySendChannel[wire.Frame]) -> None:
         while True:
             frame = await self._channel.receive(self._largest)
-            if isinstance(frame, wire.Ping | wire.End | wire.Decline):
+            if isinstance(frame, wire.Ping | wire.End | wire.Decline | wire.Copies):
                 # These are never many, and a flood of them must stay cheap.
                 await trio.sleep(0.001)
             if not isinstance(frame, wire.Ping):

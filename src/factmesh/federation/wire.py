@@ -20,6 +20,7 @@ BATCH_SLACK_BYTES = 16 << 20
 WINDOW = 4
 """Batches that may be unacknowledged on one link."""
 PING_SECONDS = 5
+MOST_WANTED = 256
 
 Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 Tally = Annotated[int, Meta(ge=0, le=1 << 24)]
@@ -59,6 +60,8 @@ class Hello(_Frame, frozen=True):
     """An offer that the other site has made to the sender, in case it has forgotten."""
     wants: tuple[Text | None, Text] | None = None
     """The source and name of a public domain. The answer is `Offered`, and the stream ends."""
+    yours: bytes = b""
+    """The key history that the sender knows of the other site, which a restore may have undone."""
 
 
 class Offered(_Frame, frozen=True):
@@ -101,18 +104,42 @@ class Ack(_Frame, frozen=True):
     refusal: Text | None = None
 
 
+class Recall(_Frame, frozen=True):
+    """A restored site asks for its own notices, and for its assertions issued from `since`."""
+
+    after: Count = 0
+    since: Count | None = None
+
+
+class Want(_Frame, frozen=True):
+    """A site asks for assertions whose copy, or an attachment, it has found damaged."""
+
+    cids: Annotated[tuple[Text, ...], Meta(max_length=MOST_WANTED)]
+
+
+class Copies(_Frame, frozen=True):
+    """The answer to a `Recall` or a `Want`."""
+
+    files: list[bytes] = []
+    objects: list[bytes] = []
+    more: Count = 0
+    """If that is not all: the `after` of the next `Recall`, or how many CIDs were dealt with."""
+
+
 class Decline(_Frame, frozen=True):
     """The answer to a `Subscribe`, or with no contract to a `Hello`, that is not granted."""
 
     reason: Text
     contract: Text | None = None
+    yours: bytes = b""
+    """To a `Hello` under a retired key: the key history that the sender knows."""
 
 
 class Ping(_Frame, frozen=True):
     pass
 
 
-Frame = Hello | Offered | Subscribe | End | Batch | Ack | Decline | Ping
+Frame = Hello | Offered | Subscribe | End | Batch | Ack | Recall | Want | Copies | Decline | Ping
 
 _decode = msgspec.msgpack.Decoder(Frame).decode
 

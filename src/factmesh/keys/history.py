@@ -34,6 +34,9 @@ class KeyHistory:
     def current(self) -> str:
         return self.keys[-1]
 
+    def extends(self, other: "KeyHistory") -> bool:
+        return self.data != other.data and self.data.startswith(other.data)
+
     def commits_to(self, public: bytes) -> bool:
         _, following, _, _ = _RECORD.unpack(self.data[-_RECORD.size :])
         return bool(following == sha256(public).digest())

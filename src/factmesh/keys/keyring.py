@@ -11,7 +11,13 @@ from factmesh.home import Home, read_secret, rename_durably, write_private
 from factmesh.keys.did import Key
 from factmesh.keys.history import Identity, KeyHistory
 
+OUTDATED = (
+    "This site has changed its key since its backup was taken. Give it the latest next.key, with "
+    "`factmesh key rotate --next-key FILE`."
+)
+
 _ROTATION = "rotation"
+_LATER = "later-history"
 
 
 @dataclass
@@ -20,6 +26,8 @@ class Keyring:
 
     identity: Identity
     transport: Key
+    later: KeyHistory | None = None
+    """The site's history as a peer has shown it, if the working key is not its last."""
 
     @classmethod
     def create(cls, home: Home) -> None:
@@ -43,20 +51,28 @@ class Keyring:
         transport = _read_key(home.keys / "transport.key")
         if pending := _pending_rotation(home):
             return cls(_identity(pending), transport)
-        path = home.keys / "history"
-        try:
-            history = KeyHistory.read(bytes.fromhex(path.read_text()))
-        except (ValueError, Refused):
-            raise Refused(f"{path} is damaged. Restore it from a backup.") from None
+        history = _read_history(home.keys / "history")
         key = _read_key(home.keys / "site.key")
         if history.current != key.did:
             raise Refused(f"site.key and history in {home.keys} do not belong together.")
-        return cls(Identity(key, history), transport)
+        later = _read_history(path) if (path := home.keys / _LATER).exists() else history
+        return cls(Identity(key, history), transport, later if later.extends(history) else None)
+
+    def catch_up(self, home: Home, shown: KeyHistory) -> None:
+        """Learn of rotations that a restore has undone. After just one, next.key is the key."""
+        if not shown.extends(self.later or self.identity.history):
+            return
+        write_private(home.keys / _LATER, f"{shown.data.hex()}\n")
+        self.later = shown
+        finish_rotation(home)
+        path = home.keys / "next.key"
+        if path.exists() and (key := _read_key(path)).did == shown.current:
+            self._become(home, Identity(key, shown), b"")
 
     def rotate(self, home: Home, seed: str | None, *, stolen: bool) -> None:
         """Move to the key that was committed to, `seed` or next.key, and make a new next.key.
 
-        Three files change, so one write first records them all, and a crash loses none.
+        If a restore has undone rotations, it may also be the key that the last of them led to.
         """
         if pending := _pending_rotation(home):  # An earlier call met a full disk, say.
             self.identity = _identity(pending)
@@ -64,26 +80,40 @@ class Keyring:
         path = home.keys / "next.key"
         if seed is None and not path.exists():
             raise Refused(f"{path} is not here. Bring it back, or give it with --next-key FILE.")
-        following = Key.generate()
+        following, history = Key.generate(), self.later or self.identity.history
         try:
             key = _read_key(path) if seed is None else Key(bytes.fromhex(seed))
-            if not self.identity.history.commits_to(key.public):
+            regained = self.later and not stolen and key.did == history.current
+            if not regained and not history.commits_to(key.public):
                 raise ValueError
         except ValueError:
             raise Refused("That is not the next key that this site has committed to.") from None
-        identity = self.identity.succeed(key, following.public, stolen=stolen)
-        files = {"next.key": following.seed, "site.key": key.seed, "history": identity.history.data}
+        if regained:
+            return self._become(home, Identity(key, history), b"")
+        identity = Identity(self.identity.key, history).succeed(
+            key, following.public, stolen=stolen
+        )
+        return self._become(home, identity, following.seed)
+
+    def _become(self, home: Home, identity: Identity, following: bytes) -> None:
+        """Three files change, so one write first records them all, and a crash loses none."""
+        history = identity.history.data
+        files = {"next.key": following, "site.key": identity.key.seed, "history": history}
         write_private(
             home.keys / _ROTATION, json.dumps({name: one.hex() for name, one in files.items()})
         )
-        self.identity = identity
+        self.identity, self.later = identity, None
         finish_rotation(home)
 
 
 def finish_rotation(home: Home) -> None:
     if pending := _pending_rotation(home):
         for name, text in pending.items():
-            write_private(home.keys / name, f"{text}\n")
+            if text:
+                write_private(home.keys / name, f"{text}\n")
+            else:
+                (home.keys / name).unlink(missing_ok=True)
+        (home.keys / _LATER).unlink(missing_ok=True)
         (home.keys / _ROTATION).unlink()
     # A draft that a crash has left holds the next key, which may be meant to be offline.
     (home.keys / f"{_ROTATION}.new").unlink(missing_ok=True)
@@ -106,6 +136,13 @@ def _identity(files: dict[str, str]) -> Identity:
     return Identity(
         Key(bytes.fromhex(files["site.key"])), KeyHistory.read(bytes.fromhex(files["history"]))
     )
+
+
+def _read_history(path: Path) -> KeyHistory:
+    try:
+        return KeyHistory.read(bytes.fromhex(path.read_text()))
+    except (ValueError, Refused):
+        raise Refused(f"{path} is damaged. Restore it from a backup.") from None
 
 
 def _read_key(path: Path) -> Key:

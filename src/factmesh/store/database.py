@@ -1,5 +1,6 @@
 """The SQLite file under the log, and the group commit through which every write goes."""
 
+import shutil
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from factmesh.errors import Refused, Unavailable
 from factmesh.waiting import Bell
 
 FORMAT_VERSION = 1
+
+_RESERVE_BYTES = 256 << 20
+_RESERVE_SHARE = 20
 
 Result = TypeVar("Result")
 
@@ -82,9 +86,10 @@ class Database:
         db = self._writer
         try:
             db.execute("BEGIN IMMEDIATE")
+            cramped = _is_cramped(self.path.parent)
             for write in group:
                 db.execute("SAVEPOINT work")
-                write.result = outcome.capture(write.work, db)
+                write.result = outcome.capture(_sparingly if cramped else _freely, write.work, db)
                 if isinstance(write.result, outcome.Error):
                     if isinstance(write.result.error, sqlite3.OperationalError):
                         raise write.result.error
@@ -92,18 +97,56 @@ class Database:
                 db.execute("RELEASE work")
             head = _head(db)
             db.execute("COMMIT")
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             for write in group:
-                write.result = outcome.Error(
-                    Unavailable(f"The site cannot write to its log: {error}. Check its disk.")
-                )
+                write.result = outcome.Error(_unwritable(error))
             db.rollback()
             return self._head
         return head
 
+    async def empty_wal(self) -> bool:
+        """Leave no old page in the write-ahead log. False if a reader still needs one."""
+
+        def checkpoint() -> bool:
+            try:
+                self._writer.execute("PRAGMA busy_timeout = 250")  # Writes wait meanwhile.
+                return not self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            except sqlite3.Error as error:
+                raise _unwritable(error) from None
+            finally:
+                self._writer.execute("PRAGMA busy_timeout = 5000")
+
+        async with self._committing:
+            return await trio.to_thread.run_sync(checkpoint)
+
     def close(self) -> None:
         self.reader.close()
         self._writer.close()
+
+
+def _is_cramped(folder: Path) -> bool:
+    disk = shutil.disk_usage(folder)
+    return disk.free < min(_RESERVE_BYTES, disk.total // _RESERVE_SHARE)
+
+
+def _freely(work: Callable[[sqlite3.Connection], Result], db: sqlite3.Connection) -> Result:
+    return work(db)
+
+
+def _sparingly(work: Callable[[sqlite3.Connection], Result], db: sqlite3.Connection) -> Result:
+    """The last room on a disk is for the index, and for retracting, ending and purging."""
+    head, result = _head(db), work(db)
+    query = """SELECT 1 FROM log
+        WHERE position > ? AND position NOT IN (SELECT position FROM notices) LIMIT 1"""
+    if db.execute(query, (head,)).fetchone():
+        raise Unavailable(
+            "The site's disk is all but full, so it takes no more until there is room."
+        )
+    return result
+
+
+def _unwritable(error: Exception) -> Unavailable:
+    return Unavailable(f"The site cannot write to its log: {error}. Check its disk.")
 
 
 def _head(db: sqlite3.Connection) -> int:

@@ -1,6 +1,7 @@
 """The response and suspend streams: what the site says about messages, kept for a while."""
 
 import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
 from typing import Literal
 
@@ -28,9 +29,14 @@ class Events:
 
     def after(self, domain: str, stream: str, last: int, size: int) -> list[tuple[int, bytes]]:
         """The next events, up to the one that passes `size` bytes."""
-        query = "SELECT id, data FROM events WHERE domain = ? AND stream = ? AND id > ? ORDER BY id"
+        return self._take("domain = ? AND stream = ? AND id > ?", (domain, stream, last), size)
+
+    def _take(
+        self, condition: str, values: tuple[object, ...], size: int
+    ) -> list[tuple[int, bytes]]:
+        query = f"SELECT id, data FROM events WHERE {condition} ORDER BY id"
         events = []
-        with closing(self._db.execute(query, (domain, stream, last))) as rows:
+        with closing(self._db.execute(query, values)) as rows:
             for id_, data in rows:
                 events.append((id_, data))
                 if (size := size - len(data)) <= 0:
@@ -46,6 +52,13 @@ class Events:
         rows = self._db.execute("SELECT id, at FROM events ORDER BY id LIMIT 10000").fetchall()
         surplus = self.last() - kept
         return max((id_ for id_, at in rows if at < before or id_ <= surplus), default=None)
+
+    def following(self, last: int, size: int) -> list[tuple[int, bytes]]:
+        """The next events of all streams."""
+        return self._take("id > ?", (last,), size)
+
+    def remove(self, ids: Iterable[int]) -> None:
+        self._db.executemany("DELETE FROM events WHERE id = ?", ((id_,) for id_ in ids))
 
     def remove_through(self, last: int) -> None:
         self._db.execute("DELETE FROM events WHERE id <= ?", (last,))

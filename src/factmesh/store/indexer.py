@@ -6,11 +6,12 @@ with what the log says now, whatever they held before.
 """
 
 import os
+import re
 import shutil
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,8 @@ import pyoxigraph as ox
 
 from factmesh import times
 from factmesh.home import write_private
+from factmesh.ipfs import file_cid
+from factmesh.store.database import connect
 from factmesh.store.graphs import Shown, show
 from factmesh.store.log import Cursor, Entry, Log
 from factmesh.store.series import Series
@@ -25,6 +28,9 @@ from factmesh.store.series import Series
 _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
 _BATCH_BYTES = 12 << 20
 _OPENING_TRIES = 2
+_OPENING = "opening"
+_FULL = re.compile("No space left|quota exceeded|disk is full")
+_CHECKPOINT, _ROCKS, _SERIES, _EDITION = "checkpoint.json", "oxigraph", "series.sqlite", "edition"
 
 _Sums = dict[str, tuple[int, int]]
 
@@ -35,43 +41,53 @@ class _Checkpoint(msgspec.Struct):
     instant: int
     distrusted: frozenset[str]
     tables: _Sums
+    age_limits: frozenset[tuple[str, str, int]]
 
 
 class Indexer:
     def __init__(self, folder: Path, log: Log, *, suspect: bool = False) -> None:
         """With `suspect`, every table is read first, and any damage leads to a rebuild."""
-        self.series_path = folder / "series.sqlite"
+        self.series_path = folder / _SERIES
         self._log = log
-        self._checkpoint = folder / "checkpoint.json"
-        self._rocks = folder / "oxigraph"
+        self._checkpoint = folder / _CHECKPOINT
+        self._rocks = folder / _ROCKS
         self._changed = False
+        self._edition = log.index_edition()
         try:
+            if edition_in(folder) != self._edition:
+                raise ValueError("the index holds what has been purged or mended since")
             self._resume(suspect)
-        except (OSError, RuntimeError, ValueError, sqlite3.Error):
+        except (OSError, RuntimeError, ValueError, sqlite3.Error) as error:
+            if _FULL.search(str(error)):  # The index is whole, and a new one would not fit.
+                (folder / _OPENING).unlink(missing_ok=True)
+                raise SystemExit(
+                    "ERROR The index cannot be opened while the disk is full."
+                ) from None
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+            write_private(folder / _EDITION, str(self._edition))
             self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
             self.cursor, self.instant, self._distrusted = Cursor(), times.now(), log.distrusted()
             self._tables: _Sums = {}
+            self._age_limits = frozenset(log.age_limits())
 
     def _resume(self, suspect: bool) -> None:
         saved = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
         self.cursor, self.instant = Cursor(*saved.cursor), saved.instant
         self._distrusted, self._tables = saved.distrusted, saved.tables
+        self._age_limits = saved.age_limits
         if saved.layout != _LAYOUT or not self._log.has(self.cursor):
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
             path.stat()  # Either library would start afresh where its files are missing.
         # RocksDB can abort the process over a damaged file, so count the tries that do not return.
-        tries = self._checkpoint.with_name("opening")
+        tries = self._checkpoint.with_name(_OPENING)
         with tries.open("ab") as file:
             if file.tell() >= _OPENING_TRIES:
                 raise ValueError("the index cannot be opened")
             file.write(b".")
-        if suspect:
-            for name, (size, checksum) in _table_sums(self._rocks, {}).items():
-                if saved.tables.get(name, (0, 0))[0] == size and saved.tables[name][1] != checksum:
-                    raise ValueError("a table is damaged")
+        if suspect and _damaged_tables(self._rocks, saved.tables):
+            raise ValueError("a table is damaged")
         self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
         tries.unlink()
 
@@ -91,7 +107,9 @@ class Indexer:
             self.store.flush()
             self._series.flush()
             self._tables = _table_sums(self._rocks, self._tables)
-            saved = _Checkpoint(_LAYOUT, self.cursor, self.instant, self._distrusted, self._tables)
+            saved = _Checkpoint(
+                _LAYOUT, self.cursor, self.instant, self._distrusted, self._tables, self._age_limits
+            )
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
             self._changed = False
 
@@ -108,22 +126,43 @@ class Indexer:
 
     def _revise(self) -> None:
         """Look again at what has changed its standing without a new entry in the log."""
+        if self._log.index_edition() != self._edition:
+            self._start_over()
+        age_limits = frozenset(self._log.age_limits())
         now, distrusted = times.now(), self._log.distrusted()
         positions = self._log.turning(*sorted((self.instant, now)))
         keys = distrusted ^ self._distrusted
         for key in keys:
             positions += self._log.signed_by(key)
-        self.instant, self._distrusted = now, distrusted
+        limits_changed = age_limits ^ self._age_limits
+        for source, domain, span in age_limits | self._age_limits:
+            start, end = sorted((self.instant - span, now - span))
+            if (source, domain, span) in limits_changed:
+                start = -times.FOREVER
+            positions += self._log.issued_in(start, end, (source, domain))
+        self.instant, self._distrusted, self._age_limits = now, distrusted, age_limits
         self._update(self._log.at(at) for at in sorted(positions) if at <= self.cursor.position)
-        if keys:
+        if keys or limits_changed:
             self._changed = True
             self.save()  # A replay would not undo it if the operator changed their mind.
+
+    def _start_over(self) -> None:
+        """Oxigraph never forgets a string, and its files are free only once this process ends."""
+        self.condemn()
+        os._exit(0)
 
     def _update(self, entries: Iterable[Entry]) -> None:
         changes: list[tuple[Entry, Shown]] = []
         size = 0
         for entry in entries:
-            changes.append((entry, self._shown(entry)))
+            shown, assertion = self._shown(entry), entry.assertion
+            if assertion.data and file_cid(assertion.data) != assertion.cid:
+                # `check` mends it. Until then it cannot be read, not even in order to hide it.
+                graph = ox.NamedNode(f"ipfs://{assertion.cid}")
+                if shown is not Shown.ALL and self.store.contains_named_graph(graph):
+                    self._start_over()
+                continue
+            changes.append((entry, shown))
             if (size := size + len(entry.assertion.data)) > 2 * _BATCH_BYTES:
                 self._apply(changes)
                 changes, size = [], 0
@@ -140,6 +179,42 @@ class Indexer:
         if entry.hidden or header.transient:
             return Shown.NOTHING
         return Shown.ALL if entry.stands and header.valid_at(self.instant) else Shown.HEADER
+
+
+def edition_in(folder: Path) -> int | None:
+    """Once this is the log's edition, the files of every earlier one are gone."""
+    try:
+        return int((folder / _EDITION).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def damaged_files(folder: Path) -> list[str]:
+    """Of an index that may be in use. What it has written since its last save is not looked at."""
+    try:
+        saved = msgspec.json.decode((folder / _CHECKPOINT).read_bytes(), type=_Checkpoint)
+    except FileNotFoundError:
+        return []
+    except ValueError:
+        return [_CHECKPOINT]
+    damaged = [f"{_ROCKS}/{name}" for name in _damaged_tables(folder / _ROCKS, saved.tables)]
+    if not (folder / _ROCKS / "CURRENT").exists():
+        damaged.append(_ROCKS)
+    try:
+        with closing(connect(folder / _SERIES)) as db:
+            whole = db.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
+    except sqlite3.Error:
+        whole = False
+    return damaged if whole else [*damaged, _SERIES]
+
+
+def _damaged_tables(folder: Path, saved: _Sums) -> list[str]:
+    """One that has grown was still being written."""
+    return [
+        name
+        for name, found in _table_sums(folder, {}).items()
+        if name in saved and found != saved[name] and found[0] <= saved[name][0]
+    ]
 
 
 def _table_sums(folder: Path, known: _Sums) -> _Sums:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from factmesh import times
 from factmesh.assertion import Assertion, Header
 from factmesh.keys import KeyHistory
 
@@ -16,10 +17,12 @@ _read_header = msgspec.msgpack.Decoder(Header).decode
 _ENTRIES = """
     SELECT position, history, cid, header, data,
         (SELECT min(position) FROM notices WHERE target = log.cid AND source = log.source),
-        EXISTS (SELECT 1 FROM distrusted WHERE key = coalesce(log.signer, log.source))
+        EXISTS (SELECT 1 FROM distrusted WHERE key = coalesce(log.signer, log.source)),
+        (SELECT span FROM age_limits WHERE source = log.source AND domain = log.domain)
     FROM log WHERE
 """
 _APPEND = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (cid) DO NOTHING"
+COLUMNS = "source, domain, signer, issued, valid_from, valid_until"
 _ENTRY_BYTES = 1000  # What an entry weighs beside its data.
 
 
@@ -36,17 +39,23 @@ class Entry(NamedTuple):
     notice: int | None
     """The position of the first notice that withdraws it."""
     distrusted: bool
+    too_old: bool = False
+    """Whether it is past its domain's age limit, even if it is not yet purged."""
 
     @property
     def hidden(self) -> bool:
-        """Whether its key is distrusted, or it was transient and only its header is left."""
-        return self.distrusted or not self.assertion.data
+        """Whether its key is distrusted, it is too old, or only its header is left."""
+        return self.distrusted or self.too_old or not self.assertion.data
+
+    @property
+    def purged(self) -> bool:
+        return not self.assertion.header.nonce
 
     def aged_out(self, now: int) -> bool:
-        """Whether it was transient and its time is up, even if it is not yet discarded."""
+        """Whether its content is gone, or its time is up and it is not yet discarded."""
         header = self.assertion.header
         overdue = header.transient and (header.valid_until or 0) <= now
-        return bool(overdue) or not self.assertion.data
+        return bool(overdue) or self.too_old or not self.assertion.data
 
     @property
     def stands(self) -> bool:
@@ -59,10 +68,30 @@ def signer_of(header: Header) -> str:
 
 
 def _entry(row: Any) -> Entry:
-    position, history, cid, header, data, notice, distrusted = row
+    position, history, cid, header, data, notice, distrusted, span = row
     header = _read_header(header)
-    withdrawn = None if header.is_notice else notice  # Nothing withdraws a notice.
-    return Entry(Cursor(position, history), Assertion(cid, header, data), withdrawn, distrusted)
+    if header.is_notice:  # Nothing withdraws a notice, and none ages.
+        notice = span = None
+    too_old = span is not None and header.issued < times.now() - span
+    assertion = Assertion(cid, header, data)
+    return Entry(Cursor(position, history), assertion, notice, distrusted, too_old)
+
+
+def history_after(history: bytes, cid: str) -> bytes:
+    return sha256(history + cid.encode()).digest()[:16]
+
+
+def columns_of(header: Header) -> tuple[object, ...]:
+    """What is kept beside the header for lookups, as `COLUMNS` names it."""
+    signer = signer_of(header) if header.key_history else None
+    return (
+        header.source,
+        header.domain,
+        signer,
+        header.issued,
+        header.valid_from,
+        header.valid_until,
+    )
 
 
 class Log:
@@ -75,17 +104,12 @@ class Log:
         start = position
         for assertion in assertions:
             header = assertion.header
-            following = sha256(history + assertion.cid.encode()).digest()[:16]
+            following = history_after(history, assertion.cid)
             row = (
                 position + 1,
                 assertion.cid,
                 following,
-                header.source,
-                header.domain,
-                signer_of(header) if header.key_history else None,
-                header.issued,
-                header.valid_from,
-                header.valid_until,
+                *columns_of(header),
                 header.valid_until if header.transient else None,
                 msgspec.msgpack.encode(header),
                 assertion.data,
@@ -93,14 +117,35 @@ class Log:
             if not self._db.execute(_APPEND, row).rowcount:
                 continue
             position, history = position + 1, following
-            if header.is_notice:
-                self._db.execute(
-                    "INSERT INTO notices VALUES (?, ?, ?, ?)",
-                    (header.retracts, header.source, position, header.issued),
-                )
-            for cid in header.attachments:
-                self._db.execute("INSERT INTO attachments VALUES (?, ?)", (cid, position))
+            self._link(position, header)
         return position - start
+
+    def rewrite(self, position: int, assertion: Assertion) -> None:
+        """Put the whole assertion in place of a damaged one, or its bare header when purging."""
+        header = assertion.header
+        self._db.execute(
+            f"""UPDATE log SET (cid, {COLUMNS}, discard_at, header, data)
+            = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE position = ?""",
+            (
+                assertion.cid,
+                *columns_of(header),
+                header.valid_until if header.transient else None,
+                msgspec.msgpack.encode(header),
+                assertion.data,
+                position,
+            ),
+        )
+        self._db.execute("DELETE FROM notices WHERE position = ?", (position,))
+        self._link(position, header)
+
+    def _link(self, position: int, header: Header) -> None:
+        if header.is_notice:
+            self._db.execute(
+                "INSERT INTO notices VALUES (?, ?, ?, ?)",
+                (header.retracts, header.source, position, header.issued),
+            )
+        for cid in header.attachments:
+            self._db.execute("INSERT OR IGNORE INTO attachments VALUES (?, ?)", (cid, position))
 
     def head(self) -> Cursor:
         query = "SELECT position, history FROM log ORDER BY position DESC LIMIT 1"
@@ -122,9 +167,17 @@ class Log:
     def at(self, position: int) -> Entry:
         return _entry(self._db.execute(f"{_ENTRIES} position = ?", (position,)).fetchone())
 
-    def is_withdrawn(self, cid: str) -> bool:
+    def has_notice(self, cid: str) -> bool:
         query = "SELECT 1 FROM notices JOIN log ON cid = target AND log.source = notices.source"
         return bool(self._db.execute(f"{query} WHERE target = ?", (cid,)).fetchone())
+
+    def is_purged(self, cid: str) -> bool:
+        query = "SELECT 1 FROM log CROSS JOIN purged USING (position) WHERE cid = ?"
+        return bool(self._db.execute(query, (cid,)).fetchone())
+
+    def is_withdrawn(self, cid: str) -> bool:
+        """By its source, or by a purge at this site."""
+        return self.has_notice(cid) or self.is_purged(cid)
 
     def notices(self, target: Assertion) -> list[Assertion]:
         """The notices that withdraw `target`, oldest first."""
@@ -202,6 +255,23 @@ class Log:
             "DELETE FROM distrusted WHERE key = ?",
         )
         self._db.execute(add if distrusted else remove, (key,))
+
+    def age_limits(self) -> list[tuple[str, str, int]]:
+        """Each source and domain that has one, and the span."""
+        return self._db.execute("SELECT source, domain, span FROM age_limits").fetchall()
+
+    def set_age_limit(self, source: str, domain: str, span: int | None) -> None:
+        self._db.execute("DELETE FROM age_limits WHERE (source, domain) = (?, ?)", (source, domain))
+        if span is not None:
+            self._db.execute("INSERT INTO age_limits VALUES (?, ?, ?)", (source, domain, span))
+
+    def index_edition(self) -> int:
+        return int(self._db.execute("SELECT edition FROM upkeep").fetchone()[0])
+
+    def condemn_index(self) -> int:
+        """Have the index thrown away and built anew. Returns the edition that it will be."""
+        self._db.execute("UPDATE upkeep SET edition = edition + 1")
+        return self.index_edition()
 
     def due_for_discard(self, now: int) -> list[int]:
         return self._positions("SELECT position FROM log WHERE discard_at <= ? LIMIT 5000", (now,))

@@ -21,6 +21,18 @@ class Objects:
         row = self._db.execute("SELECT length(data) FROM objects WHERE cid = ?", (cid,)).fetchone()
         return row[0] if row else None
 
+    def mend(self, cid: str, data: bytes) -> bool:
+        """Put good bytes in place of damaged or missing ones, if an assertion still names them."""
+        if named := self._db.execute(
+            "SELECT 1 FROM attachments WHERE object = ?", (cid,)
+        ).fetchone():
+            self.remove(cid)
+            self.put(cid, data)
+        return bool(named)
+
+    def remove(self, cid: str) -> None:
+        self._db.execute("DELETE FROM objects WHERE cid = ?", (cid,))
+
     def detach(self, cid: str, position: int, uploaded_by: int) -> None:
         """Remove the object too, unless it is named elsewhere or has since been uploaded again."""
         self._db.execute(

@@ -9,6 +9,8 @@ from factmesh.assertion.signed import Remark
 JSON = f"<{FM}json>"
 NAME = f"<{FM}name>"
 FILE_NAME = f"<{FM}fileName>"
+PURGED = (f"<{FM}purged>", f'"true"^^<{XSD}boolean>')
+"""On a notice: the source has purged its own copy of the target."""
 
 _RESULT = {
     "pipeline": f"<{FM}pipeline>",
@@ -50,6 +52,10 @@ def of_result(pipeline: str, window: tuple[int, int] | None) -> list[Remark]:
 def result_of(assertion: Assertion) -> dict[str, str]:
     """The pipeline that a result comes from, and its window."""
     return {name: text for name, term in _RESULT.items() for text in texts(assertion, term)}
+
+
+def says_purged(notice: Assertion) -> bool:
+    return bool(notice.remarks(PURGED[0]))
 
 
 def texts(assertion: Assertion, predicate: str) -> list[str]:

@@ -24,11 +24,12 @@ def _find(call: Call) -> Entry:
 
 def _whole(cid: str, data: bytes) -> bytes:
     if file_cid(data) != cid:
-        raise Unavailable(f"The stored copy of {cid} is damaged. Check the disk.")
+        raise Unavailable(f"The stored copy of {cid} is damaged. Run `factmesh check`.")
     return data
 
 
 async def get(call: Call) -> Response:
+    """Get an assertion with its proof, or only its content."""
     assertion, content = _find(call).assertion, call.parameters(_Getting).content
     if not (media_type := formats.choose(call.accept(), tuple(formats.EXPORT.values()))):
         raise NotAcceptable(f"Ask for one of: {', '.join(formats.EXPORT.values())}.")
@@ -43,10 +44,12 @@ async def get(call: Call) -> Response:
 
 
 async def get_standing(call: Call) -> Response:
+    """Say whether an assertion still counts at this site."""
     return json_reply(notices.standing(call.site.log, _find(call)))
 
 
 async def get_object(call: Call) -> Response:
+    """Download an attached file."""
     cid = call.request.path_params["cid"]
     if (data := Objects(call.site.database.reader).get(cid)) is None:
         raise NotFound(f"This site holds no file {excerpt(cid)}.")
@@ -55,6 +58,7 @@ async def get_object(call: Call) -> Response:
 
 
 async def retract(call: Call) -> Response:
+    """Withdraw one of this site's assertions."""
     return json_reply({"cid": await call.site.exchange.retract(call.request.path_params["cid"])})
 
 

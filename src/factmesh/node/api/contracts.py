@@ -1,7 +1,7 @@
 """Contracts, public domains and republishing."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
@@ -119,6 +119,7 @@ def _criteria(given: _Criteria | None) -> Criteria:
 
 
 async def offer(call: Call) -> Response:
+    """Offer domains to another site, and get the ticket for it."""
     given = await call.json(_Offering)
     terms = Offer(
         call.site.id,
@@ -137,6 +138,7 @@ async def offer(call: Call) -> Response:
 
 
 async def accept(call: Call) -> Response:
+    """Countersign an offer and start delivery."""
     given = await call.json(_Accepting)
     ticket = Ticket.read(given.ticket)
     return json_reply(
@@ -145,6 +147,7 @@ async def accept(call: Call) -> Response:
 
 
 async def subscribe(call: Call) -> Response:
+    """Make a contract on another site's public domain."""
     given = await call.json(_Subscribing)
     source = None if given.source is None else site_id(given.source)
     domain = domain_name(given.domain)
@@ -154,32 +157,45 @@ async def subscribe(call: Call) -> Response:
 
 
 async def contracts(call: Call) -> Response:
+    """List the contracts, with their state, lag and last error."""
     return json_reply(call.site.office.reports.contracts())
 
 
 async def show(call: Call) -> Response:
+    """Get one contract, with its terms in words."""
     return json_reply(call.site.office.reports.show(call.request.path_params["id"]))
 
 
 async def explain(call: Call) -> Response:
+    """Say why an assertion is or is not sent under a contract."""
     path = call.request.path_params
     return json_reply(call.site.office.reports.explain(path["id"], path["cid"]))
 
 
 async def end(call: Call) -> Response:
+    """End a contract, or take back an offer."""
     return json_reply(await call.site.office.end(call.request.path_params["id"]))
 
 
 async def add_address(call: Call) -> Response:
+    """Say where the partner of a contract has moved to."""
     given = await call.json(_At)
     return json_reply(
         await call.site.office.add_address(call.request.path_params["id"], given.address)
     )
 
 
-async def set_public(call: Call) -> Response:
-    office = call.site.office
-    change = office.open_domain if call.request.method == "PUT" else office.close_domain
+async def open_domain(call: Call) -> Response:
+    """Make a domain public, or confirm it after a restore."""
+    return await _change_domain(call, call.site.office.open_domain)
+
+
+async def close_domain(call: Call) -> Response:
+    """Make a domain private again, and end its public subscriptions."""
+    return await _change_domain(call, call.site.office.close_domain)
+
+
+async def _change_domain(call: Call, change: Callable[[str, str], Awaitable[None]]) -> Response:
     await change(
         source_of(call.site, call.parameters(Of).source),
         domain_name(call.request.path_params["domain"]),
@@ -188,10 +204,12 @@ async def set_public(call: Call) -> Response:
 
 
 async def public_domains(call: Call) -> Response:
+    """List the public domains."""
     return json_reply(PublicDomains(call.site.database.reader).listed())
 
 
 async def republish(call: Call) -> Response:
+    """Sign a partner's content anew as this site's own."""
     domain = call.parameters(_Into).domain
     cid = await call.site.office.republish(
         call.request.path_params["cid"], None if domain is None else domain_name(domain)
@@ -209,7 +227,7 @@ ROUTES = [
     ("POST", "/v1/contracts/{id}/end", end),
     ("POST", "/v1/contracts/{id}/address", add_address),
     ("GET", "/v1/public", public_domains),
-    ("PUT", "/v1/public/{domain}", set_public),
-    ("DELETE", "/v1/public/{domain}", set_public),
+    ("PUT", "/v1/public/{domain}", open_domain),
+    ("DELETE", "/v1/public/{domain}", close_domain),
     ("POST", "/v1/assertions/{cid}/republish", republish),
 ]

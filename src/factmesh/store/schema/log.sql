@@ -31,6 +31,38 @@ CREATE TABLE notices (
 ) WITHOUT ROWID;
 CREATE INDEX notices_position ON notices (position);
 
+-- Entries whose content is gone for good. Their rows stay, with a bare header.
+CREATE TABLE purged (
+    position INTEGER PRIMARY KEY,
+    at       INTEGER NOT NULL,
+    aged     INTEGER NOT NULL         -- by an age limit, and not by the operator's choice
+);
+CREATE TABLE age_limits (
+    source TEXT NOT NULL,
+    domain TEXT NOT NULL,
+    span   INTEGER NOT NULL,
+    PRIMARY KEY (source, domain)
+) WITHOUT ROWID;
+
+CREATE TABLE upkeep (
+    purges   INTEGER NOT NULL,        -- transactions that have purged something,
+    scrubbed INTEGER NOT NULL,        -- and how many of them have left no trace
+    detached INTEGER NOT NULL,        -- attachments that went with them
+    edition  INTEGER NOT NULL         -- an index of another edition is thrown away
+);
+INSERT INTO upkeep VALUES (0, 0, 0, 0);
+
+-- One row if the site was restored from a backup.
+CREATE TABLE restored (
+    taken    INTEGER NOT NULL,        -- when the backup was
+    at       INTEGER NOT NULL,
+    key      TEXT NOT NULL,           -- the working key in it
+    returned INTEGER NOT NULL,        -- assertions and notices that peers have given back
+    waived   INTEGER NOT NULL         -- whether the operator has stopped waiting for partners
+);
+-- The peers that have since given back all that they hold of this site's.
+CREATE TABLE heard (site TEXT PRIMARY KEY);
+
 -- Keys whose assertions are hidden.
 CREATE TABLE distrusted (key TEXT PRIMARY KEY);
 
@@ -157,6 +189,7 @@ CREATE TABLE public_domains (
     open   INTEGER NOT NULL,          -- a closed one stays, as its subscribers are owed notices
     since  INTEGER NOT NULL,
     head   INTEGER,                   -- where the log stood when it was closed
+    held   INTEGER NOT NULL DEFAULT 0,  -- restored from a backup, and off until it is opened again
     PRIMARY KEY (source, domain)
 );
 

@@ -1,0 +1,121 @@
+"""Removing an assertion's content from the log for good. `scrubbing` then removes its traces.
+
+The row stays, so that cursors hold and the assertion is not taken in again. Its header keeps only
+what says nothing of the content. That header is marked transient, as the index passes over those.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+
+from factmesh import times
+from factmesh.assertion import Assertion, Header
+from factmesh.errors import Refused
+from factmesh.exchange import notices
+from factmesh.keys import Identity
+from factmesh.replies.upkeep import Purge
+from factmesh.store import Entry, Log, Objects, remarks
+
+_WORKED_OUT = ("inference", "provenance", "result")
+
+
+def plan(db: sqlite3.Connection, site: str, cids: list[str]) -> Purge:
+    """What `purge` would do."""
+    log = Log(db)
+    asked: dict[str, None] = {}
+    for text in cids:
+        entry = notices.look_up(log, text)
+        if entry.assertion.header.is_notice:
+            raise Refused(f"{entry.assertion.cid} is a notice, which holds no content and stays.")
+        asked[entry.assertion.cid] = None
+    headers = {one.assertion.cid: one.assertion.header for one in _with_derived(db, list(asked))}
+    query = "SELECT cid FROM attachments CROSS JOIN log USING (position) WHERE object = ?"
+    files = {file for header in headers.values() for file in header.attachments}
+    sharers = {cid for file in files for (cid,) in db.execute(query, (file,))}
+    return Purge(
+        purged=tuple(asked),
+        derived=tuple(cid for cid in headers if cid not in asked),
+        retracted=tuple(
+            cid for cid, one in headers.items() if one.source == site and not log.has_notice(cid)
+        ),
+        sharing_files=tuple(sorted(sharers - headers.keys())),
+    )
+
+
+def purge(db: sqlite3.Connection, identity: Identity, cids: list[str]) -> Purge:
+    """With all that this site has derived from them. Those that are its own are retracted too."""
+    log, done, now = Log(db), plan(db, identity.site, cids), times.now()
+    for entry in _with_derived(db, list(done.purged)):
+        target = entry.assertion
+        # By this notice, a site that is restored from an older backup knows to purge it again.
+        if target.header.source == identity.site and not is_told(log, target):
+            log.append([notices.notice_for(identity, target, now, purged=True)])
+        _erase(db, entry, now, aged=False)
+    db.execute("UPDATE upkeep SET purges = purges + 1")
+    _forget_results(db, again=True)
+    return done
+
+
+def is_told(log: Log, target: Assertion) -> bool:
+    """Whether its source has said that it has purged it."""
+    return any(map(remarks.says_purged, log.notices(target)))
+
+
+def purge_aged(positions: list[int], db: sqlite3.Connection) -> None:
+    """With what rules and pipelines have made of them. Nothing is retracted."""
+    log, now = Log(db), times.now()
+    # The limit may have been lifted since they were chosen.
+    cids = [entry.assertion.cid for entry in map(log.at, positions) if entry.too_old]
+    for entry in _with_derived(db, cids, _WORKED_OUT):
+        _erase(db, entry, now, aged=True)
+    db.execute("UPDATE upkeep SET purges = purges + 1")
+    _forget_results(db, again=False)
+
+
+def detached_files(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT detached FROM upkeep").fetchone()[0])
+
+
+def _with_derived(
+    db: sqlite3.Connection, cids: list[str], kinds: tuple[str, ...] | None = None
+) -> Iterator[Entry]:
+    log, waiting, seen = Log(db), list(cids), set(cids)
+    query = "SELECT derived FROM derivations WHERE input = ?"
+    while waiting:
+        if entry := log.get(waiting.pop()):
+            yield entry
+            for (cid,) in db.execute(query, (entry.assertion.cid,)).fetchall():
+                header = None if cid in seen else log.header(cid)
+                if header and (kinds is None or header.kind in kinds):
+                    seen.add(cid)
+                    waiting.append(cid)
+
+
+def _erase(db: sqlite3.Connection, entry: Entry, now: int, *, aged: bool) -> None:
+    """All that the log's file holds for one assertion goes here."""
+    if entry.purged:
+        return
+    position, old = entry.cursor.position, entry.assertion.header
+    bare = Header(
+        old.source,
+        old.domain,
+        nonce="",
+        issued=old.issued,
+        derived_from=old.derived_from,
+        key_history=old.key_history,
+        kind=old.kind,
+        transient=True,
+    )
+    Log(db).rewrite(position, Assertion(entry.assertion.cid, bare, b""))
+    db.execute("INSERT INTO purged VALUES (?, ?, ?)", (position, now, aged))
+    for cid in old.attachments:
+        Objects(db).detach(cid, position, times.FOREVER)
+        db.execute("UPDATE upkeep SET detached = detached + 1")
+
+
+def _forget_results(db: sqlite3.Connection, *, again: bool) -> None:
+    """With `again`, a window whose result has gone is worked out from the inputs that are left."""
+    db.execute(
+        """UPDATE windows SET result = NULL, stale = max(stale, ?) WHERE result NOT NULL AND EXISTS
+        (SELECT 1 FROM log CROSS JOIN purged USING (position) WHERE cid = result)""",
+        (again,),
+    )

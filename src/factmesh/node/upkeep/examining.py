@@ -1,0 +1,179 @@
+"""The process that reads all that a site has stored. It changes nothing; `checking` mends."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from factmesh.assertion import Header, verify
+from factmesh.child import Parent
+from factmesh.errors import Refused
+from factmesh.federation.contract import check_acceptance, check_ending, check_offer, contract_id
+from factmesh.federation.leave import Chain
+from factmesh.federation.ledger import Ledger
+from factmesh.home import Home
+from factmesh.ipfs import file_cid
+from factmesh.keys import KeyHistory, Keyring, Statement
+from factmesh.node.upkeep.backup import databases
+from factmesh.store import Log, connect
+from factmesh.store.indexer import damaged_files
+from factmesh.store.log import COLUMNS, columns_of, history_after
+
+_UNREADABLE = (Refused, ValueError, TypeError, OSError, sqlite3.DatabaseError)
+
+
+class Finding(NamedTuple):
+    name: str
+    problem: str
+    cure: Literal["rebuild", "rewrite", "fetch", "remove"] | None = None
+    position: int = 0
+    """Of the assertion that is damaged, or to which the file is attached."""
+
+
+Examination = Callable[[Home, sqlite3.Connection], Iterator[Finding | None]]
+"""Yields once for each thing that it has looked at: None if that is whole."""
+
+
+def _index(home: Home, _: sqlite3.Connection) -> Iterator[Finding | None]:
+    damaged = damaged_files(home.index)
+    yield Finding(", ".join(damaged), "The index is damaged.", "rebuild") if damaged else None
+
+
+def _databases(home: Home, _: sqlite3.Connection) -> Iterator[Finding | None]:
+    for path in databases(home):
+        try:
+            with closing(connect(path)) as db:
+                verdict = " ".join(text for (text,) in db.execute("PRAGMA integrity_check(3)"))
+        except sqlite3.Error as error:
+            verdict = str(error)
+        name = str(path.relative_to(home.path))
+        yield None if verdict == "ok" else Finding(name, f"SQLite says: {verdict}.")
+
+
+def _keys(home: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
+    yield _attempt(home.keys.name, Keyring.load, home)
+    for site, history in db.execute("SELECT site, history FROM histories").fetchall():
+        yield _attempt(site, KeyHistory.read, history)
+
+
+def _contracts(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
+    def check(contract: str) -> None:
+        if record := Ledger(db).get(contract):
+            check_offer(record.statement)
+            if contract_id(record.statement) != contract:
+                raise Refused("Its offer is not the one that its id stands for.")
+            if record.acceptance:
+                check_acceptance(record.acceptance, contract, record.offer)
+            if record.ending:
+                check_ending(record.ending, contract, record.offer)
+
+    def check_chain(leaves: bytes) -> None:
+        Chain.check(msgspec.msgpack.decode(leaves, type=tuple[Statement, ...]))
+
+    for (contract,) in db.execute("SELECT id FROM contracts").fetchall():
+        yield _attempt(contract, check, contract)
+    for number, leaves in db.execute("SELECT id, leaves FROM chains"):
+        if finding := _attempt(f"chain of leaves {number}", check_chain, leaves):
+            yield finding
+
+
+def _attempt(name: str, check: Callable[[Any], object], value: object) -> Finding | None:
+    try:
+        check(value)
+    except _UNREADABLE as error:
+        return Finding(name, str(error))
+    return None
+
+
+def _assertions(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
+    for position in range(1, Log(db).head().position + 1):
+        db.execute("BEGIN")  # A short one, so that the write-ahead log does not pile up.
+        try:
+            finding = _assertion(db, position)
+        except _UNREADABLE as error:
+            finding = Finding(f"number {position} of the log", f"It cannot be read: {error}.")
+        db.rollback()
+        yield finding
+
+
+def _assertion(db: sqlite3.Connection, position: int) -> Finding | None:
+    query = f"""SELECT cid, history, (SELECT history FROM log WHERE position = :at - 1),
+        CAST(header AS BLOB), CAST(data AS BLOB), {COLUMNS} FROM log WHERE position = :at"""
+    if (row := db.execute(query, {"at": position}).fetchone()) is None:
+        raise ValueError("it is missing")
+    cid, history, previous, packed, data, *columns = row
+    header = None
+    with suppress(ValueError):
+        header = msgspec.msgpack.decode(packed, type=Header)
+    if not data and header and header.transient:
+        return None
+    found = file_cid(data)
+    if found != cid and history_after(previous or b"", found) != history:
+        return Finding(cid, "Its bytes do not match its CID.", "fetch", position)
+    try:
+        signed = verify(data).header
+    except Refused as error:
+        return Finding(cid, str(error))
+    if (cid, header, tuple(columns)) != (found, signed, columns_of(signed)) or not _is_linked(
+        db, position, signed
+    ):
+        return Finding(found, "What is kept beside it is not what it says.", "rewrite", position)
+    return None
+
+
+def _is_linked(db: sqlite3.Connection, position: int, header: Header) -> bool:
+    query = "SELECT target, source, issued FROM notices WHERE position = ?"
+    notices = [(header.retracts, header.source, header.issued)] * header.is_notice
+    attached = "SELECT 1 FROM attachments WHERE object = ? AND position = ?"
+    return db.execute(query, (position,)).fetchall() == notices and all(
+        db.execute(attached, (cid, position)).fetchone() for cid in header.attachments
+    )
+
+
+def _files(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
+    following = """SELECT min(cid) FROM (SELECT min(cid) AS cid FROM objects WHERE cid > :last
+        UNION ALL SELECT min(object) FROM attachments WHERE object > :last)"""
+    query = """SELECT (SELECT CAST(data AS BLOB) FROM objects WHERE cid = :cid),
+        (SELECT min(position) FROM attachments WHERE object = :cid)"""
+    cid = ""
+    while (found := db.execute(following, {"last": cid}).fetchone()[0]) and found > cid:
+        data, position = db.execute(query, {"cid": (cid := found)}).fetchone()
+        if data is None:
+            yield Finding(cid, "It is missing.", "fetch", position) if position else None
+        elif file_cid(data) != cid:
+            cure: Any = "fetch" if position else "remove"
+            yield Finding(cid, "Its bytes do not match its CID.", cure, position or 0)
+        else:
+            yield None
+
+
+EXAMINATIONS: list[tuple[str, Examination]] = [
+    ("index", _index),
+    ("database", _databases),
+    ("keys", _keys),
+    ("contract", _contracts),
+    ("assertion", _assertions),
+    ("file", _files),
+]
+"""All that `check` looks at, by kind."""
+
+
+def main(daemon: Parent) -> None:
+    """Sends (kind, finding) for each damage, (kind, count) after each kind, and at last None."""
+    os.nice(10)
+    home = Home(daemon.receive())
+    db = connect(home.log)
+    db.text_factory = lambda data: data.decode(errors="replace")
+    for kind, examine in EXAMINATIONS:
+        count = 0
+        try:
+            for count, finding in enumerate(examine(home, db), 1):  # noqa: B007
+                if finding:
+                    daemon.send((kind, finding))
+        except sqlite3.DatabaseError as error:
+            daemon.send((kind, Finding(f"all after number {count}", f"SQLite says: {error}.")))
+        daemon.send((kind, count))
+    daemon.send(None)

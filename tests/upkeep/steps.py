@@ -1,0 +1,43 @@
+"""What the tests of upkeep repeat."""
+
+import shutil
+import sqlite3
+import uuid
+from contextlib import closing
+
+from tests.node.steps import done, started
+from tests.peers.steps import EAGER
+
+
+def some_sites(new_site, count):
+    return started(*(new_site(EAGER, start=False) for _ in range(count)))
+
+
+def lose_and_restore(site, backup):
+    site.stop()
+    shutil.rmtree(site.home.path)
+    done(site.run("restore", backup))
+    site.client = type(site.client)(site.home.path)  # The token is new.
+
+
+def sql(site, statement, *values):
+    with closing(sqlite3.connect(site.home.log)) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+def marker():
+    return f"secret{uuid.uuid4().hex}"
+
+
+def files_holding(site, text):
+    """Any eight of its letters count, as the index compresses what repeats."""
+    pieces = [text[at : at + 8].encode() for at in range(6, len(text) - 8, 8)]
+    found = []
+    for path in site.home.path.rglob("*"):
+        try:
+            data = path.read_bytes()
+        except (IsADirectoryError, FileNotFoundError):
+            continue
+        if any(piece in data for piece in pieces):
+            found.append(str(path.relative_to(site.home.path)))
+    return found

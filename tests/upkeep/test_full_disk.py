@@ -1,0 +1,72 @@
+"""A site on a small filesystem of its own."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from factmesh.errors import Unavailable
+from tests.node.steps import done, fresh, held, message, refused, share, values
+from tests.peers.steps import EAGER, wait_for_state
+from tests.support import Site, wait_for
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
+
+
+@pytest.fixture
+def disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=256m", "none", disk], check=True)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(disk):
+    with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+
+
+def test_a_full_disk_refuses_cleanly_and_the_site_recovers_by_itself(disk, new_site, tmp_path):
+    b = new_site(EAGER)
+    with Site(disk / "home", EAGER) as a:
+        a.ready()
+        share(a, b, "out")
+        share(b, a, "in")
+        first = a.client.publish(message(subject := fresh()), domain="out")
+        assert values(a, subject) == [1]
+        fill(disk)
+        os.truncate(disk / "ballast", (disk / "ballast").stat().st_size - (8 << 20))
+        with pytest.raises(Unavailable, match="all but full"):
+            a.client.publish(message(fresh()))
+        stored = [first, a.client.retract(first)]
+        assert values(a, subject) == []
+
+        def is_refused():
+            fill(disk)
+            try:
+                stored.append(a.client.publish(message(fresh(), "x" * 50_000), domain="out"))
+            except Unavailable as error:
+                return "disk" in str(error)
+            return False
+
+        wait_for("a refusal", is_refused)
+        theirs = b.client.publish(message(fresh(), "x" * 50_000), domain="in")
+        assert held(a) == len(stored)
+        assert a.client.get(first)
+        assert a.client.check().damaged == 0
+        refused(a.run("export", tmp_path / "export"), "disk")
+        refused(a.run("backup", disk / "backup"))
+        done(a.run("backup", tmp_path / "backup"))
+        assert sorted(one.name for one in disk.iterdir()) == ["ballast", "home"]
+        a.kill()
+        fill(disk)
+        a.start().ready()
+        assert held(a) >= len(stored)
+        (disk / "ballast").unlink()
+        wait_for_state(a, theirs)
+        wait_for_state(b, a.client.publish(message(subject := fresh()), domain="out"))
+        assert (values(a, subject), held(a)) == ([1], len(stored) + 2)
+        done(a.run("check"))
+        assert "Traceback" not in a.output.read_text()
