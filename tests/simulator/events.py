@@ -203,6 +203,7 @@ def distrust(world, site):
 def rotate(world, site, *, stolen=False):
     if stolen:
         world.model.stolen.add((site.name, world.model.key[site.name]))
+        world.memory(site).forgotten = {}
     site.rotate(stolen=stolen)
     world.model.key[site.name] += 1
     _started(world, site)
@@ -237,16 +238,30 @@ def plant(world, _):
 
 
 def back_up(world, site):
-    world.backups[site.name] = site.backup(), deepcopy(world.memory(site))
+    world.backups[site.name] = (
+        site.backup(),
+        deepcopy(world.memory(site)),
+        world.now,
+        world.model.key[site.name],
+    )
 
 
 def restore(world, site):
-    """The log is from an old copy, and the keys are the latest."""
+    """The log is from an old copy, the keys are the latest, and public domains are confirmed."""
     if site.name not in world.backups:
         return back_up(world, site)
-    backup, memory = world.backups[site.name]
+    backup, memory, taken, key = world.backups[site.name]
     world.model.memory[site.name] = deepcopy(memory)
-    site.restore(backup)
+    world.memory(site).forgotten = {}
+    for other in world.model.memory.values():
+        other.forgotten.pop(site.name, None)
+    if world.random.random() < 0.3:  # The files were copied back by hand.
+        site.restore(backup)
+    else:
+        site.restore(backup, (taken, site.identity.history.keys[key]))
+        world.model.restored(site.name)
+        for source, domain in memory.opened:
+            PublicDomains(site.db).open(world.sites[source].id, domain, world.now)
     world.reread(site)
     return _started(world, site)
 

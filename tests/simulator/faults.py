@@ -6,6 +6,7 @@ from factmesh.federation.ledger import Record
 from factmesh.federation.link import Link
 from factmesh.federation.public import PublicDomains
 from factmesh.federation.receiving import Receipt
+from factmesh.federation.recovery import Recovery
 from factmesh.federation.release import Release, Verdict
 from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Waiter
@@ -58,6 +59,7 @@ FAULTS = {
     "an ending is not told": (Link, "_tell_of_ending", _nothing),
     "there is no backlog": (sending.Sender, "start", _from_the_head),
     "a restore goes unnoticed": (sending.Sender, "start", _any_mark_will_do),
+    "a restored site asks nobody": (Recovery, "recall_for", _nothing),
     "a feed is not woken": (Waiter, "keys", lambda _: [("types", "urn:t:a")]),
     "attachments stay behind": (Objects, "get", _nothing),
     "a retired key connects": (Histories, "check_current", _nothing),

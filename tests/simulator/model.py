@@ -82,6 +82,8 @@ class Memory:
     distrusted: set = field(default_factory=set)
     opened: set = field(default_factory=set)
     closed: set = field(default_factory=set)
+    forgotten: dict = field(default_factory=dict)
+    """By peer, what that knew to be withdrawn by this site when this was restored."""
 
 
 class Model:
@@ -94,6 +96,18 @@ class Model:
         self.contracts = {}
 
     # Must not: asked at each step.
+
+    def restored(self, site):
+        """A notice under an older key may be a thief's, and need not be taken back."""
+        memory = self.memory[site]
+        memory.forgotten = {
+            peer: {
+                one.retracts
+                for one in map(self.claims.get, theirs.held)
+                if one.retracts and one.source == site and one.key == self.key[site]
+            }
+            for peer, theirs in self.memory.items()
+        }
 
     def check_link(self, site, peer, key):
         require(key >= self.memory[site].keys[peer], f"{site} deals with a retired key of {peer}")
@@ -108,7 +122,8 @@ class Model:
             claim = self.claims[cid]
             routes[cid] = self._ways_out(terms, claim)
             require(routes[cid], f"{claim} leaks under {terms}")
-            if not claim.retracts and self._notices(terms.publisher, claim):
+            forgotten = self.memory[terms.publisher].forgotten.get(terms.subscriber, ())
+            if not claim.retracts and (cid in forgotten or self._notices(terms.publisher, claim)):
                 ahead = {self.claims[one].retracts for one in cids[:number]}
                 require(cid in ahead, f"{claim} is withdrawn, and is sent as if it stood")
         return routes

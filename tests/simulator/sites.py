@@ -15,7 +15,7 @@ from factmesh.federation.greeting import check_business, recognise
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
 from factmesh.federation.public import Allowance
-from factmesh.federation.recovery import Patience
+from factmesh.federation.recovery import Patience, Recovery
 from factmesh.federation.sending import Shared
 from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Watch
@@ -90,9 +90,12 @@ class Site:
     def backup(self):
         return self.db.serialize()
 
-    def restore(self, backup):
+    def restore(self, backup, recovery=None):
+        """With the time and the key of the backup as `recovery`, it does as `factmesh restore`."""
         self.hang_up()
         self.db.deserialize(backup)
+        if recovery:
+            Recovery(self.db).begin(*recovery, times.now())
         self.start()
 
     def held(self, after=0):

@@ -189,6 +189,9 @@ class World:
                 closed = terms.open and (*terms.sources, *terms.domains) not in memory.opened
                 if frame.ending or closed:
                     memory.ended.add(terms.id)
+            case wire.Copies():
+                self.tally["taken back"] += len(frame.files)
+                self.signed(site)
             case wire.End():
                 memory.ended.add(frame.contract)
             case wire.Batch():

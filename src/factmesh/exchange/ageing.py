@@ -16,6 +16,7 @@ from factmesh.waiting import persist
 
 _PAUSE_SECONDS = 10
 _LONGEST_DELAY = 86_400 * times.SECOND
+_DELAY_AN_ENTRY = times.SECOND // 100  # So that building the index takes a small part of the time.
 _STEP_ENTRIES = 500
 
 
@@ -37,7 +38,8 @@ async def _keep_age_limits(database: Database) -> None:
         swept = {limit: swept.get(limit, 0) for limit in limits}
         for limit in limits:
             source, domain, span = limit
-            if abs((now := times.now()) - swept[limit]) >= min(span, _LONGEST_DELAY):
+            delay = min(max(span, database.head * _DELAY_AN_ENTRY), _LONGEST_DELAY)
+            if abs((now := times.now()) - swept[limit]) >= delay:
                 await _sweep(database, source, domain, span)
                 swept[limit] = now
         await trio.sleep(1)

@@ -75,16 +75,16 @@ class Link:
         self._recall: Recall | None = None
         self._questions: deque[tuple[Recall | Want, Callable[[Copies], Write | None]]] = deque()
         """Only the first has been sent."""
-        self._partner = self._ledger.is_partner(peer.site)
         self.refresh()
         # It follows our subscriptions, so the answer follows every ending that the peer knows.
-        if recall := Recovery(shared.db).recall_for(peer.site, partner=self._partner):
-            self._ask_back(recall)
+        self._ask_back(Recovery(shared.db).recall_for(peer.site))
 
     @property
     def takes_much(self) -> bool:
         """Whether a frame may hold assertions of any size."""
-        return self.subscribes or (self._partner and bool(self._questions))
+        return self.subscribes or (
+            bool(self._questions) and self._ledger.is_partner(self.peer.site)
+        )
 
     def want(self, cids: tuple[str, ...], answered: Callable[[Copies], None]) -> None:
         self._ask(Want(cids), answered)
@@ -146,31 +146,30 @@ class Link:
             self._replies.append(question)
         self._questions.append((question, answered))
 
-    def _ask_back(self, recall: Recall) -> None:
+    def _ask_back(self, recall: Recall | None) -> None:
         self._recall = recall
-        self._ask(recall, partial(self._on_given_back, recall))
+        if recall:
+            self._ask(recall, partial(self._on_given_back, recall))
 
     def _on_given_back(self, recall: Recall, copies: Copies) -> Write | None:
         if 0 < copies.more <= recall.after:
             raise Refused("The peer's answer goes in a circle.")
         log = Log(self._shared.db)
         new = [data for data in copies.files if log.position_of(file_cid(data)) is None]
-
-        def go_on() -> None:
-            if copies.more:
-                self._ask_back(Recall(copies.more, recall.since))
-            else:
-                self._recall = None
+        following = Recall(copies.more, recall.since) if copies.more else None
+        # A stranger may since have shown a contract that the backup lacked.
+        if not following and recall.since is None and self._ledger.is_partner(self.peer.site):
+            following = Recovery(self._shared.db).recall_for(self.peer.site)
 
         def write(db: sqlite3.Connection) -> Done:
             take_back(db, self._identity, new, copies.objects)
-            if not copies.more:
+            if not following:
                 Recovery(db).note_heard(self.peer.site)
-            return go_on
+            return partial(self._ask_back, following)
 
-        if new or not copies.more:
+        if new or not following:
             return self._as_current(write)
-        go_on()
+        self._ask_back(following)
         return None
 
     def _as_current(self, write: Write) -> Write:

@@ -8,6 +8,7 @@ from factmesh import times
 from factmesh.assertion import Assertion, verify
 from factmesh.exchange import notices, purging
 from factmesh.federation import actions
+from factmesh.federation.ledger import Ledger
 from factmesh.federation.public import PublicDomains
 from factmesh.federation.wire import Recall
 from factmesh.ipfs import file_cid
@@ -42,7 +43,7 @@ class Recovery:
         row = self._db.execute("SELECT * FROM restored").fetchone()
         return Restore(*row) if row else None
 
-    def recall_for(self, site: str, *, partner: bool) -> Recall | None:
+    def recall_for(self, site: str) -> Recall | None:
         """A stranger is asked only for notices, which fit in the small frames that it may send."""
         restore = self.restore()
         if (
@@ -50,6 +51,7 @@ class Recovery:
             or self._db.execute("SELECT 1 FROM heard WHERE site = ?", (site,)).fetchone()
         ):
             return None
+        partner = Ledger(self._db).is_partner(site)
         return Recall(since=max(0, restore.taken - _MARGIN) if partner else None)
 
     def note_heard(self, site: str) -> None:
