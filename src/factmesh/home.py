@@ -33,10 +33,10 @@ class Home:
         With `transient`, a lock file that was not there is not left behind.
         """
         transient = transient and not self._lock.exists()
-        with open(os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
-            # A client that looks for the daemon holds the lock for an instant, so try a few times.
-            for _ in range(20):
-                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+        # A client that looks for the daemon holds the lock for an instant, so try a few times.
+        for _ in range(20):
+            with open(os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
+                if _try_lock(file.fileno(), fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
                     file.truncate()
                     try:
                         yield
@@ -44,7 +44,7 @@ class Home:
                         if transient:
                             self._lock.unlink()
                     return
-                time.sleep(0.025)
+            time.sleep(0.025)
         raise Conflict(f"A daemon already runs in {self.path}. Stop it, or use another --home.")
 
     def announce(self, api_url: str) -> None:

@@ -88,6 +88,10 @@ def test_a_thief_with_the_old_home_can_no_longer_retract_contract_or_connect(
     assert (state(b, cid), state(b, forged)) == ("current", None)
 
     # A site that met the thief first learns better from the real one.
+    b.stop()
+    thief.stop()
+    (thief.home.keys / "later-history").unlink()  # Honest software stops once it has been told.
+    thief.restart()
     share(thief, c, "d")
     wait_for_state(c, forged)
     share(a, c, "d")

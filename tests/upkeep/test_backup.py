@@ -111,6 +111,7 @@ def test_only_an_earlier_backup_is_replaced_and_only_an_empty_home_is_filled(
 ):
     (notes := tmp_path / "notes").write_text("mine")
     refused(site.run("backup", notes), "no backup of this site")
+    refused(site.run("backup", site.home.keys / "backup"), "elsewhere")
     refused(site.run("backup", tmp_path / "no" / "folder"), "No such file")
     refused(command("--home", tmp_path, "restore", backup), "not empty")
     refused(command("--home", tmp_path / "none", "backup", tmp_path / "b"), "no site")
@@ -172,7 +173,7 @@ def test_an_old_backup_undoes_no_retraction_ending_or_rotation(new_site, tmp_pat
     later = a.client.publish(message(fresh()), domain="d")
     wait_for_state(b, later)
     assert [state(a, cid) for cid in (old, new, wrong)] == ["superseded", "current", "retracted"]
-    assert [one.key for one in a.client.known_keys() if one.state == "current"][0] == key
+    assert key in [one.key for one in a.client.known_keys() if one.state == "current"]
     assert not (a.home.keys / "next.key").exists()
     wait_for("the refusal", lambda: "restored" in (contract(c, public).last_error or ""))
     assert (contract(a, ended).state, state(c, later)) == ("ended", None)

@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 
+import httpx
 import pytest
 
 from factmesh import times
@@ -53,9 +54,9 @@ def test_no_byte_of_what_is_purged_stays_in_the_home(pair):
     refused(a.run("get", cid), "purged")
     assert (values(a, subject), state(a, kept), a.client.series(domain)) == ([1], "current", [])
     assert a.client.publish(flawed, domain=domain, lenient=True, idempotency_key="once") == warned
-    a.client.publish(message(subject := fresh(), 5), domain=domain)
-    wait_for("a window", lambda: len(str(events(a, domain, pipeline="windowed")).split("5")) > 1)
-    wait_for_objects(a, subject, "copy", [5])
+    a.client.publish(message(subject := fresh(), "afterwards"), domain=domain)
+    wait_for("a window", lambda: "afterwards" in str(events(a, domain, pipeline="windowed")))
+    wait_for_objects(a, subject, "copy", ["afterwards"])
     a.client.ask("ASK {}", as_of=times.write(times.now()))
     assert a.client.check().damage == []
     a.kill()
@@ -103,7 +104,7 @@ def test_a_purge_is_finished_after_a_reader_and_a_crash(pair):
     with closing(sqlite3.connect(a.home.log)) as reader, a.http() as http:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM log").fetchall()
-        with http.stream("GET", "/healthz"), pytest.raises(Exception, match="timed out"):
+        with pytest.raises(httpx.ReadTimeout):
             http.post("/v1/purge", json={"cids": [cid]}, timeout=0.5)
         wait_for_state(a, cid, None)
         a.client.publish(message(fresh()))

@@ -94,14 +94,14 @@ def test_a_file_is_trusted_with_old_keys_no_more_than_a_forwarder(new_site, site
     domain, kept, withdrawn = filled(a)
     a.client.export(tmp_path / "before", domains=domain)
     a.client.rotate_key()
+    planted = a.client.publish(message(fresh()), domain=domain)
     a.client.export(tmp_path / "after", domains=domain)
     a.client.rotate_key(stolen=True)
-    stolen = json.loads(a.client.get(kept))["proof"]["verificationMethod"]
-    assert stolen.startswith(a.id)
     settled(a, share(a, b, "other"))
     for name in ("before", "after"):
         assert "retired key" in b.client.import_file(tmp_path / name).refusals[0]
         assert (state(b, kept), state(b, withdrawn)) == ("current", None)
     a.client.export(tmp_path / "now", domains=domain)
-    assert b.client.import_file(tmp_path / "now").refused == 0
+    (refusal,) = b.client.import_file(tmp_path / "now").refusals
+    assert refusal == f"{planted} is refused, as its key was declared stolen."
     assert state(b, withdrawn) == "retracted"

@@ -12,7 +12,7 @@ from factmesh.keys.did import Key
 from factmesh.keys.history import Identity, KeyHistory
 
 OUTDATED = (
-    "This site has changed its key since its backup was taken. Give it the latest next.key, with "
+    "This site's key was retired after its backup was taken. Give it the latest next.key, with "
     "`factmesh key rotate --next-key FILE`."
 )
 

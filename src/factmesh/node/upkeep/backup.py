@@ -49,6 +49,8 @@ def back_up(home: Home, path: Path) -> Taken:
     """`path` is whole or untouched. Each database is read at one instant, and no writer waits."""
     home.read_token()
     label = Label(FORMAT, Keyring.load(home).identity.site, times.now())
+    if any(path.is_relative_to(part.resolve()) for part in (home.keys, home.data)):
+        raise Refused(f"{path} would be part of what is backed up. Choose a place elsewhere.")
     _check_replaceable(path, label.site)
     count = 0
     with (
