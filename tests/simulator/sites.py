@@ -15,6 +15,7 @@ from factmesh.federation.greeting import check_business, recognise
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.link import Link
 from factmesh.federation.public import Allowance
+from factmesh.federation.recovery import Patience, Recovery
 from factmesh.federation.sending import Shared
 from factmesh.federation.trust import Histories
 from factmesh.federation.watch import Watch
@@ -45,7 +46,7 @@ class Site:
     def start(self):
         self.hang_up()
         allowance = Allowance(self.limits.public_bytes_per_second)
-        self.shared = Shared(self.id, self.db, Watch(self.db), allowance)
+        self.shared = Shared(self.id, self.db, Watch(self.db), allowance, Patience(self.db, 0))
         self.do(actions.reissue_notices)
 
     def hang_up(self):
@@ -89,9 +90,12 @@ class Site:
     def backup(self):
         return self.db.serialize()
 
-    def restore(self, backup):
+    def restore(self, backup, recovery=None):
+        """With the time and the key of the backup as `recovery`, it does as `factmesh restore`."""
         self.hang_up()
         self.db.deserialize(backup)
+        if recovery:
+            Recovery(self.db).begin(*recovery, times.now())
         self.start()
 
     def held(self, after=0):
