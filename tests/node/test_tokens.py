@@ -165,6 +165,26 @@ def test_a_file_is_attached_only_by_a_token_that_has_it(site):
         assert api.post("/v1/publish", json={"a": 1}, params=attach).status_code == 200
 
 
+def test_assertions_and_files_of_other_domains_are_not_found(site, world, client_for):
+    assert world.reader.get(world.cids["ours"]) == site.client.get(world.cids["ours"])
+    assert world.reader.standing(world.cids["ours"]).state == "current"
+    writer = client_for("read", "publish", domains="files")
+    for ask in (world.reader.get, world.reader.standing, writer.retract):
+        for other in ("pay", "theirs"):
+            with pytest.raises(NotFound, match="domains of this token"):
+                ask(world.cids[other])
+    with pytest.raises(Forbidden):
+        world.reader.retract(world.cids["ours"])
+    with site.http() as api:
+        file = api.post("/v1/objects", content=b"scan").json()["cid"]
+        made = api.post("/v1/publish", json={"a": 1}, params={"domain": "files", "attach": file})
+    assert writer.get_object(file) == b"scan"
+    with pytest.raises(NotFound):
+        world.reader.get_object(file)
+    writer.retract(cid := made.json()["results"][0]["cid"])
+    assert writer.standing(cid).state == "retracted"
+
+
 def test_idempotency_keys_are_each_tokens_own(site):
     cids = set()
     for secret in [bearer(site, "publish")[1], site.home.read_token()] * 2:

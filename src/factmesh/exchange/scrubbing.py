@@ -52,7 +52,8 @@ async def _scrub(database: Database, last: int) -> None:
     """Whatever else comes to hold copies of content is cleared here."""
     edition = await database.write(lambda db: Log(db).condemn_index())
     index = Home(database.path.parent.parent).index
-    while (edition_in(index) or 0) < edition:  # noqa: ASYNC110
+    views = index.with_name("views")  # Those of tokens that are limited to some domains.
+    while any((edition_in(one) or 0) < edition for one in (index, *views.glob("*"))):  # noqa: ASYNC110
         await trio.sleep(_PAUSE_SECONDS / 5)
     await _scrub_events(database)
     await _scrub_requests(database)

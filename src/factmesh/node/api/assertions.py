@@ -11,6 +11,9 @@ from factmesh.exchange import notices
 from factmesh.exchange.streams import content_as_json
 from factmesh.ipfs import file_cid
 from factmesh.node.api.boundary import Call, json_reply, reply
+from factmesh.node.api.describing import answers
+from factmesh.node.api.rights import needs
+from factmesh.replies import Standing
 from factmesh.store import Entry, Objects
 
 
@@ -19,7 +22,7 @@ class _Getting(Struct, forbid_unknown_fields=True):
 
 
 def _find(call: Call) -> Entry:
-    return notices.find(call.site.log, call.request.path_params["cid"])
+    return call.rights.find(call.request.path_params["cid"])
 
 
 def _whole(cid: str, data: bytes) -> bytes:
@@ -28,6 +31,8 @@ def _whole(cid: str, data: bytes) -> bytes:
     return data
 
 
+@needs("read")
+@answers(*formats.EXPORT.values())
 async def get(call: Call) -> Response:
     """Get an assertion with its proof, or only its content."""
     assertion, content = _find(call).assertion, call.parameters(_Getting).content
@@ -43,22 +48,31 @@ async def get(call: Call) -> Response:
     return reply(await trio.to_thread.run_sync(render), media_type, {"Vary": "Accept"})
 
 
+@needs("read")
+@answers(Standing)
 async def get_standing(call: Call) -> Response:
     """Say whether an assertion still counts at this site."""
     return json_reply(notices.standing(call.site.log, _find(call)))
 
 
+@needs("read")
+@answers("application/octet-stream")
 async def get_object(call: Call) -> Response:
     """Download an attached file."""
     cid = call.request.path_params["cid"]
+    call.rights.require_object(cid)
     if (data := Objects(call.site.database.reader).get(cid)) is None:
         raise NotFound(f"This site holds no file {excerpt(cid)}.")
     data = await trio.to_thread.run_sync(_whole, cid, data)
     return reply(data, "application/octet-stream", {"Content-Disposition": "attachment"})
 
 
+@needs("publish")
+@answers(dict[str, str])
 async def retract(call: Call) -> Response:
     """Withdraw one of this site's assertions."""
+    if call.rights.domains is not None:
+        _find(call)
     return json_reply({"cid": await call.site.exchange.retract(call.request.path_params["cid"])})
 
 

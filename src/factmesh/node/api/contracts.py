@@ -17,7 +17,9 @@ from factmesh.federation.criteria import Criteria
 from factmesh.federation.public import PublicDomains
 from factmesh.ipfs import FILE_CID
 from factmesh.node.api.boundary import Call, json_reply
+from factmesh.node.api.describing import answers
 from factmesh.node.api.terms import Of, absolute_iri, instant, site_id, source_of
+from factmesh.replies import Contract, Explanation, Offered, PublicDomain
 
 Texts = tuple[str, ...]
 _FILLED = Meta(min_length=1)  # Whoever allows an empty list of types does not mean all types.
@@ -118,6 +120,7 @@ def _criteria(given: _Criteria | None) -> Criteria:
     return given.read() if given else Criteria()
 
 
+@answers(Offered)
 async def offer(call: Call) -> Response:
     """Offer domains to another site, and get the ticket for it."""
     given = await call.json(_Offering)
@@ -137,6 +140,7 @@ async def offer(call: Call) -> Response:
     return json_reply(await call.site.office.offer(terms, given.addresses))
 
 
+@answers(Contract)
 async def accept(call: Call) -> Response:
     """Countersign an offer and start delivery."""
     given = await call.json(_Accepting)
@@ -146,6 +150,7 @@ async def accept(call: Call) -> Response:
     )
 
 
+@answers(Contract)
 async def subscribe(call: Call) -> Response:
     """Make a contract on another site's public domain."""
     given = await call.json(_Subscribing)
@@ -156,27 +161,32 @@ async def subscribe(call: Call) -> Response:
     )
 
 
+@answers(list[Contract])
 async def contracts(call: Call) -> Response:
     """List the contracts, with their state, lag and last error."""
     return json_reply(call.site.office.reports.contracts())
 
 
+@answers(Contract)
 async def show(call: Call) -> Response:
     """Get one contract, with its terms in words."""
     return json_reply(call.site.office.reports.show(call.request.path_params["id"]))
 
 
+@answers(Explanation)
 async def explain(call: Call) -> Response:
     """Say why an assertion is or is not sent under a contract."""
     path = call.request.path_params
     return json_reply(call.site.office.reports.explain(path["id"], path["cid"]))
 
 
+@answers(Contract)
 async def end(call: Call) -> Response:
     """End a contract, or take back an offer."""
     return json_reply(await call.site.office.end(call.request.path_params["id"]))
 
 
+@answers(Contract)
 async def add_address(call: Call) -> Response:
     """Say where the partner of a contract has moved to."""
     given = await call.json(_At)
@@ -185,11 +195,13 @@ async def add_address(call: Call) -> Response:
     )
 
 
+@answers(None)
 async def open_domain(call: Call) -> Response:
     """Make a domain public, or confirm it after a restore."""
     return await _change_domain(call, call.site.office.open_domain)
 
 
+@answers(None)
 async def close_domain(call: Call) -> Response:
     """Make a domain private again, and end its public subscriptions."""
     return await _change_domain(call, call.site.office.close_domain)
@@ -203,11 +215,13 @@ async def _change_domain(call: Call, change: Callable[[str, str], Awaitable[None
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(list[PublicDomain])
 async def public_domains(call: Call) -> Response:
     """List the public domains."""
     return json_reply(PublicDomains(call.site.database.reader).listed())
 
 
+@answers(dict[str, str])
 async def republish(call: Call) -> Response:
     """Sign a partner's content anew as this site's own."""
     domain = call.parameters(_Into).domain
