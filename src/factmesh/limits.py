@@ -63,6 +63,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
         2048 * MIB
     )
     ipfs_bytes: Annotated[int, _limit("One IPFS file or folder, added or fetched.")] = 4096 * MIB
+    import_bytes: Annotated[int, _limit("One import of assertions.")] = 1 << 40
+    token_views: Annotated[int, _limit("Different sets of domains that tokens may read.")] = 64
     peer_silence_seconds: Annotated[float, _limit("Silence after which a link is dropped.")] = 30
     peer_retry_seconds: Annotated[float, _limit("The longest pause between two dials.")] = 15
     public_contracts: Annotated[int, _limit("Public subscriptions that are remembered.")] = 10_000

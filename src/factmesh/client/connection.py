@@ -20,6 +20,7 @@ from factmesh.errors import FactmeshError, NoDaemon, Refused
 from factmesh.home import Home
 
 Parameters = Mapping[str, object]
+Body = bytes | memoryview | Iterator[bytes] | None
 
 _BUSY_SECONDS = 120
 _ERRORS: dict[int | None, type[FactmeshError]] = {
@@ -88,7 +89,7 @@ class Connection:
         method: str,
         path: str,
         parameters: Parameters | None = None,
-        body: bytes | None = None,
+        body: Body = None,
         headers: Mapping[str, str] | None = None,
     ) -> Reply:
         give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.05
@@ -98,6 +99,16 @@ class Connection:
             if reply.status != errors.Busy.status or time.monotonic() > give_up:
                 return reply
             time.sleep(pause := min(1, 2 * pause))
+
+    def download(self, path: str, parameters: Parameters) -> Iterator[bytes]:
+        """A body in pieces. It raises if that is cut short."""
+        with self._response("GET", _target(path, parameters), None, {}) as response:
+            if response.status != http.client.OK:
+                _reply(response).checked()
+            while chunk := response.read(1 << 20):
+                yield chunk
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
 
     def events(
         self, path: str, parameters: Parameters, headers: Mapping[str, str]
@@ -125,7 +136,7 @@ class Connection:
 
     @contextmanager
     def _response(
-        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str]
+        self, method: str, target: str, body: Body, headers: Mapping[str, str]
     ) -> Iterator[http.client.HTTPResponse]:
         connection = self._take()
         reusable = False

@@ -1,16 +1,13 @@
 """The check, purges and age limits, export and import, and the state after a restore."""
 
-import http.client
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Literal
 
 import msgspec
 
 from factmesh.client.base import Base, segment
-from factmesh.client.connection import _reply, _target
-from factmesh.errors import NoDaemon
 from factmesh.home import private_draft
 from factmesh.replies.upkeep import AgeLimit, Checkup, Imported, Purge, Recovery
 
@@ -51,25 +48,13 @@ class Upkeep(Base):
         source: str | None = None,
     ) -> None:
         """Write assertions, with their notices and attachments, to a file: whole or not at all."""
-        target = _target("/v1/export", {"format": format, "domain": domains, "source": source})
-        failure = None
+        given = {"format": format, "domain": domains, "source": source}
         with private_draft(Path(path)) as file:
-            with self._connection._response("GET", target, None, {}) as response:
-                if response.status != http.client.OK:
-                    _reply(response).checked()
-                while not failure and (chunk := response.read(_CHUNK_BYTES)):
-                    try:
-                        file.write(chunk)
-                    except OSError as error:  # In here it would be blamed on the daemon.
-                        failure = error
-                missing = response.length
-            if failure or missing:
-                self.close()
-                raise failure or NoDaemon("The daemon stopped before the export was whole.")
+            file.writelines(self._connection.download("/v1/export", given))
 
     def import_file(self, path: str | os.PathLike[str]) -> Imported:
         """Verify and store the assertions of an export, in either format."""
         with Path(path).open("rb") as file:
-            chunks = cast(Any, iter(lambda: file.read(_CHUNK_BYTES), b""))
+            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
             reply = self._connection.request("POST", "/v1/import", None, chunks)
         return msgspec.json.decode(reply.checked().body, type=Imported)

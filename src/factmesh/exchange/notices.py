@@ -101,8 +101,11 @@ def supersede(db: sqlite3.Connection, identity: Identity, replacement: Assertion
     settle(db, identity)
 
 
-def record_derivation(db: sqlite3.Connection, derived: Assertion) -> None:
-    rows = [(cid, derived.cid) for cid in derived.header.derived_from]
+def record_derivation(
+    db: sqlite3.Connection, derived: Assertion, others: tuple[str, ...] = ()
+) -> None:
+    """It is withdrawn and purged with its inputs, and with `others` that its header does not name."""
+    rows = [(cid, derived.cid) for cid in (*derived.header.derived_from, *others)]
     db.executemany("INSERT OR IGNORE INTO derivations VALUES (?, ?)", rows)
 
 

@@ -57,7 +57,11 @@ def commit(db: sqlite3.Connection, identity: Identity, deriver: Deriver, step: S
         return  # It has been replaced meanwhile, and its successor takes this step.
     signed = [one for one in step.products if isinstance(one, Assertion)]
     stored = [one for one in signed if _store(db, identity, one)]
-    responses = [one for one in step.products if isinstance(one, Response)]
+    responses = [
+        one
+        for one in step.products
+        if isinstance(one, Response) and not any(map(Log(db).is_purged, one.inputs))
+    ]
     for response in responses:
         _respond(db, spec, response, step.closed)
     for start in step.touched:

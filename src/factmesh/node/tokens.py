@@ -24,7 +24,6 @@ _OWNER = Token("owner", ("read", "publish", "monitor"), None, owner=True)
 _NAME = re.compile(r"[a-z0-9][a-z0-9._@-]{0,63}")
 _COLUMNS = "SELECT name, rights, domains, created, held FROM tokens"
 _REMEMBERED_UPLOADS = 10_000
-MOST_VIEWS = 64
 
 
 @dataclass
@@ -69,7 +68,8 @@ def _views(db: sqlite3.Connection) -> frozenset[Domains]:
 
 
 class Tokens:
-    def __init__(self, database: Database, index: Index, owners: str) -> None:
+    def __init__(self, database: Database, index: Index, owners: str, most_views: int) -> None:
+        self._most_views = most_views
         self._database = database
         self._index = index
         self._owners, self._owner = _digest(owners), Bearer(_OWNER)
@@ -123,9 +123,9 @@ class Tokens:
                 VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
             if not db.execute(insert, (name, _digest(secret), *texts, now)).rowcount:
                 raise Conflict(f"There is a token {name}. Revoke it, or choose another name.")
-            if len(_views(db)) > MOST_VIEWS:
+            if len(_views(db)) > self._most_views:
                 raise Conflict(
-                    f"Tokens may read {MOST_VIEWS} different sets of domains, as each set has an "
+                    f"Tokens may read {self._most_views} different sets of domains, as each set has an "
                     "index of its own. Revoke one, or use a set that another token has."
                 )
 

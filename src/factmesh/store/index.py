@@ -24,6 +24,7 @@ from factmesh.child import Child, ChildDied
 from factmesh.errors import Busy, FactmeshError, QueryStopped, Unauthorized, Unavailable
 from factmesh.limits import Limits
 from factmesh.store.database import Database
+from factmesh.store.log import Log
 from factmesh.store.series import SeriesQuery
 from factmesh.store.sparql import Query
 from factmesh.store.views import Domains
@@ -110,10 +111,11 @@ class _Keeper:
                 await trio.to_thread.run_sync(shutil.rmtree, self._folder, True)
                 await changed.wait()
             process = _Process(Child("factmesh.store.index_process", self._limits.process_bytes))
+            edition = Log(self._database.reader).index_edition()
             try:
                 await self._serve(process)
-            except ChildDied:
-                pass
+            except ChildDied:  # After a purge it ends itself, so that its files can go.
+                process.killed |= edition != Log(self._database.reader).index_edition()
             finally:
                 self._process = None
                 for channel in process.replies.values():
@@ -165,7 +167,8 @@ class _Keeper:
                     await restarted.wait()
         raise Unavailable(
             "The index process keeps dying over this query. The query may be nested too deeply or "
-            "need more memory than limits.process_bytes; if not, see the daemon's log."
+            "need more memory than limits.process_bytes; if not, the disk may be full. "
+            "See the daemon's log."
         )
 
     async def _ask(

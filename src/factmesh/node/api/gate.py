@@ -21,7 +21,7 @@ class Gate:
     def __init__(self, site: Site, token: str) -> None:
         self.site = site
         self.held = 0
-        self.tokens = Tokens(site.database, site.index, token)
+        self.tokens = Tokens(site.database, site.index, token, site.limits.token_views)
         self.requests = Requests()
 
     def guard(self, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:

@@ -15,13 +15,13 @@ from starlette.responses import Response, StreamingResponse
 
 from factmesh import times
 from factmesh.assertion import domain_name
-from factmesh.errors import Conflict, FactmeshError, Unavailable
+from factmesh.errors import Conflict, Unavailable
 from factmesh.exchange import purging
 from factmesh.exchange.scrubbing import wait_until_scrubbed
 from factmesh.federation.public import PublicDomains
 from factmesh.federation.recovery import Recovery
 from factmesh.ipfs.car import MEDIA_TYPE
-from factmesh.node.api.boundary import HEADERS, Call, json_reply, problem
+from factmesh.node.api.boundary import HEADERS, Call, json_reply
 from factmesh.node.api.terms import Of, site_id, source_of
 from factmesh.node.upkeep import archives
 from factmesh.node.upkeep.checking import Check
@@ -154,16 +154,12 @@ async def _chunks(file: IO[bytes], closer: ExitStack) -> AsyncIterator[bytes]:
 
 
 async def import_(call: Call) -> Response:
-    """Verify and store the assertions of an export, in either format and of any size."""
+    """Verify and store the assertions of an export, in either format."""
     site = call.site
     try:
         with tempfile.TemporaryFile(dir=site.home.data) as file:
-            async for chunk in call.request.stream():
-                file.write(chunk)
-            try:
-                return json_reply(await Import(site.database, site.keyring, site.limits).run(file))
-            except FactmeshError as error:  # If raised, it would wait for the rest of the body.
-                return problem(error.status, str(error))
+            await call.spool(file, "import_bytes")
+            return json_reply(await Import(site.database, site.keyring, site.limits).run(file))
     except (OSError, sqlite3.OperationalError) as error:
         raise _no_room(error) from None
 
