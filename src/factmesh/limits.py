@@ -85,6 +85,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     ndn_faces: Annotated[int, _limit("Connections to the forwarder at once.")] = 256
     ndn_pending_interests: Annotated[int, _limit("Interests that the forwarder holds.")] = 65_536
     ndn_policy_leaves: Annotated[int, _limit("Attributes in one reader's key.")] = 10_000
+    lease_seconds: Annotated[float, _limit("Silence after which a member's duties move.")] = 10
+    quorum_seconds: Annotated[float, _limit("How long a write waits for a quorum.")] = 15
+    absence_seconds: Annotated[float, _limit("How long NATS keeps what a member lacks.")] = 86_400
     stop_seconds: Annotated[float, _limit("Time for open requests to end on SIGTERM.")] = 5
 
     def exceeded(self, name: str, what: str) -> TooLarge:

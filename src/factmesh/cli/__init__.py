@@ -28,6 +28,7 @@ _MODULES = (
     "crawls",
     "ndn",
     "upkeep",
+    "cluster",
     "console",
     "demo",
 )

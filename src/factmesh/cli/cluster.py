@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from factmesh.cli.arguments import FILE, blaming, read, with_client
+from factmesh.cli.arguments import FILE, blaming, home_is_given, read, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
 from factmesh.home import Home
@@ -17,7 +17,7 @@ _name_option = click.option("--name", help="This member's name. Default: from th
 
 
 def _runs(home: Home) -> bool:
-    return bool(os.environ.get("FACTMESH_URL") or home.api_url())
+    return bool(home.api_url() or (os.environ.get("FACTMESH_URL") and not home_is_given()))
 
 
 @click.group()
@@ -27,13 +27,17 @@ def cluster() -> None:
 
 @cluster.command()
 @click.option("--nats", metavar="URL[,URL]", multiple=True, help="The NATS servers.")
-@click.option("--replicas", type=click.IntRange(1, 5), help="Copies in NATS. Default: 3 in a NATS cluster.")
+@click.option(
+    "--replicas", type=click.IntRange(1, 5), help="Copies in NATS. Default: 3 in a NATS cluster."
+)
 @_name_option
 @click.pass_obj
 def create(home: Home, nats: tuple[str, ...], replicas: int | None, name: str | None) -> None:
     """Make this site, with its data, a cluster's first member, and print the secret join file."""
     if _runs(home):
-        with_client(lambda client: say_document(client.create_cluster(nats, name=name, replicas=replicas)))()
+        with_client(
+            lambda client: say_document(client.create_cluster(nats, name=name, replicas=replicas))
+        )()
     else:
         import trio
 
@@ -62,7 +66,12 @@ def invite(client: Client) -> None:
 @_name_option
 @click.pass_obj
 def join(
-    home: Home, file: Path, listen: str | None, api: str | None, domains: tuple[str, ...], name: str | None
+    home: Home,
+    file: Path,
+    listen: str | None,
+    api: str | None,
+    domains: tuple[str, ...],
+    name: str | None,
 ) -> None:
     """Make an empty home a member, and print its name."""
     from factmesh.node import joining
@@ -91,7 +100,9 @@ def status(client: Client, as_json: bool) -> None:
         )
         for one in now.members
     ]
-    say_table(["member", "state", "domains", "assertions", "lag", "index lag", "api", "duties"], rows)
+    say_table(
+        ["member", "state", "domains", "assertions", "lag", "index lag", "api", "duties"], rows
+    )
     return tell(f"Writes are refused. {now.reason}") if now.reason else None
 
 

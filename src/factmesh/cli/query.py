@@ -36,6 +36,7 @@ def cells(results: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
 )
 @click.option("--as-of", metavar="TIME", help="What was issued by then, valid and not withdrawn.")
 @click.option("--domain", help="The prefix : stands for the keys of this domain's plain JSON.")
+@click.option("--in", "within", metavar="DOMAIN", multiple=True, help="See only these domains.")
 @json_option
 @with_client
 def query(client: Client, sparql: str, style: str, as_json: bool, **options: Any) -> None:

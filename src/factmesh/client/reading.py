@@ -39,38 +39,66 @@ class Reading(Base):
         return self._send("GET", f"/v1/objects/{segment(cid)}")
 
     def query(
-        self, sparql: str, *, as_of: Time | None = None, domain: str | None = None
+        self,
+        sparql: str,
+        *,
+        as_of: Time | None = None,
+        domain: str | None = None,
+        within: Sequence[str] = (),
     ) -> list[Row]:
         """The rows of a SELECT. Numbers and booleans are Python's, and other terms are text.
 
-        The prefix `:` stands for the keys of plain JSON in `domain`.
+        The prefix `:` stands for the keys of plain JSON in `domain`. With `within`, the query sees
+        only the domains of those names.
         """
-        reply = self.query_as(sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain)
+        reply = self.query_as(
+            sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain, within=within
+        )
         if "results" not in (results := msgspec.json.decode(reply.body)):
             raise Refused("An ASK has no rows. Use ask().")
         return rows_of(results)
 
-    def ask(self, sparql: str, *, as_of: Time | None = None, domain: str | None = None) -> bool:
-        reply = self.query_as(sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain)
+    def ask(
+        self,
+        sparql: str,
+        *,
+        as_of: Time | None = None,
+        domain: str | None = None,
+        within: Sequence[str] = (),
+    ) -> bool:
+        reply = self.query_as(
+            sparql, formats.RESULTS_JSON, as_of=as_of, domain=domain, within=within
+        )
         if "boolean" not in (results := msgspec.json.decode(reply.body)):
             raise Refused("A SELECT has rows. Use query().")
         return bool(results["boolean"])
 
     def construct(
-        self, sparql: str, *, as_of: Time | None = None, domain: str | None = None
+        self,
+        sparql: str,
+        *,
+        as_of: Time | None = None,
+        domain: str | None = None,
+        within: Sequence[str] = (),
     ) -> "rdflib.Graph":
         """The graph of a CONSTRUCT or DESCRIBE."""
         import rdflib  # noqa: PLC0415
 
-        reply = self.query_as(sparql, formats.TURTLE, as_of=as_of, domain=domain)
+        reply = self.query_as(sparql, formats.TURTLE, as_of=as_of, domain=domain, within=within)
         return rdflib.Graph().parse(data=reply.body, format="turtle")
 
     def query_as(
-        self, sparql: str, accept: str, *, as_of: Time | None = None, domain: str | None = None
+        self,
+        sparql: str,
+        accept: str,
+        *,
+        as_of: Time | None = None,
+        domain: str | None = None,
+        within: Sequence[str] = (),
     ) -> Reply:
         """The result of any query, in one of the media types that `accept` lists."""
         headers = {"Content-Type": "application/sparql-query", "Accept": accept}
-        parameters = {"as_of": time_text(as_of), "domain": domain}
+        parameters = {"as_of": time_text(as_of), "domain": domain, "in": within}
         return self._connection.request(
             "POST", "/sparql", parameters, encoded(sparql), headers
         ).checked()

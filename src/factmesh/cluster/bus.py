@@ -12,6 +12,7 @@ import trio
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
+from nats.js.api import StreamConfig
 
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.settings import FILES, ClusterSettings, nats_urls
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 ANSWER_SECONDS = 2
 
+_ELECTION_SECONDS = 30
 _PIECE_BYTES = 768 << 10
 _ENVELOPE_BYTES = 512
 _QUEUED_MESSAGES = 1024
@@ -53,6 +55,10 @@ class Bus:
         """What one message can carry."""
         return min(_PIECE_BYTES, self.client.max_payload - _ENVELOPE_BYTES)
 
+    @property
+    def is_clustered(self) -> bool:
+        return bool(self.client._server_info.get("cluster"))
+
     async def do(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
         """Run a coroutine of nats-py's. It must catch the errors that are no fault of NATS."""
         if not self.client.is_connected:
@@ -66,6 +72,9 @@ class Bus:
             raise NoQuorum(f"JetStream says: {error.description or 'it has no quorum'}.") from None
         except (nats.errors.Error, OSError):
             raise Unanswered("JetStream does not answer, and may have lost its quorum.") from None
+
+    async def add_stream(self, config: StreamConfig) -> None:
+        await self.do(lambda: self.client.jetstream(timeout=_ELECTION_SECONDS).add_stream(config))
 
     async def announce(self, topic: str, data: bytes) -> None:
         """Tell every member that is listening. Nothing depends on its arrival."""
@@ -101,7 +110,10 @@ class Bus:
                 await self._connected.wait()
             yield
         finally:
-            with trio.move_on_after(ANSWER_SECONDS) as closing, suppress(nats.errors.Error, OSError):
+            with (
+                trio.move_on_after(ANSWER_SECONDS) as closing,
+                suppress(nats.errors.Error, OSError),
+            ):
                 closing.shield = True
                 await self._on_loop(self._close())
             self._loop.call_soon_threadsafe(self._loop.stop)
@@ -162,7 +174,10 @@ def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bu
     for path in paths.values():
         open(path).close()  # So that a missing one is named.
     servers = nats_urls(settings.nats or membership.nats)
-    options: dict[str, Any] = {"servers": list(servers), "user_credentials": paths.get("credentials")}
+    options: dict[str, Any] = {
+        "servers": list(servers),
+        "user_credentials": paths.get("credentials"),
+    }
     if paths.keys() - {"credentials"} or any(url.startswith("tls:") for url in servers):
         try:
             options["tls"] = tls = ssl.create_default_context(cafile=paths.get("tls_ca"))

@@ -67,9 +67,14 @@ class Calls:
 
     async def call(self, member: str, job: str, *arguments: object) -> Any:
         """Raises `Gone`, or what the job raises."""
-        call, question = secrets.token_bytes(16), await trio.to_thread.run_sync(_packed, (job, arguments))
+        call, question = (
+            secrets.token_bytes(16),
+            await trio.to_thread.run_sync(_packed, (job, arguments)),
+        )
         for at in range(0, len(question), size := self._bus.piece_bytes):
-            reply = await self._ask(member, _Step(call, at, len(question), question[at : at + size]))
+            reply = await self._ask(
+                member, _Step(call, at, len(question), question[at : at + size])
+            )
         answer = bytearray(reply.data)
         while not reply.size or len(answer) < reply.size:
             answer += (reply := await self._ask(member, _Step(call, len(answer), 0))).data
@@ -126,9 +131,13 @@ class Calls:
         if not step.data or len(call.question) == step.size:
             with trio.move_on_after(_HOLD_SECONDS):
                 await call.done.wait()
-        reply = _Step(step.call, start, len(call.answer), call.answer[start : start + bus.piece_bytes])
+        reply = _Step(
+            step.call, start, len(call.answer), call.answer[start : start + bus.piece_bytes]
+        )
         if call.answer and start + len(reply.data) == len(call.answer):
             call.scope.deadline = trio.current_time() + _STEP_SECONDS + _HOLD_SECONDS
-        sealed = bus.membership.seal(f"{step.call.hex()} {step.offset}", msgspec.msgpack.encode(reply))
+        sealed = bus.membership.seal(
+            f"{step.call.hex()} {step.offset}", msgspec.msgpack.encode(reply)
+        )
         with suppress(NoQuorum):
             await bus.send(subject, sealed)

@@ -36,7 +36,9 @@ class Recorder:
 
     def _watch(self, name: str, *, keyed: bool) -> _Table:
         """A table's rowid goes along, as some queries are ordered by it."""
-        described = self._db.execute("SELECT name, pk FROM pragma_table_info(?)", (name,)).fetchall()
+        described = self._db.execute(
+            "SELECT name, pk FROM pragma_table_info(?)", (name,)
+        ).fetchall()
         columns = [f'"{column}"' for column, _ in described]
         key = [f'"{column}"' for column, part in described if part] if keyed else ["rowid"]
         columns = columns if keyed else ["rowid", *columns]

@@ -1,4 +1,4 @@
-"""A new member's first copy of the log, which it gets from another. The stream holds only the latest."""
+"""A new member's copy of the log. It comes from another, as the stream holds only the latest."""
 
 import logging
 import os
@@ -106,7 +106,9 @@ def _adopt(draft: Path, log: Path) -> None:
             is_part = Log(new).has(Log(old).head())
         if not is_part:
             rename_durably(log, aside := log.with_suffix(f".aside-{times.now() // times.SECOND}"))
-            _logger.warning("This member's log held what the cluster lacks. It is kept as %s.", aside)
+            _logger.warning(
+                "This member's log held what the cluster lacks. It is kept as %s.", aside
+            )
     for suffix in ("-wal", "-shm"):
         log.with_name(log.name + suffix).unlink(missing_ok=True)
     rename_durably(draft, log)

@@ -45,6 +45,10 @@ class Uncertain(Unavailable):
         )
 
 
+def _has_dropped(state: api.StreamState, tip: Tip) -> bool:
+    return state.first_seq > max(1, tip.sequence)
+
+
 class Journal:
     def __init__(self, bus: Bus, limits: Limits) -> None:
         self.name = f"factmesh-{bus.membership.cluster}"
@@ -71,11 +75,20 @@ class Journal:
         config = api.StreamConfig(
             self.name, subjects=[self._subject], num_replicas=replicas, deny_delete=True
         )
-        await self._bus.do(lambda: self._bus.js.add_stream(config, timeout=30))
+        await self._bus.add_stream(config)
 
     async def trim(self, sequence: int) -> None:
         """Drop all before that message."""
         await self._bus.do(lambda: self._bus.js.purge_stream(self.name, sequence))
+
+    async def has_dropped(self, tip: Tip) -> bool:
+        return _has_dropped(await self._state(), tip)
+
+    async def _state(self) -> api.StreamState:
+        info = await self._bus.do(lambda: self._bus.js.stream_info(self.name))
+        if info.cluster and info.cluster.replicas and not info.cluster.leader:
+            raise NoQuorum("JetStream has no quorum: most of its servers must be up.")
+        return info.state
 
     async def follow(self, tip: Tip) -> None:
         self.order = Order(tip)
@@ -95,7 +108,7 @@ class Journal:
             if self._looked > asked:
                 return None
             began, seen = trio.current_time(), self.order.seen
-            state = (await self._bus.do(lambda: self._bus.js.stream_info(self.name))).state
+            state = await self._state()
             self._looked, self._anchored = began, self._anchored and state.last_seq >= seen
             self._grown(state.last_seq)
             return state
@@ -110,10 +123,16 @@ class Journal:
 
     async def wait_for_turn(self) -> None:
         """Those who have lost go first, or a busy member could win every time."""
-        while (first := next(iter(self.order.losers), None)) not in (None, self._bus.membership.member):
+        while (first := next(iter(self.order.losers), None)) not in (
+            None,
+            self._bus.membership.member,
+        ):
             if self._yielding[0] != first:
                 needs = _TURN_SECONDS + 2 * self.order.losers[first]
-                self._yielding = first, trio.current_time() + min(needs, self._limits.quorum_seconds)
+                self._yielding = (
+                    first,
+                    trio.current_time() + min(needs, self._limits.quorum_seconds),
+                )
             with trio.move_on_at(self._yielding[1]) as waiting:
                 await self.news.next_ring.wait()
             if waiting.cancelled_caught:
@@ -178,7 +197,9 @@ class Journal:
         while self._anchored:
             news, order = self.news.next_ring, self.order
             if order.seen < self.last and sum(len(one.data) for one in self.won) < _UNAPPLIED_BYTES:
-                for piece in await self._read(order.seen + 1, min(self.last, order.seen + _AT_ONCE)):
+                for piece in await self._read(
+                    order.seen + 1, min(self.last, order.seen + _AT_ONCE)
+                ):
                     self.won.extend(filter(None, [order.take(piece)]))
                     self.news.ring()
             else:
@@ -193,10 +214,12 @@ class Journal:
         self._looked, self.last, tip = 0, 0, self.order.tip
         while (state := await self.look()) is None:
             continue
-        if state.first_seq > max(1, tip.sequence):
+        if _has_dropped(state, tip):
             raise LeftBehind
         if tip.sequence:
-            found = await self._read(tip.sequence, tip.sequence) if tip.sequence <= self.last else []
+            found = (
+                await self._read(tip.sequence, tip.sequence) if tip.sequence <= self.last else []
+            )
             if not (found and found[0] and found[0].id == tip.id):
                 raise Diverged(tip.sequence)
         self.order, self._anchored = Order(tip), True

@@ -1,5 +1,6 @@
 """Duties under leases. A lease is a key that names a member's run, and lasts as long as that."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -109,7 +110,8 @@ class Leases(Duties):
                                 await bucket.put(_key(duty), b"", revision)
                                 await self._bus.announce("released", duty.encode())
                         self._owed.discard(duty)
-            await (trio.sleep(_RETRY_SECONDS) if self._owed else dropped.wait())
+            with trio.move_on_after(_RETRY_SECONDS if self._owed else math.inf):
+                await dropped.wait()
 
 
 def _key(duty: str) -> str:

@@ -25,7 +25,7 @@ from factmesh.home import Home
 from factmesh.keys import Identity, Key, KeyHistory, Keyring
 from factmesh.limits import Limits
 from factmesh.replies import cluster as replies
-from factmesh.waiting import persist
+from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
 
@@ -39,7 +39,12 @@ class Member:
     others: Others
 
     def __init__(
-        self, home: Home, membership: Membership, settings: ClusterSettings, limits: Limits, version: str
+        self,
+        home: Home,
+        membership: Membership,
+        settings: ClusterSettings,
+        limits: Limits,
+        version: str,
     ) -> None:
         self.membership = membership
         self.domains = frozenset(map(str.lower, settings.domains))
@@ -61,7 +66,10 @@ class Member:
             if await self._needs_copy():
                 await fetch_copy(self._home, self.roster, self._calls)
             cluster = self.membership.cluster
-            with closing(Replica(self._home.log, cluster, self.journal)) as self.replica:
+            with closing(
+                Replica(self._home.log, cluster, self.journal, self._limits.quorum_seconds)
+            ) as self.replica:
+                self.replica.duties = self.leases
                 if self.membership.founding:
                     replace(self.membership, founding=False).save(self._home)
                 self.others = Others(self.roster, self._calls, self.replica)
@@ -83,6 +91,7 @@ class Member:
             "Giving back leases": self.leases.run,
             "Serving other members": self._calls.serve,
             "Serving copies of the log": Donor(self._home.log, self._calls).run,
+            "Clearing the write-ahead log": self._clear_after_purges,
             "Trimming the stream": partial(self.leases.hold, "trim", self._trim),
         }.items():
             nursery.start_soon(persist, what, task)
@@ -107,7 +116,10 @@ class Member:
 
     def _follow_key(self, keyring: Keyring) -> None:
         """A new key goes out with its member's next write, and so ahead of all that it signs."""
-        membership, query = self.membership, "SELECT history, seed FROM shared_key WHERE cluster = ?"
+        membership, query = (
+            self.membership,
+            "SELECT history, seed FROM shared_key WHERE cluster = ?",
+        )
 
         def share(db: sqlite3.Connection) -> None:
             history, _ = db.execute(query, (membership.cluster,)).fetchone() or (b"", b"")
@@ -116,16 +128,17 @@ class Member:
                 db.execute("DELETE FROM shared_key")
                 db.execute("INSERT INTO shared_key VALUES (?, ?, ?)", row)
 
-        def adopt(tables: set[str]) -> None:
-            if "shared_key" in tables:
-                for history, seed in self.replica.reader.execute(query, (membership.cluster,)).fetchall():
-                    if len(history) > len(keyring.identity.history.data):
-                        key = Key(membership.unseal("key", seed) or b"")
-                        keyring.adopt(self._home, Identity(key, KeyHistory.read(history)))
+        def adopt() -> None:
+            for history, seed in self.replica.reader.execute(
+                query, (membership.cluster,)
+            ).fetchall():
+                if len(history) > len(keyring.identity.history.data):
+                    key = Key(membership.unseal("key", seed) or b"")
+                    keyring.adopt(self._home, Identity(key, KeyHistory.read(history)))
 
-        adopt({"shared_key"})
+        adopt()
         self.replica.with_each = share
-        self.replica.on_changes.append(adopt)
+        self.replica.when_others_write({"shared_key"}, adopt)
 
     async def _trim(self) -> None:
         """What every member has on its own disk need not stay in NATS."""
@@ -134,10 +147,22 @@ class Member:
             await trio.sleep(_TRIM_SECONDS)
             since = times.now() - self._limits.absence_seconds * times.SECOND
             present = [card.applied for card in self.roster.cards.values() if card.at > since]
-            if (floor := min([self.replica.tip.sequence, *present])) > trimmed and not self.journal.trouble:
+            if (
+                floor := min([self.replica.tip.sequence, *present])
+            ) > trimmed and not self.journal.trouble:
                 with suppress(NoQuorum):
                     await self.journal.trim(floor)
                     trimmed = floor
+
+    async def _clear_after_purges(self) -> None:
+        """One member scrubs the shared log, but each has old pages of its own."""
+        purged = Bell()
+        self.replica.when_others_write({"upkeep"}, purged.ring)
+        while True:
+            rung = purged.next_ring
+            while not await self.replica.empty_wal():  # noqa: ASYNC110
+                await trio.sleep(_TRIM_SECONDS)
+            await rung.wait()
 
     async def forget(self, name: str) -> None:
         await self.roster.read()
@@ -160,7 +185,13 @@ class Member:
             up = card is own or card.name in roster.alive
             return replies.Member(
                 card.name,
-                "unknown" if trouble and card is not own else "down" if not up else "up" if card.serving else "joining",
+                "unknown"
+                if trouble and card is not own
+                else "down"
+                if not up
+                else "up"
+                if card.serving
+                else "joining",
                 card.domains or None,
                 card.assertions,
                 most - card.assertions,

@@ -1,8 +1,8 @@
 """Which of the transactions in the stream count. Nothing here does I/O.
 
 A member works a transaction out on its own log and appends it, in pieces, naming the last one that
-counted. It counts only if no other has counted in between. Every member reads the same stream and so
-gives the same verdict, and a loser works its transaction out again on the new state. So the cluster
+counted. It counts only if no other has counted in between. Every member reads the same stream and
+so gives one verdict, and a loser works its transaction out again on the new state. So the cluster
 behaves as one machine that runs one transaction at a time, however long a member was frozen, and
 however often a piece was sent.
 """

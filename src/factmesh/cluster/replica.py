@@ -3,21 +3,22 @@
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 import trio
 import zstandard
 
+from factmesh.cluster.bus import NoQuorum
 from factmesh.cluster.changes import Change, Recorder
 from factmesh.cluster.journal import Journal, Uncertain
 from factmesh.cluster.order import Tip, Won
 from factmesh.errors import Unavailable
-from factmesh.store.database import Database, Write, connect, fail, unwritable
+from factmesh.store.database import Database, Write, connect, fail
 
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
-_BARRIER_SECONDS = 3
+_LOOK_SECONDS = 1
 
 
 def tip_in(db: sqlite3.Connection, cluster: str) -> Tip | None:
@@ -33,16 +34,15 @@ def tip_of(path: Path, cluster: str) -> Tip | None:
 
 
 class Replica(Database):
-    def __init__(self, path: Path, cluster: str, journal: Journal) -> None:
+    def __init__(self, path: Path, cluster: str, journal: Journal, patience: float) -> None:
         """A log that has never been this cluster's is marked as the one that it begins with."""
         super().__init__(path)
         self._writer.execute("INSERT OR IGNORE INTO replica VALUES (?, 0, x'')", (cluster,))
         self.tip = tip_in(self._writer, cluster) or Tip()
-        self.on_changes: list[Callable[[set[str]], None]] = []
-        """Each is told which tables other members have changed, before the next write begins."""
         self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
         """It ends each transaction."""
         self._cluster = cluster
+        self._patience = patience
         self._journal = journal
         self._recorder = Recorder(self._writer)
 
@@ -56,23 +56,23 @@ class Replica(Database):
             else:
                 await news.wait()
 
-    async def barrier(self) -> None:
-        """Wait for all that any member has acknowledged. Without a quorum, go on with what is here."""
+    async def barrier(self, *, strict: bool = True) -> None:
+        """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
         journal = self._journal
-        if journal.trouble:
-            return
-        with trio.move_on_after(_BARRIER_SECONDS) as asking:
-            try:
+        with trio.move_on_after(_LOOK_SECONDS), suppress(NoQuorum):
+            if not journal.trouble:
                 await journal.look()
-            except Unavailable:
-                return
-        if not asking.cancelled_caught:
-            await self.reach(journal.last)
+        with trio.move_on_after(self._patience if strict else _LOOK_SECONDS):
+            return await self.reach(journal.last)
+        if strict:
+            raise Unavailable("This member is behind the others. Try again, or ask another.")
+        return None
 
     async def reach(self, sequence: int) -> None:
         journal = self._journal
         while not journal.trouble and (
-            journal.order.seen < sequence or (journal.won and journal.won[0].tip.sequence <= sequence)
+            journal.order.seen < sequence
+            or (journal.won and journal.won[0].tip.sequence <= sequence)
         ):
             await journal.news.next_ring.wait()
 
@@ -108,41 +108,34 @@ class Replica(Database):
         return True
 
     def _work_out(self, group: list[Write]) -> bytes:
-        try:
+        with self._writing():
             self._begin(group)
             self.with_each(self._writer)
             changes = self._recorder.take()
-        except sqlite3.Error as error:
-            raise unwritable(error) from None
         return zstandard.compress(msgspec.msgpack.encode(changes), 1) if changes else b""
 
     def _finish(self, tip: Tip) -> int:
-        try:
+        with self._writing():
             query = "UPDATE replica SET sequence = ?, id = ? WHERE cluster = ? AND sequence < ?"
             self._writer.execute(query, (*tip, self._cluster, tip.sequence))
             return self._end()
-        except sqlite3.Error as error:
-            raise unwritable(error) from None
 
     async def _catch_up(self) -> None:
         if won := list(self._journal.won):
-            head, tables = await trio.to_thread.run_sync(self._apply, won)
+            head, changed = await trio.to_thread.run_sync(self._apply, won)
             self.tip = won[-1].tip
             self._journal.applied(len(won))
             self._ring(head)
-            for tell in self.on_changes:
-                tell(tables)
+            for tables, react in self._reactions:
+                if tables & changed:
+                    react()
 
     def _apply(self, won: list[Won]) -> tuple[int, set[str]]:
         tables = set()
-        try:
+        with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
             for one in won:
                 changes = _read_changes(zstandard.decompress(one.data))
                 self._recorder.apply(changes)
                 tables |= {change.table for change in changes}
-            return self._finish(won[-1].tip), tables
-        except sqlite3.Error as error:
-            raise unwritable(error) from None
-        finally:
-            self._writer.rollback()
+        return self._finish(won[-1].tip), tables

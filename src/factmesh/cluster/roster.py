@@ -69,7 +69,7 @@ class Bucket:
             max_msgs_per_subject=1,
             num_replicas=replicas,
         )
-        await self._bus.do(lambda: self._bus.js.add_stream(config, timeout=30))
+        await self._bus.add_stream(config)
 
     async def keys(self, start: str) -> list[str]:
         asking = f"KV_{self._name}", f"{self._subjects}{start}>"
@@ -93,7 +93,9 @@ class Bucket:
         async def put() -> bool:
             with suppress(KeyWrongLastSequenceError):
                 kv = self._kv
-                await (kv.put(key, sealed) if revision is None else kv.update(key, sealed, revision))
+                await (
+                    kv.put(key, sealed) if revision is None else kv.update(key, sealed, revision)
+                )
                 return True
             return False
 
@@ -113,6 +115,7 @@ class Roster:
         self._name = bus.membership.member
         self._lease = limits.lease_seconds
         self._until = 0.0
+        self._due = Bell()
         self._scopes: set[trio.CancelScope] = set()
         self._sightings: dict[str, tuple[int, float]] = {}
 
@@ -133,15 +136,20 @@ class Roster:
     async def keep(self) -> None:
         try:
             while True:
+                due = self._due.next_ring
                 try:
                     await self._renew()
                     await self.read()
                 except NoQuorum:
                     self._sightings.clear()  # They could not renew either.
-                await trio.sleep(self._lease / _RENEWALS_A_LEASE)
+                with trio.move_on_after(self._lease / _RENEWALS_A_LEASE):
+                    await due.wait()
         finally:
             with shielded_for(1), suppress(NoQuorum):
                 await self._put(replace(self.describe(), at=times.now(), duties=()))
+
+    def renew_soon(self) -> None:
+        self._due.ring()
 
     async def forget(self, name: str) -> None:
         await self.bucket.put(f"member.{name}", b"")
@@ -153,7 +161,9 @@ class Roster:
         if run == self.run and not self.in_good_standing:
             return
         if run != self.run:
-            await self.read()  # So that no lease is taken for free only because its run is new to us.
+            await (
+                self.read()
+            )  # So that no lease is taken for free only because its run is new to us.
             self.changed.ring()
         self.run, self._until = run, sent + _OWN_SHARE * self._lease
         for scope in self._scopes:

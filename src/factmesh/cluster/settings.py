@@ -23,7 +23,9 @@ class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
         tuple[str, ...], _about("The NATS servers, in place of those that the cluster began with.")
     ] = ()
     credentials: Annotated[str, _about("A NATS .creds file. Paths are from the site's home.")] = ""
-    tls_ca: Annotated[str, _about("The authority of NATS's certificates, if it is a private one.")] = ""
+    tls_ca: Annotated[
+        str, _about("The authority of NATS's certificates, if it is a private one.")
+    ] = ""
     tls_certificate: Annotated[str, _about("A client certificate, if NATS asks for one.")] = ""
     tls_key: Annotated[str, _about("The key of that certificate.")] = ""
     domains: Annotated[

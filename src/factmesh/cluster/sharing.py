@@ -18,7 +18,7 @@ from factmesh.exchange.workers import Workers
 from factmesh.home import Home
 from factmesh.limits import Limits
 from factmesh.store import Index, Log, Query, SeriesQuery
-from factmesh.store.views import Domains, domain_names
+from factmesh.store.views import Domains
 
 _WORTH_BYTES = 16 << 10
 _WORTH_WAITING = 8
@@ -47,7 +47,9 @@ class Others:
     def serving(self) -> list[Card]:
         """In a random order, with those that have just failed at the end."""
         version = self._roster.describe().version
-        cards = [one for one in self._roster.alive.values() if one.serving and one.version == version]
+        cards = [
+            one for one in self._roster.alive.values() if one.serving and one.version == version
+        ]
         return sorted(cards, key=lambda card: (self.shuns(card), random.random()))
 
     def shuns(self, card: Card) -> bool:
@@ -63,7 +65,7 @@ class Others:
 
 
 class SharedWorkers(Workers):
-    """Only the member that took a message stores it, so one that is handed over is never doubled."""
+    """Only the member that took a message stores it, so handing it over never doubles it."""
 
     def __init__(self, count: int, home: Home, limits: Limits, others: Others) -> None:
         super().__init__(count, home, limits)
@@ -110,16 +112,22 @@ class SharedIndex(Index):
         if domains is not None:
             needed = {name for _, name in domains}
         else:
-            needed = {query.domain} if isinstance(query, SeriesQuery) else domain_names(self._log)
+            needed = (
+                {query.domain}
+                if isinstance(query, SeriesQuery)
+                else {name for _, name in self._log.domains()}
+            )
         if needed <= self.held:
             return await super().query(query, domains)
         for card in self._others.serving():
             if card.holds(needed):
                 with suppress(Gone):
-                    answer: tuple[str, bytes] = await self._others.ask(card, "query", query, domains)
+                    answer: tuple[str, bytes] = await self._others.ask(
+                        card, "query", query, domains
+                    )
                     return answer
         hint = "Name fewer with --in, or start" if len(needed) > 1 else "Start"
         raise Unavailable(
-            f"No member that is up holds all of {', '.join(sorted(needed)[:20])}, and a part of the "
-            f"answer would mislead. {hint} a member that does."
+            f"No member that is up holds all of {', '.join(sorted(needed)[:20])}, and a part of "
+            f"the answer would mislead. {hint} a member that does."
         )

@@ -1,11 +1,13 @@
 """The rules and provenance stages: a task for each deriver, and what waits for those tasks."""
 
+from functools import partial
+
 import trio
 
 from factmesh import replies, times
 from factmesh.errors import Busy
 from factmesh.exchange import notices
-from factmesh.exchange.derivers import Deriver, Derivers
+from factmesh.exchange.derivers import Deriver, Derivers, Spec
 from factmesh.exchange.follower import Follower
 from factmesh.exchange.parts import Parts
 from factmesh.waiting import Bell, persist
@@ -22,10 +24,12 @@ class Derivation:
         self._derivers = Derivers(parts.database.reader)
         # One worker is left for new messages, however many rules run away.
         self._turns = trio.Semaphore(max(1, parts.workers.count - 1))
+        parts.database.when_others_write({"derivers"}, self.changed.ring)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(persist, "Withdrawing what was derived", self._settle_notices)
+            settle = partial(self._database.duties.hold, "notices", self._settle_notices)
+            nursery.start_soon(persist, "Withdrawing what was derived", settle)
             nursery.start_soon(persist, "Starting rules and pipelines", self._keep_followers)
 
     def check_room(self, domain: str) -> None:
@@ -74,17 +78,20 @@ class Derivation:
         async with trio.open_nursery() as nursery:
             while True:
                 changed = self.changed.next_ring
-                wanted = {deriver.id for deriver in self._derivers.all()}
-                for id_ in scopes.keys() - wanted:
+                wanted = {deriver.id: deriver.spec for deriver in self._derivers.all()}
+                for id_ in scopes.keys() - wanted.keys():
                     scopes.pop(id_).cancel()
-                for id_ in wanted - scopes.keys():
+                for id_ in wanted.keys() - scopes.keys():
                     scopes[id_] = trio.CancelScope()
-                    nursery.start_soon(self._follow, id_, scopes[id_])
+                    nursery.start_soon(self._follow, id_, wanted[id_], scopes[id_])
                 await changed.wait()
 
-    async def _follow(self, id_: int, scope: trio.CancelScope) -> None:
+    async def _follow(self, id_: int, spec: Spec, scope: trio.CancelScope) -> None:
+        duty = f"{spec.kind} {spec.domain}" + ("" if spec.kind == "rules" else f"/{spec.name}")
+        follow = Follower(self._parts, id_, self._turns).run
         with scope:
-            await persist("A rule or pipeline", Follower(self._parts, id_, self._turns).run)
+            hold = partial(self._database.duties.hold, f"{duty} #{id_}", follow, spec.domain)
+            await persist("A rule or pipeline", hold)
 
     async def _settle_notices(self) -> None:
         """This site's own notices are settled as they are made. These are its partners'."""

@@ -62,8 +62,9 @@ class Entry:
             await self.report(options, results)
             replay = None
             if key and not options.dry_run:
-                replay = Replay.of(key, request_digest(body, options), limits)
-                results += (stored := replay.stored(self._parts.database.reader))
+                reader = self._parts.database.reader
+                replay = Replay.of(key, request_digest(body, options), limits, reader)
+                results += (stored := replay.stored(reader))
                 done = {result.line or 0 for result in stored}
                 messages = [message for message in messages if message.line not in done]
             request = _Request(options, replay, Fetches(self._parts, self._fetcher.get))
@@ -92,7 +93,7 @@ class Entry:
 
     async def _enter(self, messages: list[Message], request: _Request) -> list[Result]:
         results: list[Result] = []
-        room = trio.Semaphore(self._parts.workers.count + 1)
+        room = trio.Semaphore(self._parts.workers.reach + 1)
 
         async def enter(batch: list[Message], turn: trio.Event, done: trio.Event) -> None:
             fates = await seal_batch(self._parts, batch, request.options, request.fetches.pin)
@@ -129,6 +130,8 @@ class Entry:
     def _commit(
         self, batch: list[Message], fates: list[Fate], request: _Request, db: sqlite3.Connection
     ) -> list[Result]:
+        if request.replay:
+            request.replay.check_alone(db)
         fates = append(db, self._parts.keyring.identity, fates)
         suspending = any(isinstance(fate, Suspension) for fate in fates)
         room = suspending and Suspended(db).size() < self._parts.limits.suspended_bytes

@@ -104,7 +104,7 @@ def supersede(db: sqlite3.Connection, identity: Identity, replacement: Assertion
 def record_derivation(
     db: sqlite3.Connection, derived: Assertion, others: tuple[str, ...] = ()
 ) -> None:
-    """It is withdrawn and purged with its inputs, and with `others` that its header does not name."""
+    """It is withdrawn and purged with its inputs, and with `others`, which it does not name."""
     rows = [(cid, derived.cid) for cid in (*derived.header.derived_from, *others)]
     db.executemany("INSERT OR IGNORE INTO derivations VALUES (?, ?)", rows)
 

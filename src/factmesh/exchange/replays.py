@@ -1,5 +1,6 @@
 """What was stored under each Idempotency-Key, so that a repeated request stores nothing twice."""
 
+import secrets
 import sqlite3
 from dataclasses import dataclass
 from hashlib import sha256
@@ -7,7 +8,7 @@ from hashlib import sha256
 import msgspec
 
 from factmesh import times
-from factmesh.errors import Refused
+from factmesh.errors import Conflict, Refused
 from factmesh.exchange.message import Options
 from factmesh.limits import Limits
 from factmesh.replies import Result
@@ -24,10 +25,23 @@ class Replay:
     key: str
     digest: bytes
     since: int
+    attempt: bytes
+    last_row: int
+    """Of those that the key had when this attempt began."""
 
     @classmethod
-    def of(cls, key: str, digest: bytes, limits: Limits) -> "Replay":
-        return cls(key, digest, times.now() - int(limits.idempotency_seconds * times.SECOND))
+    def of(cls, key: str, digest: bytes, limits: Limits, db: sqlite3.Connection) -> "Replay":
+        since = times.now() - int(limits.idempotency_seconds * times.SECOND)
+        (last,) = db.execute("SELECT max(rowid) FROM requests WHERE key = ?", (key,)).fetchone()
+        return cls(key, digest, since, secrets.token_bytes(8), last or 0)
+
+    def check_alone(self, db: sqlite3.Connection) -> None:
+        """In a cluster, a client that gave up on a frozen member may have gone to another."""
+        query = "SELECT 1 FROM requests WHERE key = ? AND rowid > ? AND attempt != ?"
+        if db.execute(query, (self.key, self.last_row, self.attempt)).fetchone():
+            raise Conflict(
+                "Another request with this Idempotency-Key came in between. Send it again."
+            )
 
     def stored(self, db: sqlite3.Connection) -> list[Result]:
         query = "SELECT digest, results FROM requests WHERE key = ? AND at >= ?"
@@ -40,8 +54,8 @@ class Replay:
 
     def record(self, db: sqlite3.Connection, results: list[Result]) -> None:
         """Call this in the transaction that stores the assertions."""
-        row = (self.key, self.digest, times.now(), msgspec.msgpack.encode(results))
-        db.execute("INSERT INTO requests VALUES (?, ?, ?, ?)", row)
+        row = (self.key, self.digest, self.attempt, times.now(), msgspec.msgpack.encode(results))
+        db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", row)
         db.execute(
             "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests WHERE at < ? LIMIT 8)",
             (self.since,),

@@ -10,7 +10,7 @@ from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.message import Message, Options
 from factmesh.exchange.parts import Parts
 from factmesh.exchange.suspended import Suspension
-from factmesh.exchange.worker import Sealed, Worker
+from factmesh.exchange.worker import Sealed
 from factmesh.exchange.workers import NoWorker, Overran, WorkerDied
 from factmesh.keys import Identity
 from factmesh.store import Log
@@ -21,7 +21,7 @@ Pin = Callable[[str], Awaitable[FactmeshError | None]]
 
 async def seal_batch(parts: Parts, batch: list[Message], options: Options, pin: Pin) -> list[Fate]:
     try:
-        outcomes = await parts.workers.call("message_seconds", Worker.seal_all, batch, options)
+        outcomes = await parts.workers.seal(batch, options)
     except WorkerDied as error:
         return [Suspension(str(error), begun=not isinstance(error, NoWorker))] * len(batch)
     except Overran as error:

@@ -27,7 +27,6 @@ from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies import Result
 from factmesh.store import Database
-from factmesh.waiting import persist
 
 _PIPELINE_NAME = re.compile(r"[\w][\w .-]{0,127}")
 
@@ -54,12 +53,16 @@ class Exchange:
         self._resumer = Resumer(self.parts, fetcher)
         self.entry = Entry(self.parts, fetcher, self._resumer)
         self.derivation = Derivation(self.parts)
+        database.when_others_write({"models", "contexts"}, workers.refresh)
+        database.when_others_write({"suspended"}, self._resumer.suspended.ring)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            for part in (self.parts.workers, self._resumer, self.derivation):
+            for part in (self.parts.workers, self.derivation):
                 nursery.start_soon(part.run)
-            nursery.start_soon(persist, "Ageing out", partial(age_out, self.parts))
+            hold = self.parts.database.duties.hold
+            nursery.start_soon(hold, "suspended", self._resumer.run)
+            nursery.start_soon(hold, "ageing", partial(age_out, self.parts))
 
     async def publish(self, body: bytes, options: Options, key: str | None = None) -> list[Result]:
         self.derivation.check_room(options.domain)

@@ -8,7 +8,8 @@ import trio
 
 from factmesh.child import Child, ChildDied
 from factmesh.errors import TooLarge, Unavailable
-from factmesh.exchange.worker import Worker
+from factmesh.exchange.message import Message, Options
+from factmesh.exchange.worker import Outcome, Worker
 from factmesh.home import Home
 from factmesh.limits import Limits
 
@@ -38,6 +39,14 @@ class Workers:
         self._turns = trio.Semaphore(count)
         self._ready: list[Child] = []
         self._revision = 0
+
+    @property
+    def reach(self) -> int:
+        """How many batches can be checked at once."""
+        return self.count
+
+    async def seal(self, batch: list[Message], options: Options) -> list[Outcome]:
+        return await self.call("message_seconds", Worker.seal_all, batch, options)
 
     def refresh(self) -> None:
         """Make every later job see the keys, contexts and models that are stored now."""

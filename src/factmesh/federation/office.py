@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from factmesh import replies, times
@@ -44,6 +45,8 @@ class Office:
         self._database = database
         self._federation = federation
         self._key_changed = key_changed
+        self._key = keyring.identity.key.did
+        database.when_others_write({"shared_key"}, self._note_key)
         federation.door.on_own_history = self._catch_up
 
     async def offer(self, terms: Offer, addresses: tuple[str, ...]) -> replies.Offered:
@@ -147,7 +150,8 @@ class Office:
 
         def write(db: sqlite3.Connection) -> None:
             try:
-                change()
+                if self._keyring.identity is before:  # In a cluster, this may be a second try.
+                    change()
             except OSError as error:
                 raise Unavailable(f"The key files cannot be written: {error.strerror}.") from None
             actions.reissue_notices(db, self._keyring.identity)
@@ -163,14 +167,20 @@ class Office:
                 f"Links resume when the site can write. {error}"
             ) from None
         finally:
-            if self._keyring.identity is not before:
-                self._key_changed()
-                self._federation.key_changed()
-        return self._keyring.identity.key.did
+            self._note_key()
+        return self._key
+
+    def _note_key(self) -> None:
+        if self._key != (key := self._keyring.identity.key.did):
+            self._key = key
+            self._key_changed()
+            self._federation.key_changed()
 
     async def finish_rotation(self) -> None:
         """A crash may have come between the new key and the notices under it."""
-        await self._write(actions.reissue_notices)
+        if not actions.rotation_finished(self._database.reader, self._keyring.identity):
+            with suppress(Unavailable):  # The first link tries again.
+                await self._write(actions.reissue_notices)
 
     async def set_distrusted(self, key: str, *, distrusted: bool) -> None:
         await self._write(

@@ -7,6 +7,7 @@ from functools import partial
 import trio
 
 from factmesh import times
+from factmesh.duties import Duties
 from factmesh.errors import FactmeshError, Unavailable
 from factmesh.exchange.purging import detached_files
 from factmesh.federation import actions
@@ -33,11 +34,15 @@ _STEADY_SECONDS = 5
 _WATCH_PAUSE_SECONDS = 0.002
 
 
+def _link_duty(partner: str) -> str:
+    """A partner keeps one link to a site, so one member serves all its contracts."""
+    return f"link {partner}"
+
+
 class Federation:
     def __init__(
         self, keyring: Keyring, database: Database, transport: Transport, limits: Limits
     ) -> None:
-        self.addresses = transport.addresses
         self.peer_id = transport.peer
         self.sessions: dict[str, Session] = {}
         self._news = LinkNews()
@@ -57,6 +62,20 @@ class Federation:
         self._contracts_changed = Bell()
         self._diallers: dict[str, Bell] = {}
         self._started = trio.current_time()
+        self._terms = self._ledger.fingerprint()
+        database.when_others_write({"contracts", "partners", "public_domains"}, self._look_again)
+        database.when_others_write({"distrusted", "histories"}, self.trust_changed)
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return self._transport.addresses
+
+    def _look_again(self) -> None:
+        """Most writes to a contract only move its mark."""
+        if self._terms != (terms := self._ledger.fingerprint()):
+            self._terms = terms
+            for partner in {*self._ledger.partners(), *self.sessions}:
+                self.contracts_changed(partner)
 
     def contracts_changed(self, partner: str) -> None:
         self._contracts_changed.ring()
@@ -149,7 +168,8 @@ class Federation:
                 if not self._ledger.addresses(partner):
                     await rung.wait()
                     continue
-                session = await self._dial(partner, rung)
+                await self._database.duties.until_free(_link_duty(partner))
+                session = self.sessions.get(partner) or await self._dial(partner, rung)
             if session:
                 await session.ended.wait()
                 rung = bell.next_ring
@@ -164,7 +184,12 @@ class Federation:
         failures = []
         for address in (addresses := self._ledger.addresses(partner)):
             try:
-                return await self._converse(await self._transport.dial(address), partner)
+                channel = await self._transport.dial(address)
+                async with self._database.duties.attempt(_link_duty(partner)) as ours:
+                    if ours:
+                        return await self._converse(channel, partner)
+                await channel.close()
+                return None
             except (LinkLost, FactmeshError) as error:
                 failures.append(error)
             if partner in self.sessions or (
@@ -195,10 +220,13 @@ class Federation:
             if peer is None or run != self.door.run:
                 return None
             stranger = not self._ledger.is_partner(peer.site)
+            # A stranger is never dialled, so it has a link to one member alone.
+            duties = Duties() if stranger or dialled else self._database.duties
             with channel.welcome(), self.door.stranger(channel) if stranger else nullcontext():
-                return await self._hold(
-                    channel, peer, self._site if dialled else peer.site, stranger
-                )
+                async with duties.attempt(_link_duty(peer.site)) as ours:
+                    dialler = self._site if dialled else peer.site
+                    return await self._hold(channel, peer, dialler, stranger) if ours else None
+            return None
         except trio.TooSlowError:
             raise LinkLost("The peer did not say who it is.") from None
         finally:

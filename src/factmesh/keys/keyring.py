@@ -31,19 +31,24 @@ class Keyring:
 
     @classmethod
     def create(cls, home: Home) -> None:
-        """Write all the keys or none. The final rename fails rather than replace a key."""
-        draft = home.path / "keys.new"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(0o700)
         key, following = Key.generate(), Key.generate()
-        for name, content in {
+        files = {
             "site.key": key.seed,
             "next.key": following.seed,
             "transport.key": Key.generate().seed,
             "history": Identity.found(key, following.public).history.data,
             home.token.name: secrets.token_bytes(32),
-        }.items():
-            write_private(draft / name, f"{content.hex()}\n")
+        }
+        cls.install(home, {name: f"{content.hex()}\n" for name, content in files.items()})
+
+    @staticmethod
+    def install(home: Home, files: dict[str, str]) -> None:
+        """Write all the keys or none. The final rename fails rather than replace a key."""
+        draft = home.path / "keys.new"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(0o700)
+        for name, text in files.items():
+            write_private(draft / name, text)
         rename_durably(draft, home.keys)
 
     @classmethod
@@ -68,6 +73,10 @@ class Keyring:
         path = home.keys / "next.key"
         if path.exists() and (key := _read_key(path)).did == shown.current:
             self._become(home, Identity(key, shown), b"")
+
+    def adopt(self, home: Home, identity: Identity) -> None:
+        """Follow the rotation that another member of a cluster has made. It has the next key."""
+        self._become(home, identity, b"")
 
     def rotate(self, home: Home, seed: str | None, *, stolen: bool) -> None:
         """Move to the key that was committed to, `seed` or next.key, and make a new next.key.

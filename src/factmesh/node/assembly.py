@@ -1,12 +1,15 @@
 """Putting a site's parts together, and running them."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 
 import trio
 
 from factmesh import formats
+from factmesh.cluster.member import Member
+from factmesh.cluster.membership import Membership
+from factmesh.cluster.sharing import SharedIndex, SharedWorkers
 from factmesh.crawler.crawl import Means
 from factmesh.crawler.retrieval import Sources
 from factmesh.crawler.service import Crawler
@@ -19,24 +22,50 @@ from factmesh.federation.transport import open_transport
 from factmesh.fetch import Fetcher
 from factmesh.home import Home
 from factmesh.keys import Keyring
+from factmesh.node.clustering import take_part
 from factmesh.node.ipfs.files import Files
 from factmesh.node.ipfs.outlet import Outlet
 from factmesh.node.ipfs.pinning import Pinning
 from factmesh.node.ndn import open_ndn
 from factmesh.node.settings import Settings
 from factmesh.node.site import Site
+from factmesh.node.version import VERSION
 from factmesh.store import Database, Index
 from factmesh.store.housekeeping import keep_house
 from factmesh.waiting import persist
 
 
 @asynccontextmanager
+async def open_log(
+    home: Home, settings: Settings, keyring: Keyring
+) -> AsyncIterator[tuple[Database, Member | None]]:
+    home.data.mkdir(exist_ok=True)
+    if membership := Membership.load(home):
+        member = Member(home, membership, settings.cluster, settings.limits, VERSION)
+        async with member.open(keyring):
+            yield member.replica, member
+    else:
+        with closing(Database(home.log)) as database:
+            yield database, None
+
+
+@asynccontextmanager
 async def open_site(
-    home: Home, settings: Settings, keyring: Keyring, database: Database, api_url: str
+    home: Home,
+    settings: Settings,
+    keyring: Keyring,
+    database: Database,
+    member: Member | None,
+    api_url: str,
 ) -> AsyncIterator[Site]:
-    limits = settings.limits
-    index = Index(database, home.index, limits)
-    workers = Workers(settings.exchange.worker_count, home, limits)
+    limits, count = settings.limits, settings.exchange.worker_count
+    if member:
+        index: Index = SharedIndex(
+            member.replica, home.index, limits, member.domains, member.others
+        )
+        workers: Workers = SharedWorkers(count, home, limits, member.others)
+    else:
+        index, workers = Index(database, home.index, limits), Workers(count, home, limits)
     fetcher = Fetcher(settings.fetch, limits)
     exchange = Exchange(keyring, database, workers, fetcher, limits)
     outlet = Outlet(database, keyring.identity.site, limits)
@@ -64,9 +93,11 @@ async def open_site(
         for part in (index, exchange, federation, crawler):
             nursery.start_soon(part.run)
         if settings.ipfs.pin:
-            nursery.start_soon(persist, "Pinning", pinning.run)
+            nursery.start_soon(
+                persist, "Pinning", partial(database.duties.hold, "pinning", pinning.run)
+            )
         nursery.start_soon(keep_house, database, limits)
-        yield Site(
+        site = Site(
             home=home,
             settings=settings,
             keyring=keyring,
@@ -82,9 +113,14 @@ async def open_site(
             pinning=pinning,
             crawler=crawler,
             ndn=ndn,
+            member=member,
             followers=trio.Semaphore(limits.open_streams),
             stopping=trio.Event(),
+            restarting=trio.Event(),
         )
+        if member:
+            nursery.start_soon(take_part, site, member, peers)
+        yield site
         nursery.cancel_scope.cancel()
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 import signal
 import time
-from contextlib import closing
+from collections.abc import AsyncIterator
 
 import hypercorn.trio
 import trio
@@ -15,13 +15,13 @@ from factmesh.keys import Keyring
 from factmesh.keys.keyring import finish_rotation
 from factmesh.node.api import application
 from factmesh.node.api.gate import Gate
-from factmesh.node.assembly import open_site
+from factmesh.node.assembly import open_log, open_site
 from factmesh.node.listening import HttpConfig, Listeners, listening
 from factmesh.node.logs import conceal, start_logging
 from factmesh.node.reloading import reload
 from factmesh.node.settings import Settings, load_settings
 from factmesh.node.supervisor import Supervisor
-from factmesh.store import Database
+from factmesh.waiting import first_of
 
 _logger = logging.getLogger(__name__)
 
@@ -30,54 +30,78 @@ def run(home: Home) -> None:
     """Serve until SIGTERM or SIGINT."""
     os.umask(0o077)
     start_logging()
-    settings = load_settings(home.settings)
-    keyring, token = Keyring.load(home), home.read_token()
-    conceal(token)
-    with home.lock(), listening(home, settings.api) as listeners:
-        finish_rotation(home)
-        home.data.mkdir(exist_ok=True)
-        with closing(Database(home.log)) as database:
-            trio.run(_serve, home, settings, keyring, token, database, listeners)
+    supervisor = Supervisor()
+    with home.lock():
+        again = True
+        while again:
+            settings = load_settings(home.settings)
+            keyring, token = Keyring.load(home), home.read_token()
+            conceal(token)
+            with listening(home, settings.api) as listeners:
+                finish_rotation(home)
+                try:
+                    again = trio.run(_open, home, settings, keyring, token, listeners, supervisor)
+                except* (FactmeshError, OSError) as errors:
+                    raise _first(errors) from None
+            home.announce("")
     _logger.info("Stopped.")
 
 
-async def _serve(
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+async def _open(
     home: Home,
     settings: Settings,
     keyring: Keyring,
     token: str,
-    database: Database,
     listeners: Listeners,
-) -> None:
-    supervisor = Supervisor()
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with (
-            open_site(home, settings, keyring, database, listeners.url) as site,
-            trio.open_nursery() as nursery,
-        ):
-            gate = Gate(site, token)
-            home.announce(listeners.local_url)
-            addresses = " ".join(site.federation.addresses)
-            _logger.info("Site %s serves %s and %s", site.id, site.api_url, addresses)
-            supervisor.tell(READY=1, STATUS=f"Serving {site.api_url}")
-            nursery.start_soon(supervisor.keep_watchdog_quiet)
+    supervisor: Supervisor,
+) -> bool:
+    """Returns whether to start again. A member that still waits for its log dies of a signal."""
+    async with open_log(home, settings, keyring) as (database, member):
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with open_site(home, settings, keyring, database, member, listeners.url) as site:
+                return await _serve(Gate(site, token), listeners, supervisor, signals)
 
-            async def stopping() -> None:
-                while await anext(signals) == signal.SIGHUP:
-                    supervisor.tell(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
-                    outcome = _reload(gate, listeners)
-                    supervisor.tell(READY=1, STATUS=f"Serving {site.api_url}. {outcome}")
-                _logger.info("Stopping.")
-                supervisor.tell(STOPPING=1)
-                site.stopping.set()
-                nursery.start_soon(_exit_after, settings.limits.stop_seconds + 2)
 
-            await hypercorn.trio.serve(
-                application(gate),  # type: ignore[arg-type]
-                HttpConfig(listeners, settings),
-                shutdown_trigger=stopping,
-            )
-            nursery.cancel_scope.cancel()
+async def _serve(
+    gate: Gate, listeners: Listeners, supervisor: Supervisor, signals: AsyncIterator[int]
+) -> bool:
+    site, serving = gate.site, f"Serving {gate.site.api_url}"
+    site.home.announce(listeners.local_url)
+    _logger.info(
+        "Site %s serves %s and %s", site.id, site.api_url, " ".join(site.federation.addresses)
+    )
+    supervisor.tell(READY=1, STATUS=serving)
+    signalled = trio.Event()
+
+    async def hear_signals() -> None:
+        while await anext(signals) == signal.SIGHUP:
+            supervisor.tell(RELOADING=1, MONOTONIC_USEC=time.monotonic_ns() // 1000)
+            supervisor.tell(READY=1, STATUS=f"{serving}. {_reload(gate, listeners)}")
+        supervisor.tell(STOPPING=1)
+        signalled.set()
+
+    async def stopping() -> None:
+        await first_of(signalled, site.restarting)
+        _logger.info("Stopping." if signalled.is_set() else "Restarting.")
+        site.stopping.set()
+        nursery.start_soon(
+            _exit_after, site.limits.stop_seconds + 2, 0 if signalled.is_set() else 1
+        )
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(supervisor.keep_watchdog_quiet)
+        nursery.start_soon(hear_signals)
+        await hypercorn.trio.serve(
+            application(gate),  # type: ignore[arg-type]
+            HttpConfig(listeners, site.settings),
+            shutdown_trigger=stopping,
+        )
+        nursery.cancel_scope.cancel()
+    return not signalled.is_set()
 
 
 def _reload(gate: Gate, listeners: Listeners) -> str:
@@ -93,8 +117,8 @@ def _reload(gate: Gate, listeners: Listeners) -> str:
     return outcome
 
 
-async def _exit_after(seconds: float) -> None:
+async def _exit_after(seconds: float, status: int) -> None:
     """Hypercorn waits for ever on a client that has stopped reading. No kill loses any data."""
     await trio.sleep(seconds)
     _logger.info("Stopped, with a request still open.")
-    os._exit(0)
+    os._exit(status)

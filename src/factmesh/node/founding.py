@@ -26,7 +26,7 @@ def found(
     if home.settings.exists():
         _check_agrees(home, local, listen, api)
     else:
-        settings = _settings(local, listen, api)
+        settings = new_settings(local, listen, api)
         home.path.mkdir(0o700, parents=True, exist_ok=True)
         write_private(home.settings, commented(settings))
     if home.keys.exists():
@@ -36,18 +36,18 @@ def found(
     return True
 
 
-def _settings(local: bool, listen: str | None, api: str | None) -> Settings:
+def new_settings(local: bool, listen: str | None, api: str | None) -> Settings:
     """Port 0 is replaced by a free one now, so that the address outlasts a restart."""
     try:
         peers = PeerSettings()
         if listen or local:
             address = Address.read(listen or "/ip4/127.0.0.1/tcp/0")
             peers = PeerSettings(
-                (str(address._replace(port=address.port or _free_port())),), (), local
+                (str(address._replace(port=address.port or free_port())),), (), local
             )
         host, port = (ApiSettings(api) if api else ApiSettings()).host_and_port()
         if not port or (local and not api):
-            port = _free_port()
+            port = free_port()
         served = ApiSettings(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
     except ValueError as error:
         raise BadRequest(f"{error}.") from None
@@ -76,7 +76,7 @@ def _is_loopback(host: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     while True:
         port = random.SystemRandom().choice(_SPARE_PORTS)
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):

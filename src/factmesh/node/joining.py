@@ -27,13 +27,17 @@ class _JoinFile(Struct, frozen=True):
     membership: Membership
     settings: Settings
     files: dict[str, str]
-    """What goes into keys/: the site's keys but not its next one, and the files that settings name."""
+    """For keys/: the site's keys but not its next one, and the files that settings name."""
 
 
-async def create(home: Home, nats: tuple[str, ...], name: str | None, replicas: int | None) -> bytes:
+async def create(
+    home: Home, nats: tuple[str, ...], name: str | None, replicas: int | None
+) -> bytes:
     """Returns the join file. The site becomes a member when it next starts."""
     if Membership.load(home):
-        raise Conflict("This site is a member already. `factmesh cluster invite` prints a join file.")
+        raise Conflict(
+            "This site is a member already. `factmesh cluster invite` prints a join file."
+        )
     settings = load_settings(home.settings)
     if not (urls := nats_urls(nats) or nats_urls(settings.cluster.nats)):
         raise BadRequest("Name the NATS servers: --nats nats://HOST:4222,nats://HOST:4222,…")
@@ -48,7 +52,9 @@ async def create(home: Home, nats: tuple[str, ...], name: str | None, replicas: 
         except NoQuorum as error:
             failure = error
     if failure:
-        raise Unavailable(f"The cluster was not made. {failure} deploy/nats has settings that work.")
+        raise Unavailable(
+            f"The cluster was not made. {failure} deploy/nats has settings that work."
+        )
     membership.save(home)
     return invitation
 

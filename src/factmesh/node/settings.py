@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
+from factmesh.cluster.settings import ClusterSettings
 from factmesh.crawler.settings import CrawlSettings
 from factmesh.errors import Refused
 from factmesh.federation import PeerSettings
@@ -75,6 +76,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     ipfs: IpfsSettings = IpfsSettings()
     crawl: CrawlSettings = CrawlSettings()
     ndn: NdnSettings = NdnSettings()
+    cluster: ClusterSettings = ClusterSettings()
     limits: Limits = Limits()
 
 

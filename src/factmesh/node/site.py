@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import trio
 
+from factmesh.cluster.member import Member
 from factmesh.crawler.service import Crawler
 from factmesh.exchange import Exchange
 from factmesh.federation.office import Office
@@ -36,9 +37,13 @@ class Site:
     pinning: Pinning
     crawler: Crawler
     ndn: Ndn
+    member: Member | None
+    """None on one machine."""
     followers: trio.Semaphore
     """One for each stream that may yet be opened."""
     stopping: trio.Event
+    restarting: trio.Event
+    """Set it to have the daemon read its home anew."""
 
     @property
     def id(self) -> str:

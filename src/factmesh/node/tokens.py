@@ -75,6 +75,7 @@ class Tokens:
         self._owners, self._owner = _digest(owners), Bearer(_OWNER)
         self._bearers: dict[bytes, Bearer] = {}
         self._changed()
+        database.when_others_write({"tokens"}, self._changed)
 
     def bearer(self, secret: str) -> Bearer:
         digest = _digest(secret)
@@ -125,8 +126,8 @@ class Tokens:
                 raise Conflict(f"There is a token {name}. Revoke it, or choose another name.")
             if len(_views(db)) > self._most_views:
                 raise Conflict(
-                    f"Tokens may read {self._most_views} different sets of domains, as each set has an "
-                    "index of its own. Revoke one, or use a set that another token has."
+                    f"Tokens may read {self._most_views} different sets of domains, as each set "
+                    "has an index of its own. Revoke one, or use a set that another token has."
                 )
 
         await self._database.write(write)

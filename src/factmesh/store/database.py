@@ -2,7 +2,8 @@
 
 import shutil
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, cast
 import outcome
 import trio
 
+from factmesh.duties import Duties
 from factmesh.errors import Refused, Unavailable
 from factmesh.waiting import Bell
 
@@ -35,7 +37,7 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 @dataclass
-class _Write:
+class Write:
     work: Callable[[sqlite3.Connection], Any]
     result: outcome.Outcome[Any] | None = None
 
@@ -53,8 +55,10 @@ class Database:
         """Rings after a commit that added to the log."""
         self.committed = Bell()
         """Rings after every commit."""
+        self.duties = Duties()
+        self._reactions: list[tuple[set[str], Callable[[], object]]] = []
         self._head = _head(self._writer)
-        self._waiting: list[_Write] = []
+        self._waiting: list[Write] = []
         self._committing = trio.StrictFIFOLock()
 
     @property
@@ -66,42 +70,68 @@ class Database:
         """Run `work` in a transaction, on another thread, and return once that is on disk.
 
         Writes that arrive during a commit share the next one. If `work` raises, only its own
-        changes are undone. Once begun, a write cannot be cancelled.
+        changes are undone. Once begun, a write cannot be cancelled. In a cluster `work` may
+        run several times, and so must change nothing but the log.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        write = _Write(work)
+        write = Write(work)
         self._waiting.append(write)
         with trio.CancelScope(shield=True):
             async with self._committing:
                 if write.result is None:
                     group, self._waiting = self._waiting, []
-                    head = await trio.to_thread.run_sync(self._commit, group)
-                    if head != self._head:
-                        self._head = head
-                        self.grown.ring()
-                    self.committed.ring()
+                    await self._commit_group(group)
         return cast("outcome.Outcome[Result]", write.result).unwrap()
 
-    def _commit(self, group: list[_Write]) -> int:
-        db = self._writer
+    async def barrier(self, *, strict: bool = True) -> None:
+        """Wait until all that the site has acknowledged can be read here. On one machine it can."""
+
+    def when_others_write(self, tables: set[str], react: Callable[[], object]) -> None:
+        """In a cluster: each time that another member has changed one of these tables."""
+        self._reactions.append((tables, react))
+
+    async def _commit_group(self, group: list[Write]) -> None:
+        self._ring(await trio.to_thread.run_sync(self._commit, group))
+
+    def _ring(self, head: int) -> None:
+        if head != self._head:
+            self._head = head
+            self.grown.ring()
+        self.committed.ring()
+
+    def _commit(self, group: list[Write]) -> int:
         try:
-            db.execute("BEGIN IMMEDIATE")
-            cramped = _is_cramped(self.path.parent)
-            for write in group:
-                db.execute("SAVEPOINT work")
-                write.result = outcome.capture(_sparingly if cramped else _freely, write.work, db)
-                if isinstance(write.result, outcome.Error):
-                    if isinstance(write.result.error, sqlite3.OperationalError):
-                        raise write.result.error
-                    db.execute("ROLLBACK TO work")
-                db.execute("RELEASE work")
-            head = _head(db)
-            db.execute("COMMIT")
-        except (sqlite3.Error, OSError) as error:
-            for write in group:
-                write.result = outcome.Error(_unwritable(error))
-            db.rollback()
+            with self._writing():
+                self._begin(group)
+                return self._end()
+        except Unavailable as error:
+            fail(group, error)
             return self._head
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self._writer.rollback()
+            raise _unwritable(error) from None
+
+    def _begin(self, group: list[Write]) -> None:
+        db = self._writer
+        db.execute("BEGIN IMMEDIATE")
+        cramped = _is_cramped(self.path.parent)
+        for write in group:
+            db.execute("SAVEPOINT work")
+            write.result = outcome.capture(_sparingly if cramped else _freely, write.work, db)
+            if isinstance(write.result, outcome.Error):
+                if isinstance(write.result.error, sqlite3.OperationalError):
+                    raise write.result.error
+                db.execute("ROLLBACK TO work")
+            db.execute("RELEASE work")
+
+    def _end(self) -> int:
+        head = _head(self._writer)
+        self._writer.execute("COMMIT")
         return head
 
     async def empty_wal(self) -> bool:
@@ -122,6 +152,11 @@ class Database:
     def close(self) -> None:
         self.reader.close()
         self._writer.close()
+
+
+def fail(group: list[Write], error: Unavailable) -> None:
+    for write in group:
+        write.result = outcome.Error(Unavailable(str(error)))
 
 
 def _is_cramped(folder: Path) -> bool:

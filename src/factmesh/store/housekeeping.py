@@ -22,7 +22,9 @@ async def keep_house(database: Database, limits: Limits) -> None:
             await _sweep(database, limits)
             await trio.sleep(min(_PAUSE_SECONDS, limits.event_seconds))
 
-    await persist("Removing what has aged out", keep_sweeping)
+    await persist(
+        "Removing what has aged out", partial(database.duties.hold, "sweeping", keep_sweeping)
+    )
 
 
 async def _sweep(database: Database, limits: Limits) -> None:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import trio
+from cachetools import LRUCache
 
 from factmesh.child import Child, ChildDied
 from factmesh.errors import Busy, FactmeshError, QueryStopped, Unauthorized, Unavailable
@@ -27,11 +28,12 @@ from factmesh.store.database import Database
 from factmesh.store.log import Log
 from factmesh.store.series import SeriesQuery
 from factmesh.store.sparql import Query
-from factmesh.store.views import Domains
+from factmesh.store.views import Domains, by_name
 from factmesh.waiting import Bell, persist, shielded_for
 
 _logger = logging.getLogger(__name__)
 
+_KEPT_SCOPES = 8
 _MOST_CRASHES = 3  # Two may be spent on finding that the index is damaged.
 
 
@@ -43,10 +45,16 @@ class _Process:
 
 
 class Index:
-    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+    def __init__(
+        self, database: Database, folder: Path, limits: Limits, held: frozenset[str] = frozenset()
+    ) -> None:
+        """`held` names the only domains that a member of a cluster indexes, or none for all."""
+        self.held = held
         self._database = database
-        self._whole = _Keeper(database, folder, limits)
-        self._views = _Keeper(database, folder.with_name("views"), limits)
+        self._whole = _Keeper(database, folder, limits, by_name(held) or None)
+        self._views = _Keeper(database, folder.with_name("views"), limits, None)
+        self._of_tokens: frozenset[Domains] = frozenset()
+        self._asked_for: LRUCache[Domains, bool] = LRUCache(_KEPT_SCOPES)
         self._views_known = trio.Event()
 
     @property
@@ -58,8 +66,11 @@ class Index:
         return self._whole.waiting + self._views.waiting
 
     def keep_views(self, views: frozenset[Domains]) -> None:
-        """Keep a view of each of these sets of domains, and remove all others."""
-        self._views.set_views(views)
+        """Keep a view for each of these tokens' sets of domains, and remove those of others."""
+        self._of_tokens = frozenset(
+            one for one in views if not self.held or {name for _, name in one} <= self.held
+        )
+        self._views.set_views(self._of_tokens | set(self._asked_for))
         self._views_known.set()
 
     async def run(self) -> None:
@@ -72,14 +83,22 @@ class Index:
         self, query: Query | SeriesQuery, domains: Domains | None = None
     ) -> tuple[str, bytes]:
         """The media type and bytes of the result, over all that was on disk before this call."""
-        return await (self._whole if domains is None else self._views).query(query, domains)
+        if domains is None or domains == by_name(self.held):
+            return await self._whole.query(query, None)
+        if not any(source for source, _ in domains):  # The owner's choice, and no token's.
+            self._asked_for[domains] = True
+            self.keep_views(self._of_tokens)
+        return await self._views.query(query, domains)
 
 
 class _Keeper:
     """One index process, and the queries for it."""
 
-    def __init__(self, database: Database, folder: Path, limits: Limits) -> None:
+    def __init__(
+        self, database: Database, folder: Path, limits: Limits, part: Domains | None
+    ) -> None:
         self.position = 0
+        self._part = part
         self._views: frozenset[Domains] | None = None
         self._views_changed = Bell()
         self._database = database
@@ -131,7 +150,7 @@ class _Keeper:
 
     async def _serve(self, process: _Process) -> None:
         views = self._views
-        setup = (self._database.path, self._folder, self._limits, self._suspect, views)
+        setup = (self._database.path, self._folder, self._limits, self._suspect, views, self._part)
         await process.child.send(setup)
         if views != self._views:
             _kill(process)
@@ -154,7 +173,9 @@ class _Keeper:
         async with self._turns:
             while crashes < _MOST_CRASHES:
                 if domains is not None and domains not in (self._views or ()):
-                    raise Unauthorized("The token has been revoked.")
+                    if any(source for source, _ in domains):
+                        raise Unauthorized("The token has been revoked.")
+                    raise Busy("Too many different sets of domains are being asked at once.")
                 restarted = self._started.next_ring
                 if (process := self._process) is None or process.killed:
                     await restarted.wait()

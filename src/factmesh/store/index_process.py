@@ -88,6 +88,7 @@ class _Server:
         limits: Limits,
         suspect: bool,
         views: frozenset[Domains] | None,
+        part: Domains | None,
     ) -> None:
         self._parent = parent
         self._limits = limits
@@ -101,7 +102,9 @@ class _Server:
             folders = {domains: folder / folder_name(domains) for domains in views}
             for unwanted in {*folder.iterdir()} - {*folders.values()}:
                 shutil.rmtree(unwanted)
-        self._kept = {key: _Kept(log_path, path, key, suspect) for key, path in folders.items()}
+        self._kept = {
+            key: _Kept(log_path, path, key or part, suspect) for key, path in folders.items()
+        }
 
     def serve(self) -> None:
         threading.stack_size(64 << 20)  # Oxigraph recurses once for each pattern of a query.

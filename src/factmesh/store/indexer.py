@@ -42,11 +42,16 @@ class _Checkpoint(msgspec.Struct):
     distrusted: frozenset[str]
     tables: _Sums
     age_limits: frozenset[tuple[str, str, int]]
+    scope: str
 
 
 class Indexer:
-    def __init__(self, folder: Path, log: Log, *, suspect: bool = False) -> None:
-        """With `suspect`, every table is read first, and any damage leads to a rebuild."""
+    def __init__(self, folder: Path, log: Log, *, suspect: bool = False, scope: str = "") -> None:
+        """With `suspect`, every table is read first, and any damage leads to a rebuild.
+
+        `scope` names the part of the log that it is for.
+        """
+        self._scope = scope
         self.series_path = folder / _SERIES
         self._log = log
         self._checkpoint = folder / _CHECKPOINT
@@ -76,7 +81,7 @@ class Indexer:
         self.cursor, self.instant = Cursor(*saved.cursor), saved.instant
         self._distrusted, self._tables = saved.distrusted, saved.tables
         self._age_limits = saved.age_limits
-        if saved.layout != _LAYOUT or not self._log.has(self.cursor):
+        if (saved.layout, saved.scope) != (_LAYOUT, self._scope) or not self._log.has(self.cursor):
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
             path.stat()  # Either library would start afresh where its files are missing.
@@ -108,7 +113,13 @@ class Indexer:
             self._series.flush()
             self._tables = _table_sums(self._rocks, self._tables)
             saved = _Checkpoint(
-                _LAYOUT, self.cursor, self.instant, self._distrusted, self._tables, self._age_limits
+                _LAYOUT,
+                self.cursor,
+                self.instant,
+                self._distrusted,
+                self._tables,
+                self._age_limits,
+                self._scope,
             )
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
             self._changed = False

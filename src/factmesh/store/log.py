@@ -205,6 +205,18 @@ class Log:
             ORDER BY position LIMIT ?"""
         return self._positions(query, (domain, source, position, count))
 
+    def domains(self) -> list[tuple[str, str]]:
+        """Each source and name that has an entry. It skips from one to the next in the index."""
+        query = """SELECT source, domain FROM log INDEXED BY log_domain
+            WHERE {} ORDER BY domain, source LIMIT 1"""
+        found, last = [], ("", "")
+        while last := (
+            self._db.execute(query.format("source > ? AND domain = ?"), last).fetchone()
+            or self._db.execute(query.format("domain > ?"), last[1:]).fetchone()
+        ):
+            found.append(last)
+        return found
+
     def position_of(self, cid: str) -> int | None:
         found = self._positions("SELECT position FROM log WHERE cid = ?", (cid,))
         return found[0] if found else None

@@ -1,16 +1,19 @@
 """The HTTP API. Each module has the routes of one subject. See docs/http.md."""
 
+from collections.abc import Awaitable, Callable
 from functools import cache
 
 import msgspec
 import trio
 from starlette.applications import Starlette
+from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from factmesh import formats
 from factmesh.node.api import (
     assertions,
+    cluster,
     console,
     contracts,
     crawls,
@@ -33,7 +36,7 @@ from factmesh.node.api.boundary import ERROR_HANDLERS, Call, Handler, for_anyone
 from factmesh.node.api.describing import answers
 from factmesh.node.api.gate import Gate
 from factmesh.node.api.openapi import describe
-from factmesh.node.api.rights import needs
+from factmesh.node.api.rights import need_of, needs
 
 _SUBJECTS = (
     publish,
@@ -50,6 +53,7 @@ _SUBJECTS = (
     crawls,
     ndn,
     upkeep,
+    cluster,
     console,
     tokens,
     insight,
@@ -85,6 +89,18 @@ ROUTES: list[tuple[str, str, Handler]] = [
 def application(gate: Gate) -> Starlette:
     routes = [Route("/healthz", _alive, methods=["GET"])]
     routes += [
-        Route(path, gate.guard(path, handler), methods=[method]) for method, path, handler in ROUTES
+        Route(path, _current(gate, path, handler), methods=[method])
+        for method, path, handler in ROUTES
     ]
     return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
+
+
+def _current(gate: Gate, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+    """A member first takes in what the others have acknowledged, such as a token's revocation."""
+    endpoint, strict = gate.guard(path, handler), need_of(handler) not in ("monitor", "token")
+
+    async def caught_up(request: Request) -> Response:
+        await gate.site.database.barrier(strict=strict)
+        return await endpoint(request)
+
+    return caught_up

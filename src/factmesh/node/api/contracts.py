@@ -19,6 +19,7 @@ from factmesh.ipfs import FILE_CID
 from factmesh.node.api.boundary import Call, json_reply
 from factmesh.node.api.describing import answers
 from factmesh.node.api.terms import Of, absolute_iri, instant, site_id, source_of
+from factmesh.node.clustering import with_links
 from factmesh.replies import Contract, Explanation, Offered, PublicDomain
 
 Texts = tuple[str, ...]
@@ -164,13 +165,14 @@ async def subscribe(call: Call) -> Response:
 @answers(list[Contract])
 async def contracts(call: Call) -> Response:
     """List the contracts, with their state, lag and last error."""
-    return json_reply(call.site.office.reports.contracts())
+    return json_reply(await with_links(call.site, call.site.office.reports.contracts()))
 
 
 @answers(Contract)
 async def show(call: Call) -> Response:
     """Get one contract, with its terms in words."""
-    return json_reply(call.site.office.reports.show(call.request.path_params["id"]))
+    contract = call.site.office.reports.show(call.request.path_params["id"])
+    return json_reply((await with_links(call.site, [contract]))[0])
 
 
 @answers(Explanation)

@@ -5,6 +5,7 @@ from http import HTTPStatus
 from msgspec import Struct
 from starlette.responses import Response
 
+from factmesh.errors import Conflict
 from factmesh.federation.trust import Histories
 from factmesh.keys import KeyHistory
 from factmesh.node.api.boundary import Call, json_reply
@@ -22,6 +23,11 @@ class _Rotating(Struct, forbid_unknown_fields=True):
 async def rotate(call: Call) -> Response:
     """Move the site to the key that it has committed to."""
     given = await call.json(_Rotating)
+    if given.stolen and call.site.member:
+        raise Conflict(
+            "The thief may have the cluster's secret too, and would learn the new key. Stop the "
+            "other members, run `factmesh cluster leave` here, rotate, and make the cluster anew."
+        )
     return json_reply({"key": await call.site.office.rotate(given.next_key, stolen=given.stolen)})
 
 

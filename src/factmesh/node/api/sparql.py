@@ -17,6 +17,7 @@ from factmesh.node.api.rights import needs
 from factmesh.node.api.terms import DEFAULT_DOMAIN
 from factmesh.store import Query
 from factmesh.store.sparql import GRAPHS, TABLES
+from factmesh.store.views import by_name
 
 _FORM = "application/x-www-form-urlencoded"
 _DIRECT = "application/sparql-query"
@@ -28,12 +29,15 @@ _SERVICE = b"""@prefix sd: <http://www.w3.org/ns/sparql-service-description#> .
 """
 
 
-class _Asking(Struct, rename={"default": "default-graph-uri", "named": "named-graph-uri"}):
+class _Asking(
+    Struct, rename={"default": "default-graph-uri", "named": "named-graph-uri", "within": "in"}
+):
     query: str | None = None
     domain: str = DEFAULT_DOMAIN
     as_of: str | None = None
     default: tuple[str, ...] = ()
     named: tuple[str, ...] = ()
+    within: tuple[str, ...] = ()
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -75,9 +79,14 @@ async def query(call: Call) -> Response:
         raise BadRequest("The endpoint is read-only: change data with `publish` and `retract`.")
     if len(fields.get("query", ())) != 1:
         raise BadRequest("Give one query, in the parameter `query` or as the body.")
-    last = {name: all_ if name.endswith("-uri") else all_[-1] for name, all_ in fields.items()}
+    last = {
+        name: all_ if name.endswith("-uri") or name == "in" else all_[-1]
+        for name, all_ in fields.items()
+    }
     given = msgspec.convert(last, _Asking)
     as_of = None if given.as_of is None else times.read(given.as_of)
+    if given.within and call.rights.domains is not None:
+        raise BadRequest("This token's queries see just its own domains already. Leave out `in`.")
     await call.site.exchange.derivation.catch_up()
     media_type, body = await call.site.index.query(
         Query(
@@ -88,7 +97,7 @@ async def query(call: Call) -> Response:
             as_of,
             vocabulary(domain_name(given.domain)),
         ),
-        call.rights.domains,
+        by_name(map(domain_name, given.within)) or call.rights.domains,
     )
     return reply(body, media_type, {"Vary": "Accept"})
 

@@ -11,7 +11,8 @@ import trio
 from factmesh import times
 from factmesh.assertion import Assertion, verify
 from factmesh.child import Child, ChildDied
-from factmesh.errors import Refused, Unavailable
+from factmesh.cluster.membership import Membership
+from factmesh.errors import NoDaemon, Refused, Unavailable
 from factmesh.federation.leave import Receipts
 from factmesh.federation.ledger import Ledger
 from factmesh.federation.wire import MOST_WANTED, Copies
@@ -30,6 +31,8 @@ _MOST_BEARERS = 8
 
 def check_at_rest(home: Home, limits: Limits) -> Checkup:
     """With no daemon, and so with no peers."""
+    if Membership.load(home):
+        raise NoDaemon("A member mends its log through the cluster. Start it with `factmesh run`.")
     with home.lock(transient=True):
         home.data.mkdir(0o700, exist_ok=True)
         with closing(Database(home.log)) as database:

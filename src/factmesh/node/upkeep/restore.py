@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from factmesh import times
+from factmesh.cluster.membership import path_of
 from factmesh.errors import Conflict, Refused, Unavailable, excerpt
 from factmesh.federation.recovery import Recovery
 from factmesh.home import Home, rename_durably, sync, write_private
@@ -82,6 +83,7 @@ def _prepare(draft: Home, label: Label) -> None:
     """Turn off all that may have been withdrawn since, and that no peer can tell of."""
     key = Keyring.load(draft).identity.key.did
     write_private(draft.token, f"{secrets.token_hex(32)}\n")
+    path_of(draft).unlink(missing_ok=True)  # A member's backup gives a site on one machine.
     ndn = draft.data / "ndn"
     if ndn.exists() or (draft.keys / "ndn").exists():
         ndn.mkdir(0o700, exist_ok=True)

@@ -130,6 +130,7 @@ INSERT INTO settled VALUES (0);
 CREATE TABLE requests (
     key     TEXT NOT NULL,
     digest  BLOB NOT NULL,
+    attempt BLOB NOT NULL,            -- random, and the same for all commits of one request
     at      INTEGER NOT NULL,
     results BLOB NOT NULL             -- MessagePack: each line number and its CID
 );

@@ -1,0 +1,57 @@
+"""What a site's members tell each other of themselves, so that they show as one."""
+
+from contextlib import suppress
+
+import trio
+from msgspec.structs import replace
+
+from factmesh.cluster.member import Member
+from factmesh.cluster.roster import Card
+from factmesh.errors import Unavailable
+from factmesh.federation.transport import Transport
+from factmesh.node.site import Site
+from factmesh.replies import Contract
+
+_ASKING_SECONDS = 2
+
+
+async def take_part(site: Site, member: Member, transport: Transport) -> None:
+    own = transport.addresses
+
+    async def links() -> list[Contract]:
+        return [one for one in site.office.reports.contracts() if one.connected]
+
+    async def announce_all() -> None:
+        """Members share the transport key, so a partner may dial any of them."""
+        while True:
+            changed = member.roster.changed.next_ring
+            others = (one for card in member.roster.cards.values() for one in card.addresses)
+            transport.addresses = tuple(dict.fromkeys([*own, *others]))
+            await changed.wait()
+
+    member.others.offer("links", links)
+    member.describe_site = lambda card: replace(
+        member.card(card), api=site.api_url, addresses=own, index_lag=site.index.lag
+    )
+    member.roster.renew_soon()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(announce_all)
+        await member.until_left_behind()
+        site.restarting.set()
+
+
+async def with_links(site: Site, contracts: list[Contract]) -> list[Contract]:
+    """Only the member that has a contract's link knows how it is."""
+    linked: dict[str, Contract] = {}
+    if (member := site.member) is None or all(one.connected for one in contracts):
+        return contracts
+
+    async def ask(card: Card) -> None:
+        with suppress(Unavailable):
+            linked.update((one.id, one) for one in await member.others.ask(card, "links"))
+
+    with trio.move_on_after(_ASKING_SECONDS):
+        async with trio.open_nursery() as nursery:
+            for card in member.others.serving():
+                nursery.start_soon(ask, card)
+    return [linked.get(one.id, one) for one in contracts]

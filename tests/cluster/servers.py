@@ -1,0 +1,80 @@
+"""Real NATS servers on loopback, and members on them."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx
+
+from factmesh.cli.local_site import LocalSite, wait_for
+from factmesh.home import Home
+from factmesh.node.founding import free_port
+from factmesh.node.joining import join
+
+PROGRAM = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+
+
+class Nats:
+    def __init__(self, folder: Path, count=3):
+        self.folder = folder
+        self.ports = [(free_port(), free_port(), free_port()) for _ in range(count)]
+        self.processes = {}
+        self.urls = [f"nats://127.0.0.1:{client}" for client, _, _ in self.ports]
+
+    def __enter__(self):
+        for number in range(len(self.ports)):
+            self.start(number)
+        return self.ready()
+
+    def __exit__(self, *_):
+        for number in list(self.processes):
+            self.kill(number)
+
+    def start(self, number):
+        client, route, monitor = self.ports[number]
+        store = self.folder / f"nats-{number}"
+        store.mkdir(parents=True, exist_ok=True)
+        line = f"-a 127.0.0.1 -p {client} -m {monitor} -js -n nats-{number}".split()
+        if len(self.ports) > 1:
+            routes = ",".join(f"nats://127.0.0.1:{port}" for _, port, _ in self.ports)
+            line += f"--cluster_name test --cluster nats://127.0.0.1:{route}".split()
+            line += ["--routes", routes]
+        self.processes[number] = subprocess.Popen([PROGRAM, *line, "-sd", store, "-l", store / "log"])
+
+    def kill(self, number):
+        process = self.processes.pop(number)
+        process.kill()
+        process.wait()
+
+    def ask(self, number, path):
+        try:
+            return httpx.get(f"http://127.0.0.1:{self.ports[number][2]}{path}", trust_env=False).json()
+        except httpx.TransportError:
+            return {}
+
+    def ready(self):
+        def healthy():
+            return all(self.ask(one, "/healthz").get("status") == "ok" for one in self.processes)
+
+        wait_for("NATS", healthy)
+        return self
+
+    def stream(self, cluster):
+        """What the stream's leader says of it, and that server's number."""
+
+        def found():
+            for number in self.processes:
+                for account in self.ask(number, "/jsz?streams=true").get("account_details") or ():
+                    for stream in account.get("stream_detail") or ():
+                        leader = stream.get("cluster", {}).get("leader")
+                        led = leader == f"nats-{number}" or len(self.ports) == 1
+                        if stream["name"] == f"factmesh-{cluster}" and led:
+                            return stream["state"], number
+            return None
+
+        return wait_for("a leader of the stream", found)
+
+
+def joined(path, invitation, name, domains=(), kind=LocalSite):
+    join(Home(path), invitation, name, None, None, tuple(domains))
+    return kind(path)
