@@ -1,6 +1,7 @@
 """`ipfs`: files by their CIDs."""
 
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -77,14 +78,26 @@ def cat(client: Client, url: str, gateways: tuple[str, ...]) -> None:
 @with_client
 def export(client: Client, cid: str, output: Path | None, gateways: tuple[str, ...]) -> None:
     """Write a CAR of all that lies under a CID."""
+    output = None if output and is_stdin(output) else output
     if not output and sys.stdout.isatty():
         raise click.UsageError("A CAR is not text. Give --output FILE, or redirect it.")
     _write(client.ipfs_export(cid, gateways=gateways), output)
 
 
 def _write(pieces: Iterator[bytes], output: Path | None) -> None:
-    with click.open_file(output or "-", "wb", atomic=bool(output)) as file:
-        file.writelines(pieces)
+    """A file is replaced only once all has come. click's `atomic` replaces it on an error too."""
+    if output is None or (output.exists() and not output.is_file()):
+        with click.open_file(output or "-", "wb") as file:
+            file.writelines(pieces)
+        return
+    output = output.resolve()
+    output.parent.stat()  # So that an error names the folder that is missing.
+    with tempfile.TemporaryDirectory(prefix=".factmesh-", dir=output.parent) as folder:
+        with (draft := Path(folder, "draft")).open("wb") as file:
+            file.writelines(pieces)
+        if output.exists():
+            draft.chmod(output.stat().st_mode)
+        draft.replace(output)
 
 
 @ipfs.command()

@@ -77,5 +77,9 @@ class Ipfs(Base):
 def _route(url: str) -> str:
     from factmesh.ipfs.path import IpfsPath  # noqa: PLC0415
 
-    path = IpfsPath.read(url)
-    return quote("/".join(["/v1/ipfs", str(path.root), *path.names]), errors="replace")
+    if ":" in url.partition("/")[0]:
+        path = IpfsPath.read(url)
+    else:  # Not a URL, so % ? and # are letters of a name, as they are to Kubo.
+        root, *names = url.removeprefix("/ipfs/").split("/")
+        path = IpfsPath.of(root.strip(), names)
+    return quote("/".join(["/v1/ipfs", str(path.root), *path.names]), errors="surrogateescape")

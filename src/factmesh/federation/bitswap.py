@@ -7,10 +7,10 @@ the stream of the question.
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import trio
-from google.protobuf.message import DecodeError
 from libp2p.bitswap.pb.bitswap_pb2 import Message
 from libp2p.identity.identify.pb.identify_pb2 import Identify
 
@@ -28,7 +28,8 @@ PROTOCOL = "/ipfs/bitswap/1.2.0"
 IDENTIFY = "/ipfs/id/1.0.0"
 
 _MESSAGE_BYTES = 4 << 20
-_WANTLIST_BYTES = 1 << 20
+_WANTLIST_BYTES = 256 << 10
+_MOST_WANTS = 2048
 _REPLY_BYTES = 1 << 20
 _IDLE_SECONDS = 120
 _WANTS_AT_ONCE = 256
@@ -40,6 +41,12 @@ class _Want:
     answered: trio.Event = field(default_factory=trio.Event)
 
 
+class _Question(NamedTuple):
+    cid: bytes
+    wants_data: bool
+    wants_denial: bool
+
+
 @dataclass
 class _Talk:
     """What is under way on one connection."""
@@ -47,6 +54,7 @@ class _Talk:
     dialled: bool = False
     stream: Stream | None = None
     writing: trio.Lock = field(default_factory=trio.Lock)
+    answering: trio.Lock = field(default_factory=trio.Lock)
     wants: dict[bytes, list[_Want]] = field(default_factory=dict)
     """By multihash."""
 
@@ -87,11 +95,11 @@ class Bitswap:
         talk, data = self.talk(connection), message.SerializeToString()
         async with talk.writing:
             with as_link_lost("The connection was lost"):
+                talk.stream = talk.stream or await connection.open(PROTOCOL)
                 # Half a message would garble the stream, so a write is never cancelled.
                 with trio.fail_after(self.limits.peer_silence_seconds) as writing:
                     writing.shield = True
                     try:
-                        talk.stream = talk.stream or await connection.open(PROTOCOL)
                         await talk.stream.write(varint(len(data)) + data)
                     except BaseException:
                         connection.drop()
@@ -112,46 +120,51 @@ class Bitswap:
     async def _on_messages(self, connection: Connection, stream: Stream) -> None:
         talk = self.talk(connection)
         while True:
+            await trio.lowlevel.checkpoint()
             with as_link_lost("Reading"):
-                data = await read_delimited(
-                    stream, _MESSAGE_BYTES if talk.dialled else _WANTLIST_BYTES
-                )
-            try:
-                message = Message.FromString(data)
-            except DecodeError:
-                return
-            _take(talk, message)
-            await self._answer(connection, message)
+                largest = _MESSAGE_BYTES if talk.dialled else _WANTLIST_BYTES
+                questions = _read(talk, await read_delimited(stream, largest))
+            if questions:
+                async with talk.answering:
+                    await self._answer(connection, questions)
 
-    async def _answer(self, connection: Connection, message: Message) -> None:
+    async def _answer(self, connection: Connection, questions: list[_Question]) -> None:
         """A private block gets the same answer as one that is not here."""
         reply, size = Message(), 0
-        for entry in message.wantlist.entries:
-            await trio.lowlevel.checkpoint()
+        for question in questions:
             data = None
             with suppress(ValueError, FactmeshError):
-                cid = Cid.from_bytes(entry.block)
-                data = None if entry.cancel else await self._public_block(cid)
-            if data is not None and not entry.wantType:
+                cid = Cid.from_bytes(question.cid)
+                data = await self._public_block(cid)
+            if data is not None and question.wants_data:
                 reply.payload.add(prefix=cid.prefix, data=data)
                 size += len(data)
-            elif data is not None or (entry.sendDontHave and not entry.cancel):
+            elif data is not None or question.wants_denial:
                 kind = Message.DontHave if data is None else Message.Have
-                reply.blockPresences.add(cid=entry.block, type=kind)
-            if (size := size + len(entry.block)) > _REPLY_BYTES:
+                reply.blockPresences.add(cid=question.cid, type=kind)
+            if (size := size + len(question.cid)) > _REPLY_BYTES:
                 await self.send(connection, reply)
                 reply, size = Message(), 0
         if reply.payload or reply.blockPresences:
             await self.send(connection, reply)
 
 
+def _read(talk: _Talk, data: bytes) -> list[_Question]:
+    """The message is let go before any waiting, as parsed it can be many times its size."""
+    message = Message.FromString(data)
+    if talk.wants:
+        _take(talk, message)
+    wanted = (one for one in message.wantlist.entries[:_MOST_WANTS] if not one.cancel)
+    return [_Question(one.block, not one.wantType, one.sendDontHave) for one in wanted]
+
+
 def _take(talk: _Talk, message: Message) -> None:
     """A block is known by its hash, so one that is not what we asked for answers nothing."""
     answers: list[tuple[bytes, bytes | None]] = []
-    for block in message.payload if talk.wants else ():
+    for block in message.payload[:_MOST_WANTS]:
         with suppress(ValueError):
             answers.append((Cid.of_prefix(block.prefix, block.data).multihash, block.data))
-    for presence in message.blockPresences:
+    for presence in message.blockPresences[:_MOST_WANTS]:
         if presence.type == Message.DontHave:
             with suppress(ValueError):
                 answers.append((Cid.from_bytes(presence.cid).multihash, None))

@@ -97,7 +97,7 @@ class Connection:
             self._set_deadline()
 
     def keep_for(self, seconds: float) -> None:
-        self._kept_until = trio.current_time() + seconds
+        self._kept_until = max(self._kept_until, trio.current_time() + seconds)
         self._set_deadline()
 
     def _set_deadline(self) -> None:

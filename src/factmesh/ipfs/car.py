@@ -45,8 +45,10 @@ class CarReader:
                     self.roots = _roots(libipld.decode_dag_cbor(section))
                 else:
                     cid, end = Cid.take(section)
+                    if len(section) - end > BLOCK_BYTES:
+                        raise ValueError("a block is over 2 MiB")
                     yield cid, cid.checked(section[end:])
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise Refused(f"It is not a CAR: near byte {self._offset:,}, {error}.") from None
 
     def end(self) -> None:
@@ -73,9 +75,11 @@ class CarReader:
         length, start = take_varint(buffer, 0)
         if length > _SECTION_BYTES:
             raise ValueError("a block is over 2 MiB")
+        if self._payload and self._offset + start + length > self._payload.stop:
+            raise ValueError("a block runs past the end that the header gives")
         if len(buffer) < start + length:
             return None
-        section = bytes(buffer[start : start + length])
+        section = bytes(memoryview(buffer)[start : start + length])
         self._drop(start + length)
         return section
 

@@ -114,6 +114,8 @@ class Cid(NamedTuple):
 
     @property
     def _hash_name(self) -> bytes:
+        if self.multihash.startswith(_SHA256):
+            return _SHA256
         return self.multihash[: take_varint(self.multihash, take_varint(self.multihash, 0)[1])[1]]
 
     def check_hash_is_known(self) -> None:

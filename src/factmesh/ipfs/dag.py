@@ -35,7 +35,7 @@ class Dag:
         if cid.codec != RAW and (known := self._folders.get(cid)):
             return known
         node = decode(cid, self.get(cid))
-        if isinstance(node, Folder):
+        if isinstance(node, Folder) and len(node.links) < _CACHED_LINKS:
             self._folders[cid] = node
         return node
 
@@ -61,7 +61,8 @@ class Dag:
     def _entry(self, folder: Folder, name: str, passed: list[Cid]) -> Cid | None:
         if not folder.fanout:
             return folder.entries.get(name)
-        digest, left = mmh3.hash64(name.encode(errors="replace"), signed=False)[0], _HASH_BITS
+        digest = mmh3.hash64(name.encode(errors="surrogateescape"), signed=False)[0]
+        left = _HASH_BITS
         while (left := left - (folder.fanout.bit_length() - 1)) >= 0:
             slot = f"{digest >> left & folder.fanout - 1:0{folder.slot_width}X}"
             if (below := folder.entries.get(slot)) is None:
@@ -76,22 +77,23 @@ class Dag:
         return node
 
     def listing(self, cid: Cid) -> dict[str, Cid]:
-        """All the entries of a folder, by name."""
+        """All the entries of a folder, by name. U+FFFD stands for a byte that is not UTF-8."""
         nodes = (self.node(one) for one, _ in self.walk(cid, entity=True))
         return {
-            name[node.slot_width :]: link
+            name[node.slot_width :].encode(errors="surrogateescape").decode(errors="replace"): link
             for node in nodes
             if isinstance(node, Folder)
             for name, link in node.entries.items()
             if name[node.slot_width :]
         }
 
-    def walk(self, cid: Cid, *, entity: bool = False) -> Iterator[Block]:
-        """Depth first, each block once."""
+    def walk(self, cid: Cid, *, entity: bool = False, again: bool = False) -> Iterator[Block]:
+        """Depth first, each block once, or with `again` each time that it is linked to."""
         waiting, seen = [cid], set()
         while waiting:
             if (cid := waiting.pop()) not in seen:
-                seen.add(cid)
+                if not again:
+                    seen.add(cid)
                 yield cid, (data := self.get(cid))
                 waiting += reversed(below(decode(cid, data), entity=entity))
 

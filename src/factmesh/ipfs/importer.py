@@ -5,7 +5,6 @@ aleph-cid gives other CIDs for a folder, as it takes hidden files in and leaves 
 
 import io
 import os
-import stat
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -37,21 +36,29 @@ class Importer:
 
     def path(self, path: Path) -> Part:
         """Inside a folder, hidden files are left out and symlinks are not followed."""
-        if path.is_dir():
-            names = sorted(os.fsencode(one.name) for one in path.iterdir())
-            return self._folder(
-                {name: self._entry(path / os.fsdecode(name)) for name in names if name[:1] != b"."}
-            )
-        with path.open("rb") as stream:
-            return self.file(stream)
+        try:
+            return self._tree(bytes(path)) if path.is_dir() else self._file_at(bytes(path))
+        except RecursionError:
+            raise Refused(f"The folders in {path} are nested too deep.") from None
 
-    def _entry(self, path: Path) -> Part:
-        mode = path.lstat().st_mode
-        if stat.S_ISLNK(mode):
-            return self._node([], _field(1, _SYMLINK) + _field(2, os.readlink(bytes(path))))  # noqa: PTH115
-        if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
-            raise Refused(f"{path} is a socket, a pipe or a device. Move it out of the folder.")
-        return self.path(path)
+    def _tree(self, path: bytes) -> Part:
+        with os.scandir(path) as found:
+            shown = {one.name: one for one in found if not one.name.startswith(b".")}
+        return self._folder({name: self._entry(shown[name]) for name in sorted(shown)})
+
+    def _entry(self, entry: os.DirEntry[bytes]) -> Part:
+        if entry.is_symlink():
+            return self._node([], _field(1, _SYMLINK) + _field(2, os.readlink(entry.path)))  # noqa: PTH115
+        if entry.is_dir():
+            return self._tree(entry.path)
+        if entry.is_file():
+            return self._file_at(entry.path)
+        path = os.fsdecode(entry.path)
+        raise Refused(f"{path} is a socket, a pipe or a device. Move it out of the folder.")
+
+    def _file_at(self, path: bytes) -> Part:
+        with open(path, "rb") as stream:
+            return self.file(stream)
 
     def file(self, stream: IO[bytes]) -> Part:
         level: list[Part] = []

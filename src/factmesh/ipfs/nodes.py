@@ -7,6 +7,7 @@ from typing import Any
 
 import cbor2
 import libipld
+import msgspec
 from google.protobuf.message import DecodeError
 from libp2p.bitswap.pb.dag_pb_pb2 import PBNode
 from libp2p.bitswap.pb.unixfs_pb2 import Data
@@ -16,6 +17,7 @@ from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, Cid
 
 _CID_TAG = 42
 _MURMUR3 = 0x22
+_DEEPEST = 200
 _FANOUTS = [8 << shift for shift in range(8)]
 
 
@@ -71,7 +73,9 @@ def decode(cid: Cid, data: bytes) -> Node:
             return _unixfs(PBNode.FromString(data))
         if cid.codec in (DAG_CBOR, DAG_JSON):
             links: list[Cid] = []
-            value = _with_links(_cbor(data) if cid.codec == DAG_CBOR else json.loads(data), links)
+            is_json = cid.codec == DAG_JSON
+            plain = msgspec.json.decode(data) if is_json else _cbor(data)
+            value = _with_links(plain, links, is_json, 0)
             return Value(value, tuple(links))
     except (ValueError, DecodeError, cbor2.CBORError, RecursionError, Refused) as error:
         raise Refused(f"The block {cid} is ill-formed: {error}") from None
@@ -86,7 +90,7 @@ def _unixfs(node: PBNode) -> Node:
         if sharded and (unixfs.hashType != _MURMUR3 or unixfs.fanout not in _FANOUTS):
             raise ValueError("its shards have an unknown layout.")
         # Of two entries with one name, the first counts.
-        named = reversed(list(zip((str(link.Name) for link in node.Links), links, strict=True)))
+        named = reversed(list(zip((_text(link.Name) for link in node.Links), links, strict=True)))
         size = sum(link.Tsize for link in node.Links)
         return Folder(dict(named), links, size, unixfs.fanout if sharded else 0)
     if unixfs.Type == Data.Symlink and not links:
@@ -101,22 +105,29 @@ def _unixfs(node: PBNode) -> Node:
     return file
 
 
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
+
+
 def _cbor(data: bytes) -> Any:
     """libipld refuses what dag-cbor forbids, but gives a link as bytes like any others."""
     libipld.decode_dag_cbor(data)
     return cbor2.loads(data)
 
 
-def _with_links(value: Any, links: list[Cid]) -> Any:
+def _with_links(value: Any, links: list[Cid], is_json: bool, depth: int) -> Any:
+    if depth > _DEEPEST:
+        raise ValueError(f"it is nested more than {_DEEPEST} deep.")
     match value:
         case cbor2.CBORTag(tag=tag, value=bytes(data)) if tag == _CID_TAG:
             links.append(Cid.from_bytes(data[1:]))
-        case {"/": str(text)} if len(value) == 1:
+        case {"/": str(text)} if is_json and len(value) == 1:
             links.append(Cid.read(text))
         case dict():
-            return {key: _with_links(one, links) for key, one in value.items()}
+            return {key: _with_links(one, links, is_json, depth + 1) for key, one in value.items()}
         case list():
-            return [_with_links(one, links) for one in value]
+            return [_with_links(one, links, is_json, depth + 1) for one in value]
         case _:
             return value
     return links[-1]

@@ -21,7 +21,7 @@ class IpfsPath(NamedTuple):
         root, *written = _START.sub("", text, 1).split("/")
         if root.endswith(":"):
             raise BadRequest(f"{excerpt(text)!r} is not an IPFS path. Write ipfs://CID/path.")
-        return cls.of(root, [unquote(name) for name in written])
+        return cls.of(root, [unquote(name, errors="surrogateescape") for name in written])
 
     @classmethod
     def of(cls, root: str, written: list[str]) -> "IpfsPath":

@@ -4,13 +4,22 @@ The source that last gave a good block is asked first. The next is asked as soon
 or has been silent for a moment, and the first good answer ends the race.
 """
 
+import math
+from contextlib import suppress
+
 import trio
 
-from factmesh.errors import FactmeshError
+from factmesh.errors import FactmeshError, Refused
+from factmesh.ipfs.car import Block
 from factmesh.ipfs.cid import BadBlock, Cid, MissingBlock
+from factmesh.ipfs.nodes import decode
 from factmesh.ipfs.sources import Keep, Source
 
 _HEAD_START_SECONDS = 1
+_STALL_SECONDS = 5
+_SLOWEST_BYTES_PER_SECOND = 32 << 10
+_BLOCK_COST = 1024
+_MOST_WASTE = 4 << 20
 
 
 class Race:
@@ -56,9 +65,48 @@ class Race:
 
     async def dag(self, cid: Cid, keep: Keep) -> None:
         """A short cut that may fail. What it does not bring is then asked for block by block."""
+        sieve = _Sieve(cid)
+
+        async def take(blocks: list[Block]) -> bool:
+            """A source earns time with what it brings, so one that trickles runs out of it."""
+            useful = sieve.useful(blocks)
+            left = patience.deadline - trio.current_time()
+            left += sum(map(_weight, useful)) / _SLOWEST_BYTES_PER_SECOND
+            patience.deadline = math.inf
+            welcome = not useful or await keep(useful)
+            patience.deadline = trio.current_time() + min(left, _STALL_SECONDS)
+            return welcome and sieve.waste <= _MOST_WASTE
+
         for source in self._sources[:1]:
-            try:
-                await source.dag(cid, keep)
-            except FactmeshError as error:
-                if isinstance(error, BadBlock):
-                    self.liars.add(source.name)
+            with trio.move_on_after(_STALL_SECONDS) as patience:
+                try:
+                    await source.dag(cid, take)
+                except FactmeshError as error:
+                    if isinstance(error, BadBlock):
+                        self.liars.add(source.name)
+
+
+class _Sieve:
+    """Lets each block through once, and only after one that links to it."""
+
+    def __init__(self, root: Cid) -> None:
+        self.waste = 0
+        self._awaited = {root}
+        self._passed: set[Cid] = set()
+
+    def useful(self, blocks: list[Block]) -> list[Block]:
+        found = []
+        for block in blocks:
+            if block[0] not in self._awaited:
+                self.waste += _weight(block)
+                continue
+            found.append(block)
+            self._awaited.remove(block[0])
+            self._passed.add(block[0])
+            with suppress(Refused):  # Whoever reads it will be told what is wrong.
+                self._awaited.update(set(decode(*block).links) - self._passed)
+        return found
+
+
+def _weight(block: Block) -> int:
+    return len(block[1]) + _BLOCK_COST

@@ -4,12 +4,12 @@ import base64
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import Protocol
+from urllib.parse import urlencode
 
 import httpx
 import msgspec
-import trio
 
-from factmesh.errors import Refused, TooLarge, Unavailable, excerpt
+from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.fetch import Session
 from factmesh.fetch.guard import Origin, read_url
 from factmesh.fetch.session import check_status
@@ -23,7 +23,16 @@ RAW_TYPE = "application/vnd.ipld.raw"
 Keep = Callable[[list[Block]], Awaitable[bool]]
 """Takes blocks that are checked, and says whether more are welcome."""
 
-_ANSWER_BYTES = 16 << 20
+_ANSWER_BYTES = 256 << 20
+_PINS_A_CALL = 200
+
+
+class _Pin(msgspec.Struct, rename="pascal"):
+    name: str = ""
+
+
+class _Pins(msgspec.Struct, rename="pascal"):
+    keys: dict[str, _Pin] | None = None
 
 
 class Source(Protocol):
@@ -52,22 +61,16 @@ class _OverHttp:
     async def _car(
         self, path: str, headers: dict[str, str], post: bytes | None, keep: Keep
     ) -> None:
-        """It may last long, but it may not stall."""
-        seconds = self._session.limits.fetch_seconds
+        """It may last long. The caller sees that it does not stall."""
 
         async def take(_: httpx.URL, response: Wire) -> None:
             check_status(response.status)
             reader = CarReader()
             while data := await response.read():
-                if blocks := list(reader.feed(data)):
-                    if not await keep(blocks):
-                        return
-                    patience.deadline = trio.current_time() + seconds
+                if (blocks := list(reader.feed(data))) and not await keep(blocks):
+                    return
 
-        with trio.move_on_after(seconds) as patience:
-            await self._session.request(self.name + path, headers, take, post=post, seconds=1e9)
-        if patience.cancelled_caught:
-            raise Unavailable(f"It sent no block for {seconds:g} s.")
+        await self._session.request(self.name + path, headers, take, post=post, seconds=1e9)
 
 
 class Gateway(_OverHttp):
@@ -76,7 +79,7 @@ class Gateway(_OverHttp):
         return await self._session.request(url, {"Accept": RAW_TYPE}, self._block)
 
     async def dag(self, cid: Cid, keep: Keep) -> None:
-        accept = {"Accept": f"{car.MEDIA_TYPE}; version=1; dups=n"}
+        accept = {"Accept": f"{car.MEDIA_TYPE}; version=1; order=dfs; dups=n"}
         await self._car(f"/ipfs/{cid}?format=car&dag-scope=all", accept, None, keep)
 
 
@@ -94,32 +97,41 @@ class Kubo(_OverHttp):
     async def dag(self, cid: Cid, keep: Keep) -> None:
         await self._car(f"/api/v0/dag/export?arg={cid}", self._headers, b"", keep)
 
-    async def put(self, roots: list[Cid], blocks: list[Block]) -> None:
-        """Hand over blocks, and have the roots pinned, which must be whole by then."""
-        # Kubo wants a root in every CAR, and pins those only when it is asked to.
-        data = car.car_header(roots or [blocks[0][0]])
+    async def put(self, blocks: list[Block]) -> None:
+        data = car.car_header([blocks[0][0]])  # Kubo wants a root in every CAR.
         data += b"".join(car.car_section(*block) for block in blocks)
         mark = secrets.token_hex(16)
         part = f'--{mark}\r\nContent-Disposition: form-data; name="file"\r\n\r\n'.encode()
-        answer = await self._call(
-            f"dag/import?pin-roots={str(bool(roots)).lower()}",
+        await self._call(
+            "dag/import?pin-roots=false&allow-big-block=true",
             part + data + f"\r\n--{mark}--\r\n".encode(),
             {"Content-Type": f"multipart/form-data; boundary={mark}"},
         )
-        try:
-            pins = [line["Root"] for line in msgspec.json.Decoder().decode_lines(answer)]
-            failures = [pin["PinErrorMsg"] for pin in pins if pin["PinErrorMsg"]]
-        except (ValueError, KeyError, TypeError):
-            raise Refused(f"It answers {excerpt(answer.decode(errors='replace'))}") from None
-        if failures or len(pins) < len(set(roots)):
-            raise Refused(f"It has not pinned them all. {excerpt(' '.join(failures))}")
 
-    async def unpin(self, root: Cid) -> None:
-        try:
-            await self._call(f"pin/rm?arg={root}", b"", {})
-        except Refused as error:
-            if "not pinned" not in str(error):
-                raise
+    async def pins(self) -> dict[str, str]:
+        """The name of each pin, by its CID."""
+        names: dict[str, str] = {}
+        for kind in ("direct", "recursive"):
+            answer = await self._call(f"pin/ls?type={kind}&names=true", b"", {})
+            try:
+                listed = msgspec.json.decode(answer, type=_Pins).keys or {}
+            except ValueError:
+                said = excerpt(answer.decode(errors="replace"))
+                raise Refused(f"It is not a Kubo's RPC. It answers {said!r}") from None
+            names |= {cid: pin.name for cid, pin in listed.items()}
+        return names
+
+    async def pin(self, roots: list[str], name: str) -> None:
+        """Offline, as Kubo would else search the network for a block that it has dropped."""
+        await self._for_each(f"pin/add?{urlencode({'name': name})}&offline=true&", roots)
+
+    async def unpin(self, roots: list[str]) -> None:
+        await self._for_each("pin/rm?", roots)
+
+    async def _for_each(self, command: str, roots: list[str]) -> None:
+        for start in range(0, len(roots), _PINS_A_CALL):
+            arguments = urlencode({"arg": roots[start : start + _PINS_A_CALL]}, doseq=True)
+            await self._call(command + arguments, b"", {})
 
     async def _call(self, command: str, body: bytes, headers: dict[str, str]) -> bytes:
         async def take(_: httpx.URL, response: Wire) -> bytes:

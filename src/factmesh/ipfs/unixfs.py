@@ -7,8 +7,10 @@ from factmesh.ipfs.cid import Cid
 from factmesh.ipfs.nodes import File, decode
 
 # A few small blocks that name each other over and over can stand for endless work.
-_FREE_VISITS = 10_000
+_FREE_VISITS = 20_000
 _BYTES_A_VISIT = 64
+_OVERHEAD_A_VISIT = 256
+"""So many bytes of a block that are not content count as one more visit."""
 
 
 def file_parts(
@@ -22,7 +24,8 @@ def file_parts(
         node = decode(part, block := get(part))
         if not isinstance(node, File) or size not in (None, node.size):
             raise Refused(f"{part} is not the part of a file that {cid} says it is.")
-        visits, given = visits + 1, given + len(node.data)
+        visits += 1 + (len(block) - len(node.data)) // _OVERHEAD_A_VISIT
+        given += len(node.data)
         if visits > _FREE_VISITS + given // _BYTES_A_VISIT:
             raise Refused(f"The file {cid} is cut into too many tiny blocks.")
         yield part, block, node.data

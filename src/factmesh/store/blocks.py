@@ -2,15 +2,18 @@
 
 import sqlite3
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import closing
+from pathlib import Path
+from typing import IO, NamedTuple, cast
 
 import trio
 
+from factmesh.errors import Busy
 from factmesh.ipfs import Cid
 from factmesh.ipfs.car import Block
 from factmesh.ipfs.cid import CHUNK_BYTES, DAG_PB, RAW
-from factmesh.ipfs.importer import file_blocks
-from factmesh.store.database import Database
+from factmesh.ipfs.importer import Importer
+from factmesh.store.database import Database, connect
 
 _PUT = """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET added = excluded.added, fetched = fetched OR excluded.fetched, data = excluded.data"""
@@ -69,22 +72,17 @@ class Blocks:
         pieces = self._db.execute(query, (cid.multihash,)).fetchall()
         return [(str(Cid(RAW, cid.multihash)), 0, None), *pieces]
 
-    def uncut(self, cid: Cid) -> bytes | None:
-        """The file, if `cid` names a large one whose blocks are yet to be worked out."""
-        if cid.codec != DAG_PB or len(self._places(cid)) > 1:
-            return None
-        for table, rowid, _ in self._db.execute(_WHOLE, {"file": _v1(cid)}).fetchall():
-            with self._db.blobopen(table, "data", rowid, readonly=True) as blob:
-                return blob.read()
-        return None
-
     def put(self, blocks: Iterable[Block], now: int, *, fetched: bool) -> None:
         rows = ((cid.multihash, now, fetched, len(data), data) for cid, data in blocks)
         self._db.executemany(_PUT, rows)
 
     def hold(self, hashes: Iterable[bytes], position: int) -> None:
-        rows = ((one, position) for one in hashes)
-        self._db.executemany("INSERT OR IGNORE INTO holdings VALUES (?, ?)", rows)
+        query = "INSERT OR IGNORE INTO holdings VALUES (?, ?)"
+        self._db.executemany(query, ((one, position) for one in hashes))
+        query = """SELECT 1 FROM holdings WHERE position = ?
+            AND NOT EXISTS (SELECT 1 FROM blocks WHERE blocks.hash = holdings.hash)"""
+        if self._db.execute(query, (position,)).fetchone():
+            raise Busy("Some of the blocks were swept out of the cache meanwhile. Try again.")
 
     def is_held(self, cid: Cid, position: int) -> bool:
         query = "SELECT 1 FROM holdings WHERE hash = ? AND position = ?"
@@ -101,6 +99,11 @@ class Blocks:
                 FROM blocks WHERE fetched AND {_UNHELD}) WHERE total > ?)""",
             (cache_bytes,),
         )
+        for table in ("pieces", "uncut"):
+            self._db.execute(
+                f"""DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM objects WHERE cid = file)
+                AND NOT EXISTS (SELECT 1 FROM log WHERE cid = file AND length(data))"""
+            )
 
 
 def _v1(cid: Cid) -> str:
@@ -109,13 +112,38 @@ def _v1(cid: Cid) -> str:
 
 async def local_block(database: Database, cid: Cid) -> bytes | None:
     """Like `Blocks.get`, but it cuts a large file into its blocks when it is first asked for."""
-    blocks = Blocks(database.reader)
-    if whole := blocks.uncut(cid):
-        pieces = await trio.to_thread.run_sync(file_blocks, whole)
-        rows = [
-            (piece.multihash, _v1(cid), number * CHUNK_BYTES, None if piece.codec == RAW else block)
-            for number, (piece, block) in enumerate(pieces, -1)
-        ]
-        query = "INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)"
-        await database.write(lambda db: db.executemany(query, rows).close())
-    return blocks.get(cid)
+    query = "SELECT 1 FROM uncut WHERE file = ?"
+    if cid.codec == DAG_PB and database.reader.execute(query, (_v1(cid),)).fetchone():
+        await _cut(database, _v1(cid))
+    return Blocks(database.reader).get(cid)
+
+
+async def cut_large_files(database: Database) -> None:
+    """After this, `Blocks` knows every block of every assertion and attachment."""
+    for (file,) in database.reader.execute("SELECT file FROM uncut").fetchall():
+        await _cut(database, file)
+
+
+async def _cut(database: Database, file: str) -> None:
+    rows = await trio.to_thread.run_sync(_pieces, database.path, file)
+
+    def note(db: sqlite3.Connection) -> None:
+        db.executemany("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", rows)
+        db.execute("DELETE FROM uncut WHERE file = ?", (file,))
+
+    await database.write(note)
+
+
+def _pieces(path: Path, file: str) -> list[tuple[bytes, str, int, bytes | None]]:
+    rows: list[tuple[bytes, str, int, bytes | None]] = []
+
+    def keep(cid: Cid, data: bytes) -> None:
+        node = None if cid.codec == RAW else data
+        rows.append((cid.multihash, file, len(rows) * CHUNK_BYTES, node))
+
+    with closing(connect(path)) as db:
+        db.execute("BEGIN")
+        for table, rowid, _ in db.execute(_WHOLE, {"file": file}).fetchall()[:1]:
+            with db.blobopen(table, "data", rowid, readonly=True) as blob:
+                Importer(keep).file(cast("IO[bytes]", blob))
+    return rows

@@ -1,36 +1,42 @@
 """IPFS over HTTP: the operator's files, the trustless gateway and /fact.claims."""
 
-import re
 import tempfile
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from hashlib import sha256
-from itertools import chain
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 import msgspec
 import trio
 from msgspec import Meta, Struct
-from starlette.responses import Response, StreamingResponse
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.responses import Response
 
 from factmesh import formats
 from factmesh.assertion import domain_name
-from factmesh.errors import BadRequest, NotAcceptable, Refused, listing
-from factmesh.ipfs import Cid, MissingBlock, car
-from factmesh.ipfs.car import Block
-from factmesh.ipfs.dag import Dag, Target
-from factmesh.ipfs.nodes import File, Folder, Symlink, Value, as_json
+from factmesh.errors import BadRequest, NotAcceptable, listing
+from factmesh.ipfs import MissingBlock, car
+from factmesh.ipfs.dag import Dag
+from factmesh.ipfs.nodes import File, Folder
 from factmesh.ipfs.path import IpfsPath
 from factmesh.ipfs.settings import HttpUrl
 from factmesh.ipfs.sources import RAW_TYPE
-from factmesh.ipfs.unixfs import file_parts
-from factmesh.node.api.boundary import HEADERS, Call, for_anyone, json_reply, reply
+from factmesh.node.api.boundary import HEADERS, Call, for_anyone, json_reply, problem, reply
+from factmesh.node.ipfs.bodies import as_car, content, scoped
 from factmesh.node.ipfs.claims import claims_page
+from factmesh.node.ipfs.downloads import Download
 from factmesh.node.ipfs.files import PRIVATE_DOMAIN
 
-_CAR_TYPE = f"{car.MEDIA_TYPE}; version=1; order=dfs; dups=n"
+_CAR_TYPE = f"{car.MEDIA_TYPE}; version=1; order=dfs; dups="
 _FILE_TYPE = "application/octet-stream"
-_PIECE_BYTES = 256 << 10
-_RANGE = re.compile(r"(-?[0-9]{1,18}):(-?[0-9]{1,18}|\*)")
+_FORMATS = {None: _FILE_TYPE, "raw": RAW_TYPE, "car": car.MEDIA_TYPE}
+
+
+class _Names(PathConvertor):
+    regex = "(?s:.*)"  # A name may hold a line break.
+
+
+register_url_convertor("names", _Names())
 
 
 class _Adding(Struct, forbid_unknown_fields=True):
@@ -49,84 +55,24 @@ class _Serving(Struct, rename="kebab"):
     format: Literal["raw", "car"] | None = None
     dag_scope: Literal["block", "entity", "all"] = "all"
     entity_bytes: str | None = None
-    car_version: Literal["1"] = "1"
+    car_version: Literal["1"] | None = None
+    car_dups: Literal["y", "n"] | None = None
 
 
 class _Paging(Struct):
     after: Annotated[int, Meta(ge=0, lt=1 << 62)] = 0
 
 
-class _Pieces:
-    """A body that is read from the store as it is sent."""
-
-    def __init__(
-        self, parts: Iterator[bytes], pay: Callable[[int], Awaitable[None]] | None
-    ) -> None:
-        self._parts = parts
-        self._pay = pay
-
-    def __aiter__(self) -> "_Pieces":
-        return self
-
-    async def __anext__(self) -> bytes:
-        piece = bytearray()
-        while len(piece) < _PIECE_BYTES and (part := next(self._parts, None)) is not None:
-            piece += part
-        await trio.lowlevel.checkpoint()
-        if self._pay:
-            await self._pay(len(piece))
-        if not piece:
-            raise StopAsyncIteration
-        return bytes(piece)
-
-
-def _download(
-    call: Call, parts: Iterator[bytes], media_type: str, name: str, *, public: bool
-) -> Response:
+def _headers(name: str) -> dict[str, str]:
     """No browser may show it, as the page would share an origin with the console."""
-    headers = {
-        **HEADERS,
-        "Content-Disposition": f'attachment; filename="{name}"',
-        "Content-Security-Policy": "sandbox",
-    }
-    if public:
-        asked = f"{call.request.scope['raw_path']} {call.request.url.query} {media_type}"
-        headers["Etag"] = f'"{name}.{sha256(asked.encode()).hexdigest()[:16]}"'
-        headers |= {"Cache-Control": "public, max-age=60", "Vary": "Accept"}
-    body = iter(()) if call.request.method == "HEAD" else parts
-    pieces = _Pieces(body, call.site.outlet.pay if public else None)
-    return StreamingResponse(pieces, 200, headers, media_type)
-
-
-def _as_car(root: Cid, blocks: Iterator[Block], *, whole: bool) -> Iterator[bytes]:
-    """Unless it must be `whole`, it just ends at a block that is missing, as a gateway's does."""
-    yield car.car_header([root])
-    sent = set()
-    try:
-        for cid, data in blocks:
-            if cid not in sent and cid.inline is None:
-                sent.add(cid)
-                yield car.car_section(cid, data)
-    except Refused:
-        if whole:
-            raise
-
-
-def _content(dag: Dag, target: Target) -> Iterator[bytes]:
-    match target.node:
-        case File():
-            return (content for _, _, content in file_parts(target.cid, dag.get))
-        case Value(value):
-            return iter([as_json(value)])
-        case Symlink(place):
-            raise BadRequest(f"It is a symlink to {place.decode(errors='replace')}. Ask for that.")
-        case Folder():
-            names = sorted(dag.listing(target.cid))
-    raise BadRequest(listing("It is a folder. Ask for a file in it, or for a CAR:", names, 20))
+    disposition = f'attachment; filename="{name}"'
+    return {**HEADERS, "Content-Disposition": disposition, "Content-Security-Policy": "sandbox"}
 
 
 def _path(call: Call) -> IpfsPath:
-    root, *names = call.request.path_params["path"].split("/")
+    """From the path as it was sent, since a name need not be UTF-8."""
+    sent = call.request.scope["raw_path"].decode(errors="surrogateescape").partition("/ipfs/")[2]
+    root, *names = (unquote(name, errors="surrogateescape") for name in sent.split("/"))
     return IpfsPath.of(root, names)
 
 
@@ -149,12 +95,15 @@ async def read(call: Call) -> Response:
         _path(call), given.gateway or None, entity=not given.format
     )
     if given.format:
-        parts = _as_car(target.cid, dag.walk(target.cid), whole=True)
-        return _download(call, parts, _CAR_TYPE, f"{target.cid}.car", public=False)
+        parts = as_car(target.cid, dag.walk(target.cid))
+        return Download(parts, _headers(f"{target.cid}.car"), f"{_CAR_TYPE}n")
+    if isinstance(target.node, Folder):
+        names = sorted(dag.listing(target.cid))
+        raise BadRequest(listing("It is a folder. Ask for a file in it, or for a CAR:", names, 20))
     if isinstance(target.node, File):  # Find a part of the wrong size before any is sent.
-        for _ in file_parts(target.cid, dag.get):
+        for _ in content(dag, target):
             await trio.lowlevel.checkpoint()
-    return _download(call, _content(dag, target), _FILE_TYPE, str(target.cid), public=False)
+    return Download(content(dag, target), _headers(str(target.cid)), _FILE_TYPE)
 
 
 async def pin(call: Call) -> Response:
@@ -166,45 +115,64 @@ async def pin(call: Call) -> Response:
 async def gateway(call: Call) -> Response:
     """A trustless gateway to what is public here: a raw block, a CAR or a file."""
     outlet, path, given = call.site.outlet, _path(call), call.parameters(_Serving)
-    wanted = {"raw": RAW_TYPE, "car": car.MEDIA_TYPE, None: None}[given.format]
-    if not (
-        wanted := wanted or formats.choose(call.accept(), (_FILE_TYPE, RAW_TYPE, car.MEDIA_TYPE))
-    ):
+    request = call.request
+    wanted = _FORMATS[given.format]
+    if not given.format:
+        wanted = formats.choose(call.accept(), tuple(_FORMATS.values())) or ""
+    if not wanted:
         raise NotAcceptable(f"Ask for {RAW_TYPE} or {car.MEDIA_TYPE}.")
-    if await outlet.block(path.root) is None:
-        raise MissingBlock(path.root, "This site serves only what is in its public domains.")
-    dag = Dag(outlet.get)
-    target = dag.resolve(path) if path.names or wanted != RAW_TYPE else None
-    if target is None or wanted == RAW_TYPE:
-        cid = target.cid if target else path.root
-        data = outlet.get(cid)
-        response = _download(call, iter([data]), wanted, f"{cid}.bin", public=True)
-        response.headers["Content-Length"] = str(len(data))
-        return response
-    if wanted == _FILE_TYPE:
-        return _download(call, _content(dag, target), wanted, str(target.cid), public=True)
-    blocks = chain(((cid, dag.get(cid)) for cid in target.passed), _scope(dag, target, given))
-    parts = _as_car(path.root, blocks, whole=False)
-    return _download(call, parts, _CAR_TYPE, f"{path.root}.car", public=True)
+    media_type = _CAR_TYPE + _dups(call, given) if wanted == car.MEDIA_TYPE else wanted
+    try:
+        async with outlet.turn():
+            parts, name, size = _body(Dag(outlet.get), path, given, media_type)
+    except MissingBlock as error:
+        if "only-if-cached" not in request.headers.get("Cache-Control", ""):
+            raise
+        return problem(412, str(error))
+    asked = f"{path} {given.dag_scope} {given.entity_bytes!r} {media_type}"
+    tag = f'"{name}.{sha256(asked.encode()).hexdigest()[:16]}"'
+    headers = _headers(name) | {
+        "Etag": tag,
+        "Cache-Control": "public, max-age=60",
+        "Vary": "Accept",
+    }
+    if not given.format and wanted != _FILE_TYPE:
+        query = f"{request.url.query}&format={wanted.rpartition('.')[2]}".lstrip("&")
+        headers["Content-Location"] = f"{request.scope['raw_path'].decode('latin-1')}?{query}"
+    if tag in request.headers.get("If-None-Match", ""):
+        return Response(None, 304, headers)
+    if size is not None:
+        headers["Content-Length"] = str(size)
+    body = iter(()) if request.method == "HEAD" else parts
+    download = Download(body, headers, media_type, outlet.turn)
+    outlet.downloads.admit(download, request.client.host if request.client else "")
+    return download
 
 
-def _scope(dag: Dag, target: Target, given: _Serving) -> Iterator[Block]:
-    if given.entity_bytes is not None and isinstance(target.node, File):
-        wanted = _range(given.entity_bytes, target.node.size)
-        return ((cid, block) for cid, block, _ in file_parts(target.cid, dag.get, wanted))
-    if given.dag_scope == "block":
-        return iter([(target.cid, dag.get(target.cid))])
-    return dag.walk(target.cid, entity=given.dag_scope == "entity" or bool(given.entity_bytes))
+def _dups(call: Call, given: _Serving) -> str:
+    """Whether a CAR repeats blocks: by the parameter, or by the first variant that we can give."""
+    items = call.request.headers.get("Accept", "").lower().replace(" ", "").split(",")
+    variants = [set(one.split(";")) for one in items if one.startswith(car.MEDIA_TYPE)]
+    usable = [one for one in variants if given.car_version or "version=2" not in one]
+    if variants and not usable:
+        raise NotAcceptable("This gateway writes only version 1 of CAR.")
+    return given.car_dups or ("y" if usable and "dups=y" in usable[0] else "n")
 
 
-def _range(text: str, size: int) -> range:
-    if not (match := _RANGE.fullmatch(text)):
-        raise BadRequest("Write entity-bytes as FROM:TO, such as 0:1023 or -1024:*.")
-    first, last = int(match[1]), size if match[2] == "*" else int(match[2])
-    wanted = range(
-        max(0, first + size if first < 0 else first), (last + size if last < 0 else last) + 1
-    )
-    return wanted or range(0)
+def _body(
+    dag: Dag, path: IpfsPath, given: _Serving, media_type: str
+) -> tuple[Iterator[bytes], str, int | None]:
+    """Its parts, its file name and its size."""
+    if media_type == RAW_TYPE:
+        cid = dag.resolve(path).cid if path.names else path.root
+        return iter([data := dag.get(cid)]), f"{cid}.bin", len(data)
+    target = dag.resolve(path)
+    if media_type == _FILE_TYPE:
+        size = target.node.size if isinstance(target.node, File) else None
+        return content(dag, target), str(target.cid), size
+    again = media_type.endswith("dups=y")
+    blocks = scoped(Dag(dag.get), target, given.dag_scope, given.entity_bytes, again=again)
+    return as_car(path.root, blocks, again=again), f"{path.root}.car", None
 
 
 @for_anyone
@@ -217,8 +185,8 @@ async def claims(call: Call) -> Response:
 
 ROUTES = [
     ("POST", "/v1/ipfs", add),
-    ("GET", "/v1/ipfs/{path:path}", read),
+    ("GET", "/v1/ipfs/{path:names}", read),
     ("POST", "/v1/pins", pin),
-    ("GET", "/ipfs/{path:path}", gateway),
+    ("GET", "/ipfs/{path:names}", gateway),
     ("GET", "/fact.claims", claims),
 ]

@@ -3,13 +3,11 @@
 import heapq
 from typing import Any
 
-import trio
-
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV
 from factmesh.federation.public import PublicDomains
 from factmesh.node.ipfs.outlet import Outlet
-from factmesh.store import Database, Log
+from factmesh.store import Database, Entry, Log
 
 PAGE = 1000
 
@@ -21,16 +19,19 @@ def public_positions(database: Database, after: int, count: int) -> list[int]:
     return list(heapq.merge(*runs))[:count]
 
 
+def _listed(entry: Entry, outlet: Outlet) -> list[str]:
+    shown = entry.notice is None and outlet.judge(entry).public
+    return [f"ipfs://{entry.assertion.cid}"] if shown else []
+
+
 async def claims_page(database: Database, outlet: Outlet, site: str, after: int) -> dict[str, Any]:
     """Notices are listed, so that a crawler learns what is withdrawn. Their targets are not."""
-    log, positions = Log(database.reader), public_positions(database, after, PAGE + 1)
-    members = []
+    log, members = Log(database.reader), []
+    async with outlet.turn():
+        positions = public_positions(database, after, PAGE + 1)
     for position in positions[:PAGE]:
-        entry = log.at(position)
-        if entry.notice is None and outlet.judge(entry).public:
-            members.append(f"ipfs://{entry.assertion.cid}")
-        await outlet.pay(len(entry.assertion.data))
-        await trio.lowlevel.checkpoint()
+        async with outlet.turn():
+            members += _listed(log.at(position), outlet)
     if len(positions) > PAGE:
         members.append(f"fact.claims?after={positions[PAGE - 1]}")
     return {

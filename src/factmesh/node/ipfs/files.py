@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import IO
 
 import trio
@@ -17,13 +17,13 @@ from factmesh.errors import Refused
 from factmesh.ipfs import Cid
 from factmesh.ipfs.car import Block, read_car
 from factmesh.ipfs.dag import Dag, Target
-from factmesh.ipfs.nodes import decode
+from factmesh.ipfs.nodes import File, decode
 from factmesh.ipfs.path import IpfsPath
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies.crawls import Added
 from factmesh.store import Database, Log
-from factmesh.store.blocks import Blocks
+from factmesh.store.blocks import Blocks, local_block
 
 PRIVATE_DOMAIN = "private-files"
 UPLOAD = f"{FM}Upload"
@@ -33,6 +33,8 @@ _WRITE_BYTES = 16 << 20
 _MOST_ROOTS = 1000
 _MOST_MISSING = 10
 _BLOCK_COST = 1024
+_ABANDONED = 86_400 * times.SECOND
+_SWEEPS_A_CACHE = 8
 
 
 class Files:
@@ -43,26 +45,36 @@ class Files:
         self._database = database
         self._sources = sources
         self._limits = limits
+        self._unswept = 0
 
     async def add(self, car: IO[bytes], domain: str, name: str | None) -> Added:
         """Just the blocks of the CAR come under the domain, and not all that they link to."""
         roots, blocks = await trio.to_thread.run_sync(read_car, car)
         if not 0 < len(roots) <= _MOST_ROOTS:
             raise Refused(f"The CAR must name from 1 to {_MOST_ROOTS:,} roots.")
+        await self._sweep()
         held: set[bytes] = set()
         cited = dict.fromkeys(roots)
         size, spend = 0, self._budget("The CAR")
-        while batch := await trio.to_thread.run_sync(_batch, blocks, cited):
-            size += (more := sum(len(data) for _, data in batch))
-            spend(more + _BLOCK_COST * len(batch))
-            held.update(cid.multihash for cid, _ in batch)
+        while batch := await trio.to_thread.run_sync(_batch, blocks, held, cited, spend):
+            size += sum(len(data) for _, data in batch)
             await self._database.write(partial(_put, batch))
+        if not held and not all(root.inline is not None for root in roots):
+            raise Refused(f"The CAR has no blocks, so the block {roots[0]} is missing.")
         record = await self._database.write(partial(self._record, roots, held, domain, name))
-        store = Blocks(self._database.reader)
-        missing = (str(c) for c in cited if c.multihash not in held and store.get(c) is None)
-        return Added(
-            list(map(str, roots)), record, len(held), size, list(islice(missing, _MOST_MISSING))
-        )
+        missing: list[str] = []
+        for cid in cited:
+            if len(missing) < _MOST_MISSING and cid.multihash not in held:
+                await trio.lowlevel.checkpoint()
+                missing += [str(cid)] if await local_block(self._database, cid) is None else []
+        return Added(list(map(str, roots)), record, len(held), size, missing)
+
+    async def _sweep(self) -> None:
+        """A site may never crawl, and a crawl's end is the other time that this is done."""
+        cache_bytes = self._limits.cache_bytes
+        if self._unswept > cache_bytes // _SWEEPS_A_CACHE:
+            self._unswept, before = 0, times.now() - _ABANDONED
+            await self._database.write(lambda db: Blocks(db).sweep(before, cache_bytes))
 
     def _record(
         self,
@@ -95,12 +107,15 @@ class Files:
         self, path: IpfsPath, gateways: tuple[str, ...] | None, *, entity: bool
     ) -> tuple[Dag, Target]:
         """Once this returns, all of the target is in the local store and has been checked."""
+        await self._sweep()
         async with self._sources.session(gateways) as session:
             session.on_data = self._budget("What the sources send")
             race = self._sources.race(session, gateways)
             retrieval = Retrieval(self._database, race, self._budget("It"))
             try:
                 target = await retrieval.resolve(path)
+                if entity and isinstance(target.node, File):
+                    self._budget("The file")(target.node.size)
                 await retrieval.gather(target, entity=entity)
             finally:
                 await retrieval.flush()
@@ -111,6 +126,7 @@ class Files:
 
         def spend(size: int) -> None:
             nonlocal left
+            self._unswept += size
             if (left := left - size) < 0:
                 raise self._limits.exceeded("ipfs_bytes", what)
 
@@ -128,15 +144,23 @@ def roots_of(assertion: Assertion) -> set[Cid]:
         return set()
 
 
-def _batch(blocks: Iterator[Block], cited: dict[Cid, None]) -> list[Block]:
+def _batch(
+    blocks: Iterator[Block], held: set[bytes], cited: dict[Cid, None], spend: Callable[[int], None]
+) -> list[Block]:
+    """The next blocks that are not yet `held`. `cited` keeps the links that lead to none so far."""
     batch, size = [], 0
     while size < _WRITE_BYTES and (block := next(blocks, None)):
+        cid, data = block
+        spend(len(data) + _BLOCK_COST)
+        cited.pop(cid, None)
+        if cid.multihash in held:
+            continue
+        held.add(cid.multihash)
         batch.append(block)
-        size += len(block[1]) + _BLOCK_COST
-        try:
-            cited.update(dict.fromkeys(decode(*block).links))
-        except Refused:
-            continue  # It matches its CID, and whoever reads it will be told what is wrong.
+        size += len(data) + _BLOCK_COST
+        with suppress(Refused):  # It matches its CID, and its reader will be told what is wrong.
+            links = decode(cid, data).links
+            cited.update((link, None) for link in links if link.multihash not in held)
     return batch
 
 

@@ -1,5 +1,8 @@
 """What anyone may have by CID. The gateway, Bitswap, /fact.claims and pinning all ask here."""
 
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,12 +13,16 @@ from factmesh.federation.public import Allowance
 from factmesh.federation.release import Release
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.limits import Limits
+from factmesh.node.ipfs.downloads import Downloads
 from factmesh.store import Database, Entry, Log
-from factmesh.store.blocks import Blocks, local_block
+from factmesh.store.blocks import Blocks, cut_large_files
 
 _PAUSE_SECONDS = 0.02
 _ASKING_COST = 512
 """What a question weighs in bytes, whatever its answer."""
+_SHARE_OF_TIME = 0.5
+_IN_OPEN_DOMAIN = """SELECT 1 FROM log JOIN public_domains USING (source, domain)
+    WHERE position = ? AND open"""
 
 
 class Standing(NamedTuple):
@@ -27,15 +34,25 @@ class Standing(NamedTuple):
 class Outlet:
     def __init__(self, database: Database, site: str, limits: Limits) -> None:
         self._database = database
-        self._site = site
+        self.site = site
+        self.downloads = Downloads(limits.peer_silence_seconds)
         self._blocks = Blocks(database.reader)
         self._log = Log(database.reader)
         self._allowance = Allowance(limits.public_bytes_per_second)
-        self._standing = lru_cache(4096)(lambda position: self.judge(self._log.at(position)))
+        self._bytes_a_second = limits.public_bytes_per_second
+        self._turn = trio.StrictFIFOLock()
+        self._read = 0
+        self._standing = lru_cache(4096)(self._judge_at)
         self._as_of: object = None
 
+    def _judge_at(self, position: int) -> Standing:
+        """An entry of a private domain is not even read, as the time would tell of its size."""
+        if not self._database.reader.execute(_IN_OPEN_DOMAIN, (position,)).fetchone():
+            return Standing(False, False)
+        return self.judge(self._log.at(position))
+
     def judge(self, entry: Entry) -> Standing:
-        release = Release(self._database.reader, self._site, times.now())
+        release = Release(self._database.reader, self.site, times.now())
         public = release.outlet_objection(entry, public=True) is None
         return Standing(public, public and entry.stands)
 
@@ -58,16 +75,25 @@ class Outlet:
         allowed = cid.inline is not None or self.is_public(cid)
         if not allowed or (data := self._blocks.get(cid)) is None:
             raise MissingBlock(cid, "This site serves only what is in its public domains.")
+        self._read += len(data)
         return data
 
     async def block(self, cid: Cid) -> bytes | None:
-        allowed = cid.inline is not None or self.is_public(cid)
-        data = await local_block(self._database, cid) if allowed else None
-        await self.pay(len(data or b"") + _ASKING_COST)
-        return data
+        async with self.turn():
+            with suppress(MissingBlock):
+                return self.get(cid)
+        return None
 
-    async def pay(self, size: int) -> None:
-        """Wait until strangers may be given that much more."""
-        while not self._allowance.is_left(times.now()):  # noqa: ASYNC110
-            await trio.sleep(_PAUSE_SECONDS)
-        self._allowance.spend(size)
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """For a short stretch of a stranger's work. It pays for what it reads, or for its time."""
+        async with self._turn:
+            while not self._allowance.is_left(times.now()):  # noqa: ASYNC110
+                await trio.sleep(_PAUSE_SECONDS)
+            await cut_large_files(self._database)
+            read, began = self._read, time.thread_time()
+            try:
+                yield
+            finally:
+                busy = (time.thread_time() - began) / _SHARE_OF_TIME * self._bytes_a_second
+                self._allowance.spend(max(self._read - read + _ASKING_COST, int(busy)))

@@ -1,13 +1,14 @@
-"""Keeping a Kubo's pins equal to what is public here, so that the IPFS network can find it."""
+"""Keeping a Kubo's pins equal to what is public here, so that the IPFS network can find it.
 
-import sqlite3
-from functools import partial
+Our pins bear this site's name, and Kubo's own list is the only record of them. So a crash, a
+restore or a new Kubo needs no mending, and a pin under any other name is left alone.
+"""
 
 import trio
 
 from factmesh.crawler.retrieval import Sources
-from factmesh.errors import FactmeshError, Refused
-from factmesh.ipfs import Cid, MissingBlock
+from factmesh.errors import FactmeshError, Refused, Unavailable
+from factmesh.ipfs import Cid
 from factmesh.ipfs.car import Block
 from factmesh.ipfs.dag import Dag
 from factmesh.ipfs.sources import Kubo
@@ -15,13 +16,15 @@ from factmesh.node.ipfs.claims import public_positions
 from factmesh.node.ipfs.files import roots_of
 from factmesh.node.ipfs.outlet import Outlet
 from factmesh.replies.crawls import Pinned
-from factmesh.store import Database, Log
-from factmesh.store.blocks import local_block
+from factmesh.store import Database, Entry, Log
+from factmesh.store.blocks import cut_large_files
 
 _STEP = 500
 _PUT_BYTES = 16 << 20
+_BLOCK_COST = 1024
 _IDLE_SECONDS = 600
 _REST_FACTOR = 10
+_LONGEST_REST_SECONDS = 60
 
 
 class Pinning:
@@ -30,6 +33,7 @@ class Pinning:
         self._log = Log(database.reader)
         self._outlet = outlet
         self._sources = sources
+        self._name = f"factmesh {outlet.site}"
         self._turn = trio.Lock()
 
     async def run(self) -> None:
@@ -37,7 +41,8 @@ class Pinning:
         while True:
             committed, began = self._database.committed.next_ring, trio.current_time()
             await self.sync()
-            await trio.sleep(max(1, _REST_FACTOR * (trio.current_time() - began)))
+            rest = _REST_FACTOR * (trio.current_time() - began)
+            await trio.sleep(min(max(1, rest), _LONGEST_REST_SECONDS))
             with trio.move_on_after(_IDLE_SECONDS):
                 await committed.wait()
 
@@ -47,74 +52,57 @@ class Pinning:
         async with self._turn, self._sources.session(()) as session:
             kubo = Kubo(session, url)
             try:
-                unpinned = await self._unpin_stale(kubo)
-                pinned = await self._pin_new(kubo)
+                return await self._sync(kubo)
             except FactmeshError as error:
-                raise type(error)(f"Kubo at {kubo.name}: {error}") from None
-        query = "SELECT count(DISTINCT root) FROM pins WHERE kubo = ?"
-        return Pinned(
-            pinned, unpinned, *self._database.reader.execute(query, (kubo.name,)).fetchone()
-        )
+                raise Unavailable(f"Kubo at {kubo.name}: {error}") from None
 
-    def _wanted(self, position: int) -> set[Cid]:
-        entry = self._log.at(position)
-        standing, assertion = self._outlet.judge(entry), entry.assertion
-        roots = {Cid.read(assertion.cid)} if standing.public else set()
-        if standing.with_files:
-            roots |= {*map(Cid.read, assertion.header.attachments), *roots_of(assertion)}
-        return roots
+    async def _sync(self, kubo: Kubo) -> Pinned:
+        wanted, pins = await self._wanted(), await kubo.pins()
+        ours = {root for root, name in pins.items() if name == self._name}
+        await kubo.unpin(stale := sorted(ours - wanted))
+        if new := await self._hand_over(kubo, sorted(wanted - pins.keys())):
+            pins = await kubo.pins()  # To pin what the owner has pinned meanwhile would rename it.
+            await kubo.pin(new := [root for root in new if root not in pins], self._name)
+        return Pinned(len(new), len(stale), len(wanted & pins.keys()) + len(new))
 
-    async def _unpin_stale(self, kubo: Kubo) -> int:
-        db, count = self._database.reader, 0
-        pins = db.execute("SELECT position, root FROM pins WHERE kubo = ?", (kubo.name,)).fetchall()
-        for position, root in pins:
-            await trio.lowlevel.checkpoint()
-            if Cid.read(root) not in self._wanted(position):
-                query = "SELECT count(*) FROM pins WHERE root = ? AND kubo = ?"
-                if db.execute(query, (root, kubo.name)).fetchone() == (1,):
-                    await kubo.unpin(Cid.read(root))
-                    count += 1
-                await self._database.write(partial(_forget, [(kubo.name, position, root)]))
-        return count
-
-    async def _pin_new(self, kubo: Kubo) -> int:
-        count = after = 0
-        query = "SELECT root FROM pins WHERE kubo = ? AND position = ?"
+    async def _wanted(self) -> set[str]:
+        roots: set[str] = set()
+        after = 0
         while positions := public_positions(self._database, after, _STEP):
-            rows: list[tuple[str, int, str]] = []
-            blocks: list[Block] = []
             for after in positions:
                 await trio.lowlevel.checkpoint()
-                done = {
-                    root for (root,) in self._database.reader.execute(query, (kubo.name, after))
-                }
-                for root in self._wanted(after):
-                    if str(root) not in done and await self._hand_over(kubo, root, blocks):
-                        rows.append((kubo.name, after, str(root)))
-            if rows:
-                await kubo.put(list({Cid.read(root) for _, _, root in rows}), blocks)
-                await self._database.write(partial(_note, rows))
-                count += len(rows)
-        return count
+                roots |= self._roots(self._log.at(after))
+        return roots
 
-    async def _hand_over(self, kubo: Kubo, root: Cid, blocks: list[Block]) -> bool:
-        """Returns whether it is whole. Kubo would search the network for a block that is not."""
-        await local_block(self._database, root)
-        size = sum(len(data) for _, data in blocks)
+    def _roots(self, entry: Entry) -> set[str]:
+        standing, assertion = self._outlet.judge(entry), entry.assertion
+        roots = {assertion.cid} if standing.public else set()
+        if standing.with_files:
+            roots |= {*assertion.header.attachments}
+            roots |= {str(root) for root in roots_of(assertion) if root.inline is None}
+        return roots
+
+    async def _hand_over(self, kubo: Kubo, roots: list[str]) -> list[str]:
+        """Returns those that are whole and all public. Kubo gets nothing of the others."""
+        await cut_large_files(self._database)
+        whole = [root for root in roots if await self._is_whole(root)]
+        blocks: list[Block] = []
+        size = 0
+        for root in whole:
+            for cid, data in Dag(self._outlet.get).walk(Cid.read(root)):
+                await trio.lowlevel.checkpoint()
+                blocks += [(cid, data)] if cid.inline is None else []
+                if (size := size + len(data) + _BLOCK_COST) > _PUT_BYTES and blocks:
+                    await kubo.put(blocks)
+                    blocks, size = [], 0
+        if blocks:
+            await kubo.put(blocks)
+        return whole
+
+    async def _is_whole(self, root: str) -> bool:
         try:
-            for block in Dag(self._outlet.get).walk(root):
-                blocks.append(block)
-                if (size := size + len(block[1])) > _PUT_BYTES:
-                    await kubo.put([], blocks)
-                    blocks[:], size = [], 0
-        except MissingBlock:
+            for _ in Dag(self._outlet.get).walk(Cid.read(root)):
+                await trio.lowlevel.checkpoint()
+        except Refused:
             return False
         return True
-
-
-def _note(rows: list[tuple[str, int, str]], db: sqlite3.Connection) -> None:
-    db.executemany("INSERT OR IGNORE INTO pins VALUES (?, ?, ?)", rows)
-
-
-def _forget(rows: list[tuple[str, int, str]], db: sqlite3.Connection) -> None:
-    db.executemany("DELETE FROM pins WHERE (kubo, position, root) = (?, ?, ?)", rows)

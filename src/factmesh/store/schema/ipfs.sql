@@ -15,21 +15,3 @@ CREATE TABLE holdings (
     PRIMARY KEY (hash, position)
 ) WITHOUT ROWID;
 CREATE INDEX holdings_position ON holdings (position);
-
--- The blocks of a large assertion or attached file, which is itself stored whole.
-CREATE TABLE pieces (
-    hash  BLOB NOT NULL,
-    file  TEXT NOT NULL,
-    start INTEGER NOT NULL,           -- where a leaf lies in the file,
-    node  BLOB,                       -- or else the block itself
-    PRIMARY KEY (hash, file)
-);
-
--- What has been pinned to a Kubo, for each public entry of the log.
-CREATE TABLE pins (
-    kubo     TEXT NOT NULL,
-    position INTEGER NOT NULL,
-    root     TEXT NOT NULL,
-    PRIMARY KEY (kubo, position, root)
-) WITHOUT ROWID;
-CREATE INDEX pins_root ON pins (root);
