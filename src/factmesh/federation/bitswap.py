@@ -88,7 +88,7 @@ class Bitswap:
                 raise LinkLost("Too many strangers are linked.")
             talk = self._talks[connection] = _Talk()
         talk.dialled |= dialled
-        connection.keep_for(_IDLE_SECONDS)
+        connection.keep_at_least(_IDLE_SECONDS)
         return talk
 
     async def send(self, connection: Connection, message: Message) -> None:

@@ -97,8 +97,11 @@ class Connection:
             self._set_deadline()
 
     def keep_for(self, seconds: float) -> None:
-        self._kept_until = max(self._kept_until, trio.current_time() + seconds)
+        self._kept_until = trio.current_time() + seconds
         self._set_deadline()
+
+    def keep_at_least(self, seconds: float) -> None:
+        self.keep_for(max(seconds, self._kept_until - trio.current_time()))
 
     def _set_deadline(self) -> None:
         idle_until = trio.current_time() + self._limits.stranger_seconds

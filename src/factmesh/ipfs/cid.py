@@ -145,6 +145,8 @@ def file_cid(data: bytes) -> str:
 
 
 def varint(number: int) -> bytes:
+    if number <= 0x7F:
+        return bytes([number])
     data = bytearray()
     while number > 0x7F:
         data.append(number & 0x7F | 0x80)

@@ -125,13 +125,14 @@ async def cut_large_files(database: Database) -> None:
 
 
 async def _cut(database: Database, file: str) -> None:
-    rows = await trio.to_thread.run_sync(_pieces, database.path, file)
-
     def note(db: sqlite3.Connection) -> None:
         db.executemany("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", rows)
         db.execute("DELETE FROM uncut WHERE file = ?", (file,))
 
-    await database.write(note)
+    await trio.lowlevel.checkpoint()
+    with trio.CancelScope(shield=True):  # Or one who hangs up could have it done again and again.
+        rows = await trio.to_thread.run_sync(_pieces, database.path, file)
+        await database.write(note)
 
 
 def _pieces(path: Path, file: str) -> list[tuple[bytes, str, int, bytes | None]]:

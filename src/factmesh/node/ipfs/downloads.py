@@ -8,9 +8,9 @@ from weakref import WeakSet
 
 import trio
 from starlette.responses import StreamingResponse
-from starlette.types import Send
+from starlette.types import Message, Send
 
-from factmesh.errors import Busy, Refused
+from factmesh.errors import Busy, FactmeshError, Refused
 
 _PIECE_BYTES = 256 << 10
 _PIECE_SECONDS = 0.005
@@ -45,19 +45,23 @@ class Download(StreamingResponse):
     async def stream_response(self, send: Send) -> None:
         """On a failure the body is left unfinished, so that the client cannot take it for whole."""
         try:
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            head = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+            await self._send(send, head)
             while not self._ended:
                 await trio.lowlevel.checkpoint()
                 async with self._turn():
                     piece = self._next_piece()
-                self.moved = trio.current_time()
-                more = not self._ended
-                await send({"type": "http.response.body", "body": piece, "more_body": more})
-                self.moved = math.inf
-        except Refused:
+                body = {"type": "http.response.body", "body": piece, "more_body": not self._ended}
+                await self._send(send, body)
+        except FactmeshError:
             return
         finally:
             self.abandon()
+
+    async def _send(self, send: Send, message: Message) -> None:
+        self.moved = trio.current_time()
+        await send(message)
+        self.moved = math.inf
 
     def _next_piece(self) -> bytes:
         if self._parts is None:

@@ -1,0 +1,159 @@
+"""The trustless gateway and /fact.claims, as a stranger sees them."""
+
+import socket
+from contextlib import ExitStack
+from urllib.parse import urljoin
+
+import httpx
+import pytest
+
+from factmesh.ipfs import Cid
+from factmesh.ipfs.car import car_header
+from factmesh.ipfs.cid import CHUNK_BYTES
+from factmesh.node.ipfs.claims import PAGE
+from tests.ipfs.steps import (
+    anyone,
+    car_of,
+    cids_in,
+    cids_of,
+    file_node,
+    large_message,
+    linking,
+    noise,
+    raw,
+)
+from tests.node.steps import fresh, message, problem
+from tests.support import wait_for
+
+RAW_TYPE, CAR_TYPE = "application/vnd.ipld.raw", "application/vnd.ipld.car"
+DATA = bytes(CHUNK_BYTES) + noise(CHUNK_BYTES) + bytes(CHUNK_BYTES) + b"end"
+FILE, ZEROS, MIDDLE, _, END = cids_of(DATA)
+
+
+@pytest.fixture(scope="module")
+def root(site, tmp_path_factory):
+    (folder := tmp_path_factory.mktemp("folder")).joinpath("file").write_bytes(DATA)
+    site.client.open_domain("files")
+    return site.client.ipfs_add(folder, domain="files").roots[0]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", [FILE, ZEROS, MIDDLE, END]),
+        ("car-dups=y", [FILE, ZEROS, MIDDLE, ZEROS, END]),
+        ("dag-scope=entity", [FILE, ZEROS, MIDDLE, END]),
+        ("dag-scope=block", [FILE]),
+        ("entity-bytes=0:0", [FILE, ZEROS]),
+        (f"entity-bytes={CHUNK_BYTES}:{2 * CHUNK_BYTES - 1}", [FILE, MIDDLE]),
+        (f"entity-bytes={CHUNK_BYTES}:-4", [FILE, MIDDLE, ZEROS]),
+        ("entity-bytes=-3:*", [FILE, END]),
+        ("entity-bytes=-9999999:9999999", [FILE, ZEROS, MIDDLE, END]),
+        ("entity-bytes=9999999:*", [FILE]),
+        ("entity-bytes=5:4", [FILE]),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "",
+)
+def test_a_car_holds_the_path_and_then_what_is_in_scope(stranger, root, query, expected):
+    assert cids_in(stranger.get(f"/ipfs/{root}/file?format=car&{query}").content) == [
+        root,
+        *expected,
+    ]
+
+
+@pytest.mark.parametrize("query", ["dag-scope=entity", "entity-bytes=0:*", "dag-scope=block"])
+def test_a_folder_as_an_entity_is_its_listing(stranger, root, query):
+    assert cids_in(stranger.get(f"/ipfs/{root}?format=car&{query}").content) == [root]
+
+
+def test_headers(stranger, root):
+    block = stranger.get(f"/ipfs/{END}", headers={"Accept": RAW_TYPE})
+    assert (block.content, block.headers["Content-Type"]) == (b"end", RAW_TYPE)
+    assert block.headers["Content-Disposition"] == f'attachment; filename="{END}.bin"'
+    assert block.headers["Content-Location"] == f"/ipfs/{END}?format=raw"
+    assert block.headers["X-Content-Type-Options"] == "nosniff"
+    head = stranger.head(f"/ipfs/{END}?format=raw", headers={"Accept": CAR_TYPE})
+    assert (head.content, head.headers["Content-Length"]) == (b"", "3")
+    known = {"If-None-Match": block.headers["Etag"]}
+    assert stranger.get(f"/ipfs/{END}?format=raw", headers=known).status_code == 304
+    car = stranger.get(f"/ipfs/{root}", headers={"Accept": f"{CAR_TYPE}; version=1; dups=y"})
+    assert car.headers["Content-Type"] == f"{CAR_TYPE}; version=1; order=dfs; dups=y"
+    queries = ["", "dag-scope=block", "entity-bytes=0:1", "car-dups=y"]
+    tags = {stranger.head(f"/ipfs/{FILE}?format=car&{one}").headers["Etag"] for one in queries}
+    assert len(tags) == len(queries)
+    assert stranger.get(f"/ipfs/{root}/file").content == DATA
+
+
+def test_the_probe(stranger):
+    assert stranger.get("/ipfs/bafkqaaa?format=raw").content == b""
+    assert stranger.get("/ipfs/bafkqaaa?format=car").content == car_header([Cid.read("bafkqaaa")])
+    assert stranger.head("/ipfs/bafkqaaa").status_code == 200
+
+
+def test_refusals(stranger, root):
+    for path in ("", "x", f"{root}", f"{FILE}?format=tar", f"{FILE}?format=car&entity-bytes=1"):
+        problem(stranger.get(f"/ipfs/{path}"), 400)
+    problem(stranger.get(f"/ipfs/{root}/%FF?format=car"), 404)
+    for accept in ("text/html", f"{CAR_TYPE};version=2"):
+        problem(stranger.get(f"/ipfs/{root}", headers={"Accept": accept}), 406)
+    cached = {"Cache-Control": "only-if-cached"}
+    problem(stranger.get(f"/ipfs/{raw(noise(9))[0]}", headers=cached), 412)
+
+
+def test_a_file_with_a_block_missing_is_never_given_as_whole(site, stranger, public):
+    here, absent = raw(noise(CHUNK_BYTES)), raw(noise(9))
+    node = file_node([(here[0], CHUNK_BYTES), (absent[0], 9)])
+    site.client.ipfs_import(car_of(node, here), domain=public)
+    with pytest.raises(httpx.RemoteProtocolError):
+        stranger.get(f"/ipfs/{node[0]}")
+    assert stranger.get(f"/ipfs/{node[0]}?format=car").content == car_of(node, here)
+
+
+def test_large_assertions_and_attachments_are_served_from_any_block_on(site, stranger, public):
+    file = noise(2 * CHUNK_BYTES + 1)
+    cid = site.client.publish(large_message(), domain=public, attach=[site.client.add_object(file)])
+    for data in (site.client.get(cid, format="nquads"), file):
+        first, *leaves = cids_of(data)
+        parts = [stranger.get(f"/ipfs/{leaf}?format=raw").content for leaf in leaves]
+        assert b"".join(parts) == data
+        assert cids_in(stranger.get(f"/ipfs/{first}?format=car").content) == [first, *leaves]
+    later = site.client.publish(large_message(), domain=public)
+    site.client.ipfs_import(car_of(index := linking(it=Cid.read(later))), domain=public)
+    assert stranger.get(f"/ipfs/{index[0]}/it").content == site.client.get(later, format="nquads")
+
+
+def test_fact_claims_comes_in_pages(site, stranger, public):
+    lines = [message(fresh()) for _ in range(PAGE + 5)]
+    gone, *cids = [one.cid for one in site.client.publish_many(lines, domain=public)]
+    notice, url, listed = site.client.retract(gone), f"{stranger.base_url}/fact.claims", []
+    while url:
+        members = stranger.get(url).json()["members"]
+        assert len(members) <= PAGE + 1
+        url = None if members[-1].startswith("ipfs:") else urljoin(url, members.pop())
+        listed += [one.removeprefix("ipfs://") for one in members]
+    assert listed[-len(cids) - 1 :] == [*cids, notice]
+    assert gone not in listed
+
+
+def test_endless_downloads_that_nobody_reads_keep_no_one_out(new_site):
+    site = new_site({"limits": {"peer_silence_seconds": 3, "public_bytes_per_second": 1 << 30}})
+    blocks, size = [raw(bytes(CHUNK_BYTES))], CHUNK_BYTES
+    for _ in range(3):
+        blocks.insert(0, file_node([(blocks[0][0], size)] * 1000))
+        size *= 1000
+    site.client.open_domain("open")
+    site.client.ipfs_import(car_of(*blocks), domain="open")
+    with anyone(site) as http, ExitStack() as stack:
+
+        def start(query=""):
+            link = stack.enter_context(socket.create_connection(("127.0.0.1", http.base_url.port)))
+            link.sendall(f"GET /ipfs/{blocks[0][0]}{query} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+            return link.recv(12)[-3:]
+
+        assert start("?format=car&entity-bytes=0:*") == b"200"  # All but four blocks are repeats.
+        assert b"429" in (start() for _ in range(300))
+        assert site.client.publish(message(fresh()))
+        url = f"/ipfs/{blocks[-1][0]}"
+        wait_for("room", lambda: http.get(url).status_code == 200)
+    assert site.stop() == 0
+    assert "Traceback" not in site.output.read_text()
