@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from urllib.parse import unquote
 
 import msgspec
-import trio
 from msgspec import Meta, Struct
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.responses import Response
@@ -100,9 +99,6 @@ async def read(call: Call) -> Response:
     if isinstance(target.node, Folder):
         names = sorted(dag.listing(target.cid))
         raise BadRequest(listing("It is a folder. Ask for a file in it, or for a CAR:", names, 20))
-    if isinstance(target.node, File):  # Find a part of the wrong size before any is sent.
-        for _ in content(dag, target):
-            await trio.lowlevel.checkpoint()
     return Download(content(dag, target), _headers(str(target.cid)), _FILE_TYPE)
 
 

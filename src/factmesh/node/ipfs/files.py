@@ -1,8 +1,9 @@
 """The operator's files: adding them under an assertion, and reading any that a source has."""
 
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import IO
 
@@ -14,16 +15,18 @@ from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, RDFS, TYPE
 from factmesh.crawler.retrieval import Retrieval, Sources
 from factmesh.errors import Refused
-from factmesh.ipfs import Cid
+from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block, read_car
 from factmesh.ipfs.dag import Dag, Target
 from factmesh.ipfs.nodes import File, decode
 from factmesh.ipfs.path import IpfsPath
+from factmesh.ipfs.unixfs import file_parts
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies.crawls import Added
 from factmesh.store import Database, Log
 from factmesh.store.blocks import Blocks, local_block
+from factmesh.store.database import connect
 
 PRIVATE_DOMAIN = "private-files"
 UPLOAD = f"{FM}Upload"
@@ -116,10 +119,35 @@ class Files:
                 target = await retrieval.resolve(path)
                 if entity and isinstance(target.node, File):
                     self._budget("The file")(target.node.size)
-                await retrieval.gather(target, entity=entity)
+                check = partial(trio.to_thread.run_sync, self._check, target, entity)
+                try:
+                    await check()
+                except MissingBlock:
+                    await retrieval.gather(target, entity=entity)
+                    await retrieval.flush()
+                    if entity and isinstance(target.node, File):
+                        await check()
             finally:
                 await retrieval.flush()
         return retrieval.dag, target
+
+    def _check(self, target: Target, entity: bool) -> None:
+        """Raises unless all is on disk, and each part of a file has the size that is stated."""
+        spend = self._budget("It")
+
+        def get(cid: Cid) -> bytes:
+            trio.from_thread.check_cancelled()
+            if (data := Blocks(db).get(cid)) is None:
+                raise MissingBlock(cid)
+            spend(len(data))
+            return data
+
+        if entity and isinstance(target.node, File):
+            steps: Iterator[object] = file_parts(target.cid, get)
+        else:
+            steps = Dag(get).walk(target.cid, entity=entity)
+        with closing(connect(self._database.path)) as db:
+            deque(steps, 0)
 
     def _budget(self, what: str) -> Callable[[int], None]:
         left = self._limits.ipfs_bytes
