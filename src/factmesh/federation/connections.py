@@ -100,6 +100,9 @@ class Connection:
         self._kept_until = trio.current_time() + seconds
         self._set_deadline()
 
+    def keep_at_least(self, seconds: float) -> None:
+        self.keep_for(max(seconds, self._kept_until - trio.current_time()))
+
     def _set_deadline(self) -> None:
         idle_until = trio.current_time() + self._limits.stranger_seconds
         self._scope.deadline = math.inf if self._welcomes else max(idle_until, self._kept_until)
