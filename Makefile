@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	for name in main_job entry series fanout; do $(BIN)/python -m bench.$$name || exit; done
+	for name in main_job entry series fanout startup crawl ndn cluster; do $(BIN)/python -m bench.$$name || exit; done
 
 # --no-deps lets the pins overrule libp2p's wish for a package that needs a compiler.
 .venv/installed: requirements.txt pyproject.toml

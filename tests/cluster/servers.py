@@ -39,7 +39,9 @@ class Nats:
             routes = ",".join(f"nats://127.0.0.1:{port}" for _, port, _ in self.ports)
             line += f"--cluster_name test --cluster nats://127.0.0.1:{route}".split()
             line += ["--routes", routes]
-        self.processes[number] = subprocess.Popen([PROGRAM, *line, "-sd", store, "-l", store / "log"])
+        self.processes[number] = subprocess.Popen(
+            [PROGRAM, *line, "-sd", store, "-l", store / "log"]
+        )
 
     def kill(self, number):
         process = self.processes.pop(number)
@@ -48,7 +50,9 @@ class Nats:
 
     def ask(self, number, path):
         try:
-            return httpx.get(f"http://127.0.0.1:{self.ports[number][2]}{path}", trust_env=False).json()
+            return httpx.get(
+                f"http://127.0.0.1:{self.ports[number][2]}{path}", trust_env=False
+            ).json()
         except httpx.TransportError:
             return {}
 

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import IO, NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -20,7 +20,7 @@ from factmesh.errors import FactmeshError, NoDaemon, Refused
 from factmesh.home import Home
 
 Parameters = Mapping[str, object]
-Body = bytes | memoryview | Iterator[bytes] | None
+Body = bytes | IO[bytes] | None
 
 _BUSY_SECONDS = 120
 _ERRORS: dict[int | None, type[FactmeshError]] = {
@@ -98,6 +98,10 @@ class Connection:
                 reply = _reply(response)
             if reply.status != errors.Busy.status or time.monotonic() > give_up:
                 return reply
+            if not isinstance(body, bytes | None):
+                if not body.seekable():
+                    return reply
+                body.seek(0)
             time.sleep(pause := min(1, 2 * pause))
 
     def download(self, path: str, parameters: Parameters) -> Iterator[bytes]:

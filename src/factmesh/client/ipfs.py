@@ -1,8 +1,6 @@
 """IPFS files."""
 
 import io
-import mmap
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -30,47 +28,32 @@ class Ipfs(Base):
                 root, name = importer.path(content), content.resolve().name
             spool.seek(0)
             spool.write(car.car_header([root.cid]))
-            spool.flush()
+            spool.seek(0)
             return self._upload(spool, domain, name)
 
     def ipfs_import(self, car: bytes | Path, *, domain: str | None = None) -> Added:
         """Add the blocks of a CAR. Each is checked against its CID."""
         if isinstance(car, bytes):
-            return self._post_car(car, domain, None)
+            return self._upload(io.BytesIO(car), domain, None)
         with car.open("rb") as file:
             return self._upload(file, domain, None)
 
     def ipfs_cat(self, url: str, *, gateways: Sequence[str] = ()) -> Iterator[bytes]:
         """The content of a file, in pieces. All of it is checked before the first comes."""
-        return self._download(_route(url), {"gateway": gateways})
+        return self._connection.download(_route(url), {"gateway": gateways})
 
     def ipfs_export(self, url: str, *, gateways: Sequence[str] = ()) -> Iterator[bytes]:
         """A CAR of all that lies under a CID or a path, in pieces."""
-        return self._download(_route(url), {"gateway": gateways, "format": "car"})
+        return self._connection.download(_route(url), {"gateway": gateways, "format": "car"})
 
     def ipfs_pin(self) -> Pinned:
         """Have the site's Kubo pin all that is public, and unpin what no longer is."""
         return self._json("POST", "/v1/pins", Pinned)
 
-    def _download(self, path: str, given: dict[str, object]) -> Iterator[bytes]:  # MERGE
-        from factmesh.client.connection import _reply, _target  # noqa: PLC0415
-
-        with self._connection._response("GET", _target(path, given), None, {}) as response:
-            if response.status != 200:
-                _reply(response).checked()
-            while chunk := response.read(1 << 18):
-                yield chunk
-
     def _upload(self, file: IO[bytes], domain: str | None, name: str | None) -> Added:
-        if not os.fstat(file.fileno()).st_size:  # A pipe, say.
-            return self._post_car(file.read(), domain, name)
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data, memoryview(data) as view:
-            return self._post_car(view, domain, name)
-
-    def _post_car(self, data: bytes | memoryview, domain: str | None, name: str | None) -> Added:
         headers = {"Content-Type": "application/vnd.ipld.car"}
         given = {"domain": domain, "name": name}
-        reply = self._connection.request("POST", "/v1/ipfs", given, data, headers)  # type: ignore[arg-type]
+        reply = self._connection.request("POST", "/v1/ipfs", given, file, headers)
         return msgspec.json.decode(reply.checked().body, type=Added)
 
 

@@ -11,8 +11,6 @@ from factmesh.client.base import Base, segment
 from factmesh.home import private_draft
 from factmesh.replies.upkeep import AgeLimit, Checkup, Imported, Purge, Recovery
 
-_CHUNK_BYTES = 1 << 20
-
 
 class Upkeep(Base):
     def check(self) -> Checkup:
@@ -55,6 +53,5 @@ class Upkeep(Base):
     def import_file(self, path: str | os.PathLike[str]) -> Imported:
         """Verify and store the assertions of an export, in either format."""
         with Path(path).open("rb") as file:
-            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
-            reply = self._connection.request("POST", "/v1/import", None, chunks)
+            reply = self._connection.request("POST", "/v1/import", None, file)
         return msgspec.json.decode(reply.checked().body, type=Imported)

@@ -7,8 +7,8 @@ transaction rolls back is forgotten with it.
 import sqlite3
 from typing import Any, NamedTuple
 
-_LOCAL = ("replica", "pages", "pieces")
-"""Where this member stands, and caches."""
+_LOCAL = ("replica", "pieces", "uncut")
+"""Where this member stands, and what it works out for itself."""
 
 
 class Change(NamedTuple):

@@ -88,15 +88,17 @@ class Replica(Database):
 
     async def _attempt(self, group: list[Write]) -> bool:
         journal = self._journal
-        await journal.wait_for_quorum()
         await journal.wait_for_turn()
         while journal.won:
             await self._catch_up()
         began = time.monotonic()
         data = await trio.to_thread.run_sync(self._work_out, group)
-        tip = await journal.append(self.tip, data, time.monotonic() - began) if data else self.tip
+        tip = None if data else self.tip
+        if data and not journal.trouble:
+            tip = await journal.append(self.tip, data, time.monotonic() - began)
         if tip is None:
             await trio.to_thread.run_sync(self._writer.rollback)
+            await journal.wait_for_quorum()
             return False
         try:
             head = await trio.to_thread.run_sync(self._finish, tip)

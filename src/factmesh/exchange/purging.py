@@ -14,6 +14,7 @@ from factmesh.exchange import notices
 from factmesh.keys import Identity
 from factmesh.replies.upkeep import Purge
 from factmesh.store import Entry, Log, Objects, remarks
+from factmesh.store.blocks import Blocks
 
 _WORKED_OUT = ("inference", "provenance", "result")
 
@@ -107,9 +108,22 @@ def _erase(db: sqlite3.Connection, entry: Entry, now: int, *, aged: bool) -> Non
     )
     Log(db).rewrite(position, Assertion(entry.assertion.cid, bare, b""))
     db.execute("INSERT INTO purged VALUES (?, ?, ?)", (position, now, aged))
+    if Blocks(db).release(position) or old.kind in ("found", "secondary"):
+        # Nothing says which cached page or block, or which failed crawl's report, repeats it.
+        Blocks(db).drop_cache()
+        db.execute("DELETE FROM pages")
+        drop_reports(db)
     for cid in old.attachments:
         Objects(db).detach(cid, position, times.FOREVER)
         db.execute("UPDATE upkeep SET detached = detached + 1")
+
+
+def drop_reports(db: sqlite3.Connection, crawl: int | None = None) -> None:
+    db.execute(
+        """UPDATE crawls SET report = NULL, outcome = outcome || ' A purge has removed its report.'
+        WHERE id = coalesce(?, id) AND report NOT NULL""",
+        (crawl,),
+    )
 
 
 def _forget_results(db: sqlite3.Connection, *, again: bool) -> None:

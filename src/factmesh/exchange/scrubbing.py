@@ -11,6 +11,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from factmesh.exchange.purging import drop_reports
 from factmesh.home import Home
 from factmesh.ipfs import FILE_CID
 from factmesh.replies import Result
@@ -58,6 +59,7 @@ async def _scrub(database: Database, last: int) -> None:
     await _scrub_events(database)
     await _scrub_requests(database)
     await database.write(_scrub_errors)
+    await database.write(_scrub_reports)
     while not await database.empty_wal():  # noqa: ASYNC110
         await trio.sleep(10 * _PAUSE_SECONDS)
     await database.write(lambda db: db.execute("UPDATE upkeep SET scrubbed = ?", (last,)).close())
@@ -128,3 +130,10 @@ def _scrub_errors(db: sqlite3.Connection) -> None:
         for row, text in rows:
             if _names_purged(db, text):
                 db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (_GONE, row))
+
+
+def _scrub_reports(db: sqlite3.Connection) -> None:
+    for (number,) in db.execute("SELECT id FROM crawls WHERE report NOT NULL").fetchall():
+        (report,) = db.execute("SELECT report FROM crawls WHERE id = ?", (number,)).fetchone()
+        if _names_purged(db, report.decode()):
+            drop_reports(db, number)

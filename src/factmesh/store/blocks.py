@@ -84,6 +84,16 @@ class Blocks:
         if self._db.execute(query, (position,)).fetchone():
             raise Busy("Some of the blocks were swept out of the cache meanwhile. Try again.")
 
+    def release(self, position: int) -> bool:
+        """Remove the blocks that are held for that entry alone. Returns whether it held any."""
+        query = "DELETE FROM holdings WHERE position = ? RETURNING hash"
+        hashes = self._db.execute(query, (position,)).fetchall()
+        self._db.executemany(f"DELETE FROM blocks WHERE hash = ? AND {_UNHELD}", hashes)
+        return bool(hashes)
+
+    def drop_cache(self) -> None:
+        self._db.execute(f"DELETE FROM blocks WHERE fetched AND {_UNHELD}")
+
     def is_held(self, cid: Cid, position: int) -> bool:
         query = "SELECT 1 FROM holdings WHERE hash = ? AND position = ?"
         return bool(self._db.execute(query, (cid.multihash, position)).fetchone())

@@ -80,10 +80,7 @@ async def add(call: Call) -> Response:
     given = call.parameters(_Adding)
     domain = domain_name(given.domain)
     with tempfile.TemporaryFile(dir=call.site.home.data) as spool:
-        async for chunk in call.request.stream():  # MERGE
-            spool.write(chunk)
-        call._unread = False
-        spool.seek(0)
+        await call.spool(spool, "ipfs_bytes")
         return json_reply(await call.site.files.add(spool, domain, given.name))
 
 

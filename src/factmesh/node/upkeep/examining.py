@@ -15,7 +15,8 @@ from factmesh.federation.contract import check_acceptance, check_ending, check_o
 from factmesh.federation.leave import Chain
 from factmesh.federation.ledger import Ledger
 from factmesh.home import Home
-from factmesh.ipfs import file_cid
+from factmesh.ipfs import Cid, file_cid
+from factmesh.ipfs.cid import RAW
 from factmesh.keys import KeyHistory, Keyring, Statement
 from factmesh.node.upkeep.backup import databases
 from factmesh.store import Log, connect
@@ -150,6 +151,19 @@ def _files(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
             yield None
 
 
+def _blocks(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
+    """Those of added files. A damaged one in the cache is fetched again when it is next wanted."""
+    query = """SELECT hash, CAST(data AS BLOB), cid FROM holdings LEFT JOIN blocks USING (hash)
+        JOIN log USING (position) WHERE hash > ? ORDER BY hash LIMIT 1"""
+    last = b""
+    while row := db.execute(query, (last,)).fetchone():
+        last, data, record = row
+        block = Cid(RAW, last)
+        whole = data is not None and block.matches(data)
+        problem = f"It is missing or does not match its CID. Add the files of {record} again."
+        yield None if whole else Finding(str(block), problem)
+
+
 EXAMINATIONS: list[tuple[str, Examination]] = [
     ("index", _index),
     ("database", _databases),
@@ -157,6 +171,7 @@ EXAMINATIONS: list[tuple[str, Examination]] = [
     ("contract", _contracts),
     ("assertion", _assertions),
     ("file", _files),
+    ("block", _blocks),
 ]
 """All that `check` looks at, by kind."""
 
