@@ -34,7 +34,7 @@ class World:
             self.held[assertion.cid] = assertion.header
             self.withdrawn.add((assertion.header.retracts, assertion.header.source))
 
-    def check(self):
+    def check(self, named=True):
         self.indexer.catch_up(self.database.head)
         current = {
             (f"ipfs://{cid}", number)
@@ -43,8 +43,11 @@ class World:
             if (cid, header.source) not in self.withdrawn
             and (header.valid_from or 0) <= self.now < (header.valid_until or float("inf"))
         }
-        assert self.rows("?g ?o { GRAPH ?g { <urn:s> ?p ?o } }") == Counter(current)
         assert self.rows("?o { ?s ?p ?o }") == Counter({(number,) for _, number in current})
+        if not named:
+            return
+        self.indexer.complete()
+        assert self.rows("?g ?o { GRAPH ?g { <urn:s> ?p ?o } }") == Counter(current)
         headers = self.rows("DISTINCT ?s { GRAPH <urn:factmesh:provenance> { ?s ?p ?o } }")
         assert set(headers) == {(f"ipfs://{cid}",) for cid in self.held}
 
@@ -91,8 +94,20 @@ async def test_the_index_agrees_with_the_model(world, seed):
         elif step == "reopen":
             world.open()
         else:
-            world.check()
+            world.check(named=chance.random() < 0.3)
     await world.add(*made)
+    world.check()
+
+
+async def test_what_a_crash_left_in_the_default_graph_alone_can_be_withdrawn(world):
+    await world.add(world.claim([1]))
+    world.check()
+    world.indexer.save()
+    await world.add(late := world.claim([1, 2]))
+    world.check(named=False)
+    assert world.indexer.named == 1
+    await world.add(notice(late))
+    world.open()
     world.check()
 
 

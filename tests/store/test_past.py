@@ -75,6 +75,7 @@ async def test_both_ways_to_the_past_agree_with_the_model(tmp_path, monkeypatch,
             await database.write(lambda db, at=position: Log(db).discard(at))
         indexer = Indexer(tmp_path / "index", log)
         indexer.catch_up(database.head)
+        indexer.complete()
         today = shown(indexer.store)
 
         def copy(folder):

@@ -51,6 +51,7 @@ def test_a_view_is_the_index_cut_to_its_domains(tmp_path, monkeypatch, seed):
             Log(database._writer).append(made[start : start + 15])
             for indexer in (whole, view):
                 indexer.catch_up(log.head().position)
+                indexer.complete()
             assert set(map(str, view.store)) == within(whole.store, made)
         for instant in (3, 19, times.now()):
 

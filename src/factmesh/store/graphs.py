@@ -57,7 +57,8 @@ def show(store: ox.Store, changes: Iterable[tuple[Assertion, Shown]]) -> None:
             if len(together) >= _TOGETHER_STEPS:
                 _update(store, together)
             together.append(_HIDE.format(graph=graph, provenance=PROVENANCE))
-        own = _lines(assertion, content=shown is Shown.ALL)
+        own = _named_lines(assertion, content=shown is Shown.ALL)
+        own += _default_lines(assertion) if shown is Shown.ALL else ()
         if shown is Shown.NOTHING:
             together.append(f"DELETE DATA {_block(own)}")
         elif together and (header.revision_of or header.valid_from) and len(own) < _TOGETHER_QUADS:
@@ -70,6 +71,16 @@ def show(store: ox.Store, changes: Iterable[tuple[Assertion, Shown]]) -> None:
             _update(store, together)
     _load(store, lines)
     _update(store, together)
+
+
+def show_default(store: ox.Store, assertions: Iterable[Assertion]) -> None:
+    """The cheap part of showing current assertions. None may be hidden before `show_named`."""
+    lines = [line for assertion in assertions for line in _default_lines(assertion)]
+    _load(store, lines)
+
+
+def show_named(store: ox.Store, assertions: Iterable[Assertion]) -> None:
+    _load(store, [line for one in assertions for line in _named_lines(one, content=True)])
 
 
 def _block(lines: list[str]) -> str:
@@ -91,7 +102,13 @@ def _load(store: ox.Store, lines: list[str]) -> None:
         lines.clear()
 
 
-def _lines(assertion: Assertion, *, content: bool) -> list[str]:
+def _default_lines(assertion: Assertion) -> list[str]:
+    if assertion.header.kind == "secondary":
+        return []
+    return [f"{s} {p} {o} .\n" for s, p, o, g in assertion.signed_quads() if g]
+
+
+def _named_lines(assertion: Assertion, *, content: bool) -> list[str]:
     name = f"<ipfs://{assertion.cid}>"
     node = f"<{assertion.header.node}>"
     lines = []
@@ -99,8 +116,6 @@ def _lines(assertion: Assertion, *, content: bool) -> list[str]:
         if not g:
             if p not in _UNINDEXED:
                 lines.append(f"{name if s == node else s} {p} {o} {PROVENANCE} .\n")
-        elif content and assertion.header.kind == "secondary":
-            lines.append(f"{s} {p} {o} {name} .\n")
         elif content:
-            lines += (f"{s} {p} {o} .\n", f"{s} {p} {o} {name} .\n")
+            lines.append(f"{s} {p} {o} {name} .\n")
     return lines

@@ -28,6 +28,9 @@ _GATHER_SECONDS = 0.5
 _VIEW_GATHER_SECONDS = 5
 _VIEW_NICENESS = 10
 _SAVE_SECONDS = 30
+_CALM_RATE = 500
+"""Assertions a second, below which there is time for the named graphs."""
+_YIELD_SECONDS = 0.01
 
 
 class _Kept:
@@ -45,16 +48,23 @@ class _Kept:
         )
         self.writing = threading.Lock()
         self._saved = time.monotonic()
+        self._seen = self.indexer.cursor.position, time.monotonic()
         self._scratch = folder / "scratch"
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir()
 
-    def follow(self) -> None:
+    def follow(self) -> bool:
+        """Returns whether there is more to do at once."""
         with self.writing:
             self.indexer.catch_up(self._log.head().position)
+            (seen, then), position, now = self._seen, self.indexer.cursor.position, time.monotonic()
+            self._seen, calm = (position, now), position - seen < _CALM_RATE * (now - then)
+            if calm:
+                self.indexer.complete(self.indexer.named + 1)
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self.indexer.save()
                 self._saved = time.monotonic()
+            return calm and self.indexer.named < position
 
     def result(self, query: Query | SeriesQuery, limits: Limits) -> tuple[str, bytes]:
         if isinstance(query, SeriesQuery):
@@ -75,6 +85,7 @@ class _Kept:
 
     def _copy(self, folder: Path) -> tuple[int, int]:
         with self.writing:
+            self.indexer.complete()
             self.indexer.store.backup(folder)
             return self.indexer.cursor.position, self.indexer.instant
 
@@ -121,9 +132,8 @@ class _Server:
 
     def _follow(self) -> None:
         while True:
-            for kept in self._kept.values():
-                kept.follow()
-            time.sleep(self._pause)
+            more = [kept.follow() for kept in self._kept.values()]
+            time.sleep(_YIELD_SECONDS if any(more) else self._pause)
 
     def _report(self) -> None:
         told = None
@@ -139,6 +149,8 @@ class _Server:
         kept = self._kept[domains]
         with kept.writing:
             kept.indexer.catch_up(position)
+            if isinstance(query, Query) and query.may_read_named_graphs:
+                kept.indexer.complete()
         self._parent.send((number, None))
         try:
             self._parent.send((number, kept.result(query, self._limits)))

@@ -3,6 +3,10 @@
 Neither store syncs its commits, so a checkpoint file names a cursor up to which both were flushed,
 and a restart replays the log from there. That is safe because each step makes the stores agree
 with what the log says now, whatever they held before.
+
+Most queries read only the default graph, which is a third of the work. So a run of plain additions
+goes there first, and into the named graphs when the site is calm or a query may need them. Anything
+else, such as a retraction, first makes the named graphs whole.
 """
 
 import os
@@ -21,12 +25,13 @@ from factmesh import times
 from factmesh.home import write_private
 from factmesh.ipfs import file_cid
 from factmesh.store.database import connect
-from factmesh.store.graphs import Shown, show
+from factmesh.store.graphs import Shown, show, show_default, show_named
 from factmesh.store.log import Cursor, Entry, Log
 from factmesh.store.series import Series
 
 _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
 _BATCH_BYTES = 12 << 20
+_MOST_UNNAMED = 50_000
 _OPENING_TRIES = 2
 _OPENING = "opening"
 _FULL = re.compile("No space left|quota exceeded|disk is full")
@@ -43,6 +48,7 @@ class _Checkpoint(msgspec.Struct):
     tables: _Sums
     age_limits: frozenset[tuple[str, str, int]]
     scope: str
+    named: int
 
 
 class Indexer:
@@ -74,13 +80,17 @@ class Indexer:
             self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
             self.cursor, self.instant, self._distrusted = Cursor(), times.now(), log.distrusted()
             self._tables: _Sums = {}
+            self.named = 0
+            """Up to here the named graphs are whole. From here to the cursor, all was current."""
+            self._unsure_until = 0
             self._age_limits = frozenset(log.age_limits())
 
     def _resume(self, suspect: bool) -> None:
         saved = msgspec.json.decode(self._checkpoint.read_bytes(), type=_Checkpoint)
         self.cursor, self.instant = Cursor(*saved.cursor), saved.instant
         self._distrusted, self._tables = saved.distrusted, saved.tables
-        self._age_limits = saved.age_limits
+        self._age_limits, self.named = saved.age_limits, saved.named
+        self._unsure_until = self._log.head().position
         if (saved.layout, saved.scope) != (_LAYOUT, self._scope) or not self._log.has(self.cursor):
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
@@ -101,11 +111,30 @@ class Indexer:
         self._revise()
         while self.cursor.position < position:
             entries = self._log.after(self.cursor.position, _BATCH_BYTES)
-            self._update(self._with_targets(entries))
+            wanted = self._wanted(entries)
+            if all(self._shown(entry) is Shown.ALL and _is_whole(entry) for entry in wanted):
+                self._add(wanted)
+            else:
+                self.complete()
+                self._update(self._with_targets(entries))
+                self.named = entries[-1].cursor.position
             self.cursor = entries[-1].cursor
+            self.complete(self.cursor.position - _MOST_UNNAMED)
             if self.cursor.position < position:
                 self.save()  # A long rebuild must not start over when it is cut short.
             self._revise()
+
+    def complete(self, position: int = times.FOREVER) -> None:
+        """Make the named graphs whole up to about `position`."""
+        while self.named < min(position, self.cursor.position):
+            entries = self._log.after(self.named, _BATCH_BYTES // 2)
+            behind = [one for one in entries if one.cursor.position <= self.cursor.position]
+            whole = [one.assertion for one in self._wanted(behind) if _is_whole(one)]
+            if len(whole) < len(self._wanted(behind)):  # What it added can no longer be hidden.
+                self._start_over()
+            self._changed = True
+            show_named(self.store, whole)
+            self.named = min(entries[-1].cursor.position, self.cursor.position)
 
     def save(self) -> None:
         if self._changed:
@@ -120,6 +149,7 @@ class Indexer:
                 self._tables,
                 self._age_limits,
                 self._scope,
+                self.named,
             )
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
             self._changed = False
@@ -152,7 +182,9 @@ class Indexer:
                 start = -times.FOREVER
             positions += self._log.issued_in(start, end, (source, domain))
         self.instant, self._distrusted, self._age_limits = now, distrusted, age_limits
-        self._update(self._log.at(at) for at in sorted(positions) if at <= self.cursor.position)
+        if positions := sorted(at for at in positions if at <= self.cursor.position):
+            self.complete()
+            self._update(map(self._log.at, positions))
         if keys or limits_changed:
             self._changed = True
             self.save()  # A replay would not undo it if the operator changed their mind.
@@ -162,23 +194,39 @@ class Indexer:
         self.condemn()
         os._exit(0)
 
+    def _wanted(self, entries: list[Entry]) -> list[Entry]:
+        return entries
+
+    def _add(self, entries: list[Entry]) -> None:
+        self._changed = True
+        show_default(self.store, (entry.assertion for entry in entries))
+        self._series.update((entry, True) for entry in entries)
+
     def _update(self, entries: Iterable[Entry]) -> None:
         changes: list[tuple[Entry, Shown]] = []
         size = 0
         for entry in entries:
             shown, assertion = self._shown(entry), entry.assertion
-            if assertion.data and file_cid(assertion.data) != assertion.cid:
+            if assertion.data and not _is_whole(entry):
                 # `check` mends it. Until then it cannot be read, not even in order to hide it.
                 graph = ox.NamedNode(f"ipfs://{assertion.cid}")
                 if shown is not Shown.ALL and self.store.contains_named_graph(graph):
                     self._start_over()
                 continue
+            if shown is not Shown.ALL and self._may_be_half_shown(entry):
+                show_named(self.store, [assertion])
             changes.append((entry, shown))
             if (size := size + len(entry.assertion.data)) > 2 * _BATCH_BYTES:
                 self._apply(changes)
                 changes, size = [], 0
         if changes:
             self._apply(changes)
+
+    def _may_be_half_shown(self, entry: Entry) -> bool:
+        """A crash may have left an entry after the checkpoint in the default graph alone."""
+        header = entry.assertion.header
+        replayed = self.cursor.position < entry.cursor.position <= self._unsure_until
+        return replayed and not (header.transient or header.is_notice)
 
     def _apply(self, changes: list[tuple[Entry, Shown]]) -> None:
         self._changed = True
@@ -190,6 +238,10 @@ class Indexer:
         if entry.hidden or header.transient:
             return Shown.NOTHING
         return Shown.ALL if entry.stands and header.valid_at(self.instant) else Shown.HEADER
+
+
+def _is_whole(entry: Entry) -> bool:
+    return file_cid(entry.assertion.data) == entry.assertion.cid
 
 
 def edition_in(folder: Path) -> int | None:

@@ -24,6 +24,7 @@ _QUOTED = re.compile(r"""<[^\s<>]*>|"[^"]*"|'[^']*'|#.*""")
 _PREFIXED = re.compile(r"(?<![\w:.-])([A-Za-z][\w.-]{0,50}):")
 _DECLARED = re.compile(r"prefix\s*([\w.-]{0,51}):", re.IGNORECASE)
 
+_NAMED = re.compile(r"graph|from|\\u", re.IGNORECASE)
 _PREFIXES = {
     "fm": FM,
     "prov": PROV,
@@ -52,6 +53,12 @@ class Query:
     as_of: int | None = None
     vocabulary: str | None = None
     """What the prefix `:` stands for, unless the query declares it."""
+
+    @property
+    def may_read_named_graphs(self) -> bool:
+        """It errs on the safe side: the words may be in a name, and any letter may be escaped."""
+        dataset = self.default_graphs or self.named_graphs or self.as_of is not None
+        return bool(dataset or _NAMED.search(self.text))
 
     @property
     def prefixes(self) -> dict[str, str]:

@@ -75,5 +75,8 @@ class View(Indexer):
         self._shows = log.shows
         super().__init__(folder, log, suspect=suspect, scope=folder_name(log.chosen))
 
+    def _wanted(self, entries: list[Entry]) -> list[Entry]:
+        return list(filter(self._shows, entries))
+
     def _update(self, entries: Iterable[Entry]) -> None:
         super()._update(filter(self._shows, entries))
