@@ -22,7 +22,7 @@ XSD = "http://www.w3.org/2001/XMLSchema#"
 PROV = "http://www.w3.org/ns/prov#"
 TYPE = f"<{RDF}type>"
 
-_LINE = re.compile(r'^(\S+) (\S+) (".*"\S*|\S+)(?: (\S+))? \.$', re.MULTILINE | re.ASCII)
+_LINE = re.compile(r'^([^ ]++) ([^ ]++) (".*"[^ ]*+|[^ ]++)(?: ([<_][^ ]*+))? \.$', re.MULTILINE)
 
 
 def split(text: str) -> list[Quad]:

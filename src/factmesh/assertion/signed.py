@@ -2,8 +2,8 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 from pyoxigraph import RdfFormat
 
@@ -22,8 +22,7 @@ Remark = tuple[str, str]
 """A predicate and its value: a header term on which the assertion's validity does not depend."""
 
 
-@dataclass(frozen=True, slots=True)
-class Assertion:
+class Assertion(Struct, frozen=True, gc=False):
     """`data` is the file, signed bytes and proof, and `cid` is its id."""
 
     cid: str

@@ -65,10 +65,15 @@ class Reader:
         if flaws and not (options.lenient and content):
             hint = "Mend it, or publish the rest with --lenient." if content else "Nothing is left."
             raise Refused(listing(f"The message is flawed. {hint}", flaws.listed(), most + 1))
-        checked, warnings = model.validate(content, most) if content else (None, [])
         used = options.base or base[:-1] in "".join(map("".join, content))
         json = text.strip() if kept else None
-        return Read(content, base if used else None, json, checked, flaws.listed() + warnings)
+        return Read(content, base if used else None, json, None, flaws.listed())
+
+    def validated(self, read: Read, model: Model) -> Read:
+        if not read.content:
+            return read
+        checked, warnings = model.validate(read.content, self._limits.listed_problems)
+        return read._replace(checked=checked, warnings=read.warnings + warnings)
 
     def graph(self, text: str, media_type: str, base: str) -> tuple[list[Quad], list[str]]:
         """Somebody else's document, with the flaws that are its author's to mend."""

@@ -1,8 +1,9 @@
 """What a worker process does: read, check, derive and seal. It writes nothing."""
 
 import sys
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from factmesh import times
 from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
@@ -15,7 +16,7 @@ from factmesh.exchange.deriving import Deriving
 from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.message import Message, Options
 from factmesh.exchange.models import Model
-from factmesh.exchange.reader import Reader
+from factmesh.exchange.reader import Read, Reader
 from factmesh.exchange.schemas import Schema
 from factmesh.exchange.steps import Step
 from factmesh.home import Home
@@ -31,7 +32,23 @@ class Sealed(NamedTuple):
     warnings: tuple[str, ...]
 
 
-Outcome = Sealed | FactmeshError | MissingContext
+Failure = FactmeshError | MissingContext
+Outcome = Sealed | Failure
+Given = TypeVar("Given")
+Made = TypeVar("Made")
+
+_IN_A_ROW = 32
+
+
+def _each(step: Callable[[Given], Made], items: Sequence[Given | Failure]) -> list[Made | Failure]:
+    """What has failed is passed on as it is."""
+    results: list[Made | Failure] = []
+    for item in items:
+        try:
+            results.append(item if isinstance(item, FactmeshError | MissingContext) else step(item))
+        except (FactmeshError, MissingContext) as error:
+            results.append(error.with_traceback(None))
+    return results
 
 
 class Worker:
@@ -46,12 +63,13 @@ class Worker:
         self._deriving = Deriving(self.identity, Log(self.db), self.model, limits)
 
     def seal_all(self, messages: list[Message], options: Options) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        for message in messages:
-            try:
-                outcomes.append(self._seal(message.data, options))
-            except (FactmeshError, MissingContext) as error:
-                outcomes.append(error.with_traceback(None))
+        """Each step takes several messages in a row, as its code then stays in the CPU's cache."""
+        model, outcomes = self.model(self.identity.site, options.domain), []
+        for start in range(0, len(messages), _IN_A_ROW):
+            run = [message.data for message in messages[start : start + _IN_A_ROW]]
+            read = _each(partial(self.reader.message, options=options, model=model), run)
+            checked = _each(partial(self.reader.validated, model=model), read)
+            outcomes += _each(partial(self._seal, options=options), checked)
         return outcomes
 
     def prepare_part(self, name: str, document: bytes, media_type: str) -> bytes:
@@ -74,9 +92,8 @@ class Worker:
     def close_window(self, deriver: Deriver, window: Window) -> Step:
         return self._deriving.close_window(deriver, window)
 
-    def _seal(self, data: bytes, options: Options) -> Sealed:
+    def _seal(self, read: Read, options: Options) -> Sealed:
         site, now = self.identity.site, times.now()
-        read = self.reader.message(data, options, self.model(site, options.domain))
         until = options.valid_until
         if options.transient:
             latest = max(now, options.valid_from or now) + int(

@@ -111,8 +111,13 @@ class Indexer:
         self._revise()
         while self.cursor.position < position:
             entries = self._log.after(self.cursor.position, _BATCH_BYTES)
-            wanted = self._wanted(entries)
-            if all(self._shown(entry) is Shown.ALL and _is_whole(entry) for entry in wanted):
+            wanted, withdraws = (
+                self._wanted(entries),
+                any(e.assertion.header.is_notice for e in entries),
+            )
+            if not withdraws and all(
+                self._shown(entry) is Shown.ALL and _is_whole(entry) for entry in wanted
+            ):
                 self._add(wanted)
             else:
                 self.complete()

@@ -11,6 +11,7 @@ import msgspec
 from factmesh import times
 from factmesh.assertion import Assertion, Header
 from factmesh.keys import KeyHistory
+from factmesh.store.objects import note_if_large
 
 _read_header = msgspec.msgpack.Decoder(Header).decode
 
@@ -118,6 +119,7 @@ class Log:
                 continue
             position, history = position + 1, following
             self._link(position, header)
+            note_if_large(self._db, assertion.cid, assertion.data)
         return position - start
 
     def rewrite(self, position: int, assertion: Assertion) -> None:

@@ -2,6 +2,14 @@
 
 import sqlite3
 
+from factmesh.ipfs.cid import CHUNK_BYTES
+
+
+def note_if_large(db: sqlite3.Connection, cid: str, data: bytes) -> None:
+    """A file of several IPFS blocks is cut into them when someone first asks for one."""
+    if len(data) > CHUNK_BYTES:
+        db.execute("INSERT OR IGNORE INTO uncut VALUES (?)", (cid,))
+
 
 class Objects:
     def __init__(self, db: sqlite3.Connection) -> None:
@@ -12,6 +20,7 @@ class Objects:
         again = "UPDATE objects SET added = max(added, ?) WHERE cid = ?"
         if not self._db.execute(again, (now, cid)).rowcount:
             self._db.execute("INSERT INTO objects VALUES (?, ?, ?)", (cid, now, data))
+            note_if_large(self._db, cid, data)
 
     def get(self, cid: str) -> bytes | None:
         row = self._db.execute("SELECT data FROM objects WHERE cid = ?", (cid,)).fetchone()

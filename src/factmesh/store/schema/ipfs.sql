@@ -15,3 +15,15 @@ CREATE TABLE holdings (
     PRIMARY KEY (hash, position)
 ) WITHOUT ROWID;
 CREATE INDEX holdings_position ON holdings (position);
+
+-- The blocks of a large assertion or attached file, which is itself stored whole.
+CREATE TABLE pieces (
+    hash  BLOB NOT NULL,
+    file  TEXT NOT NULL,
+    start INTEGER NOT NULL,           -- where a leaf lies in the file,
+    node  BLOB,                       -- or else the block itself
+    PRIMARY KEY (hash, file)
+);
+
+-- Those whose blocks are yet to be worked out.
+CREATE TABLE uncut (file TEXT PRIMARY KEY) WITHOUT ROWID;
