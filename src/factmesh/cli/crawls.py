@@ -61,6 +61,8 @@ def crawl(
 
     The exit status is 0 only if the crawl is complete and conforms.
     """
+    if detach and page:
+        raise click.UsageError("With --detach, give --report to `factmesh crawls show`.")
     begun = client.start_crawl(gateways=gateways or None, **order)
     if detach:
         return say_json(begun) if as_json else say(str(begun.id))
@@ -110,7 +112,9 @@ def text_of(report: Report) -> Iterator[str]:
         yield ""
     remarkable = [one for one in documents if one.status != "ok" or one.withdrawn]
     remarkable += [
-        one for one in documents if one.notes and one.status == "ok" and not one.withdrawn
+        one
+        for one in documents
+        if one.notes and one.kind != "copy" and one.status == "ok" and not one.withdrawn
     ]
     sections = [
         ("documents", len(remarkable), map(_of_document, remarkable[:_MOST_SHOWN])),

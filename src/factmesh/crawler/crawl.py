@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
@@ -11,7 +12,7 @@ from factmesh.crawler import standing
 from factmesh.crawler.checking import Part, Verdict, check
 from factmesh.crawler.custody import is_web, predicates
 from factmesh.crawler.merging import Merged, merge, withdraw_copies
-from factmesh.crawler.readers import Readers
+from factmesh.crawler.readers import Pin, Readers
 from factmesh.crawler.reporting import is_complete, report_of
 from factmesh.crawler.retrieval import Retrieval, Sources
 from factmesh.crawler.settings import CrawlSettings, Order
@@ -27,6 +28,7 @@ from factmesh.ipfs.sources import Gateway
 from factmesh.replies.crawls import Report
 
 _TRIES = 4
+_UNSAVED_SECONDS = 0.3
 _REPAIR_ROUNDS = 25
 
 
@@ -62,13 +64,14 @@ class Crawl:
         requests = await self._fetch()
         self.stage = "checking"
         await self._note_withdrawals()
-        checked = [stop for stop in trail.in_order() if stop.text]
+        stops = await trio.to_thread.run_sync(trail.in_order)
+        checked = [stop for stop in stops if stop.text]
         verdict = await self._check(checked)
         cut_off, merged = self._bounds.passed, None
         passes = is_complete(trail, cut_off) and not verdict.total
         if passes or (order.repair and await self._leave_out(checked, verdict)):
             self.stage = "storing"
-            merged = await self._merge(checked)
+            merged = await self._merge(stops)
         return await trio.to_thread.run_sync(
             lambda: report_of(
                 self._number,
@@ -109,20 +112,36 @@ class Crawl:
             readers = Readers(
                 parts.workers, predicates(means.settings.links), others=order.secondary
             )
-            contexts = Fetches(parts, visitor.context, "crawl_contexts")
-            traversal = Traversal(self.trail, bounds, visitor, readers, contexts)
+            pins: dict[bool, Pin] = {
+                secret: Fetches(
+                    parts, partial(visitor.context, secret=secret), "crawl_contexts"
+                ).pin
+                for secret in (False, True)
+            }
+            traversal = Traversal(self.trail, bounds, visitor, readers, pins)
             self.visited = lambda: traversal.visited
 
             def forget_failures() -> None:
                 retrieval.failures.clear()
                 web.forget_failures()
 
-            try:
-                await traversal.run(order, forget_failures)
-            finally:
+            async def save() -> None:
                 with trio.CancelScope(shield=True):  # A crawl that resumes starts from here.
                     await web.flush()
                     await retrieval.flush()
+
+            async def keep_saving() -> None:
+                while True:
+                    await trio.sleep(_UNSAVED_SECONDS)
+                    await save()
+
+            try:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(keep_saving)
+                    await traversal.run(order, forget_failures)
+                    nursery.cancel_scope.cancel()
+            finally:
+                await save()
             return session.requests + trusted.requests
 
     async def _note_withdrawals(self) -> None:

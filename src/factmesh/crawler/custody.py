@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 from typing import NamedTuple
+from urllib.parse import quote
 
 from factmesh.assertion.quads import PROV, TYPE, Quad
+from factmesh.errors import excerpt
 
 _TO_AGENTS = "wasAttributedTo wasAssociatedWith actedOnBehalfOf agent"
 _TO_EVENTS = """wasGeneratedBy wasInformedBy wasInvalidatedBy activity hadActivity hadGeneration
@@ -21,6 +23,7 @@ CONTAINS = "contains"
 _AGENT_LINKS = {f"<{PROV}{name}>" for name in _TO_AGENTS.split()}
 _EVENT_LINKS = {f"<{PROV}{name}>" for name in _TO_EVENTS.split()}
 _LOCATOR = re.compile("(?i)(https?|ipfs|ipns|dweb|file|s?ftp):")
+_NOT_IN_IRI = re.compile(r'[\x00-\x20\x7f-\x9f"<>\[\\\]^`{|}]|%(?![0-9A-Fa-f]{2})')
 
 
 class Link(NamedTuple):
@@ -41,6 +44,21 @@ def is_ipfs(url: str) -> bool:
 
 def is_web(url: str) -> bool:
     return url[:6].lower().startswith(("http:", "https:"))
+
+
+def as_iri(url: str) -> str:
+    """A server or a user may leave unescaped what a base IRI cannot hold."""
+    host, rest = re.split("(?<=[^:/])(?=[/?]|$)", url.partition("#")[0], maxsplit=1)
+    return host + _NOT_IN_IRI.sub(lambda match: quote(match[0]), rest)
+
+
+def links_as_text(graph: list[Quad], custody: frozenset[str]) -> list[str]:
+    """A note on each. It is the usual slip in JSON-LD, and it would end a chain unseen."""
+    return [
+        f'{excerpt(value)} is text, so it is not followed. Write {{"@id": …}} or <…>'
+        for _, predicate, value, _ in graph
+        if value[0] == '"' and predicate in custody
+    ]
 
 
 def links_in(graph: list[Quad], base: str, custody: frozenset[str], others: bool) -> list[Link]:

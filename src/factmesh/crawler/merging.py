@@ -11,6 +11,7 @@ from factmesh import times
 from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, XSD
+from factmesh.crawler.custody import is_web
 from factmesh.crawler.standing import original
 from factmesh.crawler.trail import Stop
 from factmesh.errors import FactmeshError, Refused
@@ -25,6 +26,7 @@ FOUND_AT, FOUND_WHEN, GRADE = (f"<{FM}{name}>" for name in ("foundAt", "foundWhe
 _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
 _WRITE_BYTES = 32 << 20
+_HELD = "SELECT url, cid FROM findings WHERE domain = ? AND url = ?"
 
 
 class _Copy(NamedTuple):
@@ -48,15 +50,20 @@ async def merge(parts: Parts, stops: list[Stop], domain: str, found: int) -> Mer
     site, db = parts.keyring.identity.site, parts.database.reader
     wanted = [stop for stop in stops if stop.text]
     copies: dict[Stop, _Copy] = {}
-    for number, stop in enumerate(wanted):
-        if copy := _copy_of(db, stop, site, domain):
+    emptied: list[tuple[str, str]] = []
+    for number, stop in enumerate(stops):
+        if stop.text and (copy := _copy_of(db, stop, site, domain)):
             copies[stop] = copy
+        elif stop.reading and not stop.reading.text and is_web(stop.url):
+            emptied += db.execute(_HELD, (domain, stop.url))
         if not number % _BATCH_DOCUMENTS:
             await trio.lowlevel.checkpoint()
     sealed = await _seal_in_workers(parts, _runs(list(copies.values()), _BATCH_BYTES), found)
     for run in _runs(list(copies.values()), _WRITE_BYTES, len(copies)):
         pairs = [(copy, sealed[copy.url]) for copy in run]
         await parts.database.write(partial(_store, parts.keyring.identity, pairs))
+    if emptied:
+        await parts.database.write(partial(_forget, parts.keyring.identity, domain, emptied))
     for stop in copies:
         stop.stored = sealed[stop.url].cid
     return Merged(len(copies), len(wanted) - len(copies))
@@ -164,6 +171,16 @@ def _store(
         for c, one in pairs
     ]
     db.executemany("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def _forget(
+    identity: Identity, domain: str, emptied: list[tuple[str, str]], db: sqlite3.Connection
+) -> None:
+    """These URLs no longer give facts of their own, so their old copies must not stand."""
+    for url, cid in emptied:
+        if not Log(db).is_withdrawn(cid):
+            notices.retract(db, identity, cid)
+            db.execute("DELETE FROM findings WHERE domain = ? AND url = ?", (domain, url))
 
 
 def withdraw_copies(db: sqlite3.Connection, identity: Identity, originals: list[str]) -> None:

@@ -1,17 +1,20 @@
 """From the bytes of a found document to its graph and its links. This runs in a worker."""
 
 import json
+import logging
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from pyld.iri_resolver import resolve
 
 from factmesh import formats
 from factmesh.assertion import Assertion, Header, Quad, quads, read_export
+from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV
-from factmesh.crawler.custody import Link, links_in
-from factmesh.crawler.syntax import HTML, Page, syntax_of
-from factmesh.errors import FactmeshError, Refused
+from factmesh.crawler.custody import Link, links_as_text, links_in
+from factmesh.crawler.syntax import HTML, Page, declared, kin_of, named, syntax_of
+from factmesh.errors import FactmeshError, Refused, TooLarge
 from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.json_text import decode_text
 from factmesh.exchange.plain_json import has_context, is_expanded
@@ -19,12 +22,25 @@ from factmesh.exchange.reader import relabelled
 from factmesh.exchange.worker import Worker
 from factmesh.replies.crawls import Kind
 
+_logger = logging.getLogger(__name__)
+
+_NONCE = f"<{FM}nonce>"
+_JSON_LD_TYPE = re.compile(rb"ld(\+|&#?\w+;)json", re.IGNORECASE)
 _OUR_HEADER = re.compile(rb'(?:[<"]urn:factmesh:|\sfm:)nonce[>"\s]')
+_KEYWORD = re.compile('"@(context|graph|id)"')
 _MOST_NOTES = 10
 
 
 class Forged(Refused):
     """It passes for a signed assertion, and is none."""
+
+
+class Unreadable(Refused):
+    @classmethod
+    def after(cls, error: Exception) -> "Unreadable":
+        """For what a library raises that nothing expects. One document must not end a crawl."""
+        _logger.warning("A crawl could not read a document.", exc_info=error)
+        return cls(f"Reading it failed ({type(error).__name__}). The daemon's log says more.")
 
 
 class Found(NamedTuple):
@@ -56,6 +72,8 @@ def read_all(
             outcomes.append(_read(worker, found, custody, others))
         except (FactmeshError, MissingContext) as error:
             outcomes.append(error.with_traceback(None))
+        except Exception as error:  # noqa: BLE001
+            outcomes.append(Unreadable.after(error))
     return outcomes
 
 
@@ -63,19 +81,42 @@ def _read(worker: Worker, found: Found, custody: frozenset[str], others: bool) -
     syntax = syntax_of(found.base, found.media_type, found.data)
     if syntax != HTML and b"proofValue" in found.data and _OUR_HEADER.search(found.data):
         return _of_assertion(_verified(found.data), custody, others)
-    if syntax == HTML:
-        graph, notes = _of_page(worker, found)
-    elif syntax and _is_linked_data(syntax, text := decode_text(found.data)):
-        syntax = formats.JSON_LD if syntax == formats.JSON else syntax
-        graph, notes = worker.reader.graph(text, syntax, found.base)
-        if notes and not graph:
-            raise Refused(f"Nothing of it can be read as RDF: {notes[0]}.")
-    else:
-        graph, notes = [], []
+    try:
+        graph, notes = _graph_of(worker, found, syntax)
+    except Refused as error:
+        if declared(found.base, found.media_type) != "" or isinstance(error, TooLarge):
+            raise
+        # A query or a log may open like RDF, and its name says that it is something else.
+        return Reading("file", [], notes=(f"It opens like RDF, but is taken for data. {error}",))
     if not graph:
         return Reading("file", [])
+    if any(predicate == _NONCE for _, predicate, _, _ in graph):
+        raise Forged("It has the header of an assertion, but no signature that can be checked.")
     links = links_in(graph, found.base, custody, others)
+    notes += links_as_text(graph, custody)
     return _with_graph(Reading("rdf", links, notes=tuple(notes[:_MOST_NOTES])), graph)
+
+
+def _graph_of(worker: Worker, found: Found, syntax: str) -> tuple[list[Quad], list[str]]:
+    if syntax == HTML:
+        graph, notes = _of_page(worker, found) if _JSON_LD_TYPE.search(found.data) else ([], [])
+        promises = {named(found.base), declared(found.base, found.media_type)}
+        if not graph and promises - {HTML, None, ""}:
+            raise Refused("It is a web page with no facts, as for an error or a login.")
+        return graph, notes
+    if not syntax or not _is_linked_data(syntax, text := decode_text(found.data)):
+        return [], []
+    syntax = formats.JSON_LD if syntax == formats.JSON else syntax
+    try:
+        graph, notes = worker.reader.graph(text, syntax, found.base)
+    except Refused as error:
+        for other in [] if isinstance(error, TooLarge) else kin_of(syntax):
+            with suppress(Refused):
+                return worker.reader.graph(text, other, found.base)
+        raise
+    if notes and not graph:
+        raise Refused(f"Nothing of it can be read as RDF: {notes[0]}.")
+    return graph, notes
 
 
 def _is_linked_data(syntax: str, text: str) -> bool:
@@ -85,7 +126,7 @@ def _is_linked_data(syntax: str, text: str) -> bool:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
-        return '"@' in text  # Then it was meant to be JSON-LD, and the reader says what is wrong.
+        return bool(_KEYWORD.search(text))  # Then the reader says what is wrong with it.
     return has_context(document) or is_expanded(document)
 
 

@@ -117,6 +117,11 @@ def _summary(report: Report, merged: Merged | None, restricted: int) -> list[str
     lines.append(f"Read {_count(grades.total(), 'document')}{_tally(grades)}.")
     if lacking:
         lines.append(f"Could not use {_count(lacking.total(), 'document')}{_tally(lacking)}.")
+    if report.names:
+        names = _count(len(report.names), "link")
+        lines.append(f"Took for mere names {names} to agents or activities that gave no document.")
+    if flawed := sum(bool(one.notes) and one.kind != "copy" for one in documents):
+        lines.append(f"Read only in part, as the notes say: {_count(flawed, 'document')}.")
     if withdrawn := sum(bool(one.withdrawn) for one in documents):
         lines.append(
             f"Withdrawn, and so neither checked nor stored: {_count(withdrawn, 'document')}."

@@ -13,6 +13,7 @@ from factmesh.fetch import Fetcher, Session
 from factmesh.fetch.guard import Barred
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block
+from factmesh.ipfs.cid import RAW
 from factmesh.ipfs.dag import Dag, Target, below
 from factmesh.ipfs.nodes import File, Folder, decode
 from factmesh.ipfs.path import IpfsPath
@@ -61,6 +62,8 @@ class Retrieval:
 
     async def resolve(self, path: IpfsPath, *, ask: bool = True) -> Target:
         """Without `ask`, nothing outside this site learns of the path."""
+        if path.root.codec == RAW and not path.names:
+            return Target(path.root, decode(path.root, await self._obtain(path.root, ask)), ())
         while True:
             try:
                 return self.dag.resolve(path)
@@ -76,12 +79,20 @@ class Retrieval:
         shortcut = ask and (isinstance(target.node, File) or not entity)
         while level:
             seen.update(level)
-            if shortcut and not all(map(self._has, level)):
+            if shortcut and not await self._has_all(level):
                 shortcut = False
                 stated = target.node.size if isinstance(target.node, File) else times.FOREVER
                 await self._fetch_all(target.cid, 2 * stated + _FRESH_BYTES)
             links = await self._links_of(level, entity, ask)
             level = [link for link in dict.fromkeys(links) if link not in seen]
+
+    async def listing(self, folder: Target) -> dict[str, Cid]:
+        """Of a folder that has been gathered. Its shards are joined off the event loop."""
+        blocks = {}
+        for cid, data in self.dag.walk(folder.cid, entity=True):
+            blocks[cid] = data
+            await trio.lowlevel.checkpoint()
+        return await trio.to_thread.run_sync(Dag(blocks.__getitem__).listing, folder.cid)
 
     async def _links_of(self, level: list[Cid], entity: bool, ask: bool) -> list[Cid]:
         links: list[Cid] = []
@@ -105,8 +116,12 @@ class Retrieval:
             raise failures[0]
         return links
 
-    def _has(self, cid: Cid) -> bool:
-        return cid in self._fresh or self._blocks.get(cid) is not None
+    async def _has_all(self, cids: list[Cid]) -> bool:
+        for cid in cids:
+            if cid not in self._fresh and self._blocks.get(cid) is None:
+                return False
+            await trio.lowlevel.checkpoint()
+        return True
 
     async def _obtain(self, cid: Cid, ask: bool) -> bytes:
         async def fetch() -> None:

@@ -16,7 +16,7 @@ from factmesh.crawler.crawl import Crawl, Means
 from factmesh.crawler.settings import Order, Scheduled, root_url
 from factmesh.crawler.web import sweep_pages
 from factmesh.errors import Busy, Conflict, NotFound, Refused
-from factmesh.exchange.workers import WorkerDied
+from factmesh.exchange.workers import NoWorker, WorkerDied
 from factmesh.replies import crawls as replies
 from factmesh.store.blocks import Blocks
 from factmesh.waiting import Bell, persist
@@ -35,7 +35,8 @@ class Crawler:
         self._database = means.parts.database
         self._limits = means.parts.limits
         self._read_shapes = read_shapes
-        self._running: dict[int, tuple[Crawl, trio.CancelScope]] = {}
+        self._running: dict[int, Crawl] = {}
+        self._scopes: dict[int, trio.CancelScope] = {}
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -61,10 +62,10 @@ class Crawler:
     async def cancel(self, number: int) -> None:
         if self.find(number).state not in ("waiting", "running"):
             raise Conflict(f"Crawl {number} has ended already.")
-        crawl, scope = self._running.get(number, (None, trio.CancelScope()))
-        if crawl and crawl.stage == "storing":
+        if (crawl := self._running.get(number)) and crawl.stage == "storing":
             raise Conflict(f"Crawl {number} is being stored, and ends in a moment.")
-        scope.cancel()
+        if number in self._scopes:
+            self._scopes[number].cancel()
         await self._end(number, "cancelled", "It was cancelled, and nothing was stored.")
 
     def listed(self) -> list[replies.Crawl]:
@@ -91,7 +92,7 @@ class Crawler:
         order = msgspec.json.decode(terms, type=Order)
         told = dict(zip(("state", "passed", "outcome", "read", "known"), ended, strict=True))
         if told["state"] is None and number in self._running:
-            crawl, _ = self._running[number]
+            crawl = self._running[number]
             told |= {"state": "running", "stage": crawl.stage, "read": crawl.visited()}
             told["known"] = len(crawl.trail.stops)
         told |= {"id": number, "url": order.url, "domain": order.domain}
@@ -110,26 +111,33 @@ class Crawler:
 
     async def _run(self, number: int) -> None:
         """If the site itself fails, this raises, and the crawl goes on when it is called again."""
+        try:
+            with trio.CancelScope() as self._scopes[number]:
+                await self._try(number)
+        finally:
+            del self._scopes[number]
+            self._running.pop(number, None)
+        await self.sweep()
+
+    async def _try(self, number: int) -> None:
         query = """UPDATE crawls SET tries = tries + 1 WHERE id = ? AND state IS NULL
             RETURNING terms, shapes, started, tries"""
         rows = await self._database.write(lambda db: db.execute(query, (number,)).fetchall())
         for terms, shapes, started, tries in rows:
             if tries > _MOST_TRIES:
                 outcome = f"It broke off {_MOST_TRIES} times. The daemon's log says why."
-                return await self._end(number, "failed", outcome)
+                await self._end(number, "failed", outcome)
+                return
             order = msgspec.json.decode(terms, type=Order)
-            crawl = Crawl(self._means, number, order, shapes, started)
-            with trio.CancelScope() as scope:
-                self._running[number] = crawl, scope
-                try:
-                    report = await crawl.run()
-                    await self._end(number, "done", report.summary[0], report)
-                    _logger.info("Crawl %d: %s", number, " ".join(report.summary))
-                except (Refused, WorkerDied) as error:
-                    await self._end(number, "failed", str(error))
-                finally:
-                    del self._running[number]
-        return await self.sweep()
+            crawl = self._running[number] = Crawl(self._means, number, order, shapes, started)
+            try:
+                report = await crawl.run()
+                await self._end(number, "done", report.summary[0], report)
+                _logger.info("Crawl %d: %s", number, " ".join(report.summary))
+            except NoWorker:
+                raise
+            except (Refused, WorkerDied) as error:
+                await self._end(number, "failed", str(error))
 
     async def _end(
         self, number: int, state: str, outcome: str, report: replies.Report | None = None

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from factmesh import times
 from factmesh.assertion import domain_name
-from factmesh.crawler.custody import USUAL_LINKS, is_ipfs, is_web
+from factmesh.crawler.custody import USUAL_LINKS, as_iri, is_ipfs, is_web
 from factmesh.errors import BadRequest, Refused, excerpt
 from factmesh.fetch.guard import Origin, read_url
 from factmesh.ipfs import Cid
@@ -59,7 +59,7 @@ class CrawlSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 def root_url(order: Order) -> str:
     """From a URL as people paste it. A bare CID or /ipfs/CID stands for ipfs://CID."""
-    url = order.url.strip().strip("<>\ufeff").partition("#")[0]
+    url = order.url.strip("<>\ufeff \t\r\n\xa0").partition("#")[0]
     if is_web(url):
         Origin.of(web := read_url(url))
         if order.grounded:
@@ -71,10 +71,10 @@ def root_url(order: Order) -> str:
             raise BadRequest(
                 "A crawl sends no password, and would store it. Take it out of the URL."
             )
-        return str(web)
-    path = url[7:] if is_ipfs(url) else url.removeprefix("/ipfs/")
+        return str(web) if url.isascii() else as_iri(url)
+    path = url[7:].removeprefix("ipfs/") if is_ipfs(url) else url.removeprefix("/ipfs/")
     try:
-        Cid.read(path.partition("/")[0])
+        Cid.read(path.partition("?")[0].partition("/")[0])
     except BadRequest:
         if path != url:
             raise
@@ -82,4 +82,4 @@ def root_url(order: Order) -> str:
             f"{excerpt(url)!r} is neither an ipfs:// nor an https:// URL. "
             "To crawl files of your own, add them first with `factmesh ipfs add`."
         ) from None
-    return f"ipfs://{path.replace(' ', '%20')}"
+    return as_iri(f"ipfs://{path}")

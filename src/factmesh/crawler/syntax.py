@@ -2,11 +2,14 @@
 
 import re
 from html.parser import HTMLParser
-from pathlib import PurePosixPath
 
 from factmesh import formats
 
 HTML = "text/html"
+DATA = "application/x.factmesh.data"
+"""Stands for the media type of a download that was broken off as it holds no facts."""
+START_BYTES = 1 << 16
+"""How much of a document it takes to tell its kind."""
 
 _BY_SUFFIX = {
     ".jsonld": formats.JSON_LD,
@@ -19,46 +22,60 @@ _BY_SUFFIX = {
     ".html": HTML,
     ".htm": HTML,
 }
-_VAGUE_TYPES = ("", "text/plain", "application/octet-stream", "application/xml", "text/xml")
+_TURTLES = (formats.TRIG, formats.N_QUADS, formats.TURTLE, formats.N_TRIPLES)
+_ALIKE = dict.fromkeys(_TURTLES, formats.TRIG) | {formats.JSON_LD: formats.JSON}
 _VAGUE_SUFFIXES = ("", ".claims", ".txt", ".xml", ".owl", ".n3")
-_TERM = rb"(<[^\s<>]*:[^\s<>]*>|_:\S+)"
+_PROLOG = rb"(?>(?:<\?.*?\?>|<!--.*?-->)\s*+)*+"
 _OPENINGS = [
-    (re.compile(rb"(?:\xef\xbb\xbf)?\s*+" + pattern, re.IGNORECASE | re.DOTALL), media_type)
+    (re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:%s)" % pattern, re.IGNORECASE | re.DOTALL), media_type)
     for pattern, media_type in (
-        (rb'\{\s*"|\[\s*\{', formats.JSON),
-        (rb"<.{0,2000}<(\w+:)?RDF\s|<(\w+:)?RDF\s", formats.RDF_XML),
-        (rb"<.{0,2000}<html[\s>]|<(!doctype html|html|head|body|script)[\s>]", HTML),
-        (rb"%s\s+%s\s+[^\n]*\s%s\s*\.\s*\n" % (_TERM, _TERM, _TERM), formats.N_QUADS),
+        # UTF-16 is not read, but it must not pass for a file with no facts.
+        (rb'\{\s*+"|\[\s*+\{|\xff\xfe[{@]\0', formats.JSON),
+        (_PROLOG + rb"<(!DOCTYPE\s++)?(\w++:)?RDF[\s\[]", formats.RDF_XML),
+        (_PROLOG + rb"<(!doctype html|html|head|body|meta|title|script)[\s>]", HTML),
         (
-            rb"(#[^\n]*+\s*+)*+(@?(prefix\s+[\w.-]*:|base\s*<)|<[^\s<>]*>\s+(<\w+:|a\s))",
+            rb"(#[^\r\n]*+\s*+)*+(@?(prefix\s++[\w.-]*+:|base\s*+<)|(graph\s++)?"
+            rb"(<[^\s<>]*+>|_:\S++)\s*+(<[\w+.-]++:[^\s<>]++>|a\s++(<|[\w-]*+:)|\{\s*+<))",
             formats.TRIG,
         ),
     )
 ]
 
 
+def named(url: str) -> str | None:
+    """The syntax that a name promises, "" if it promises another kind of file, or else None."""
+    name = url.partition("?")[0].partition("://")[2].partition("/")[2].rpartition("/")[2]
+    suffix = name[name.rfind(".") :].lower() if "." in name else ""
+    return _BY_SUFFIX.get(suffix, None if suffix in _VAGUE_SUFFIXES else "")
+
+
 def declared(url: str, media_type: str) -> str | None:
-    """The syntax that the type or else the name promises, "" if they promise another kind of
-    file, and None if they say nothing."""
+    """The same, but the media type comes first."""
     if media_type in _BY_SUFFIX.values():
         return media_type
-    path = url.partition("?")[0].partition("://")[2].partition("/")[2]
-    suffix = PurePosixPath(path).suffix.lower()
-    if media_type not in _VAGUE_TYPES:
-        alike = {"json": formats.JSON, "xhtml+xml": HTML}.items()
-        known = next((one for end, one in alike if media_type.endswith(end)), "")
-        return known or _BY_SUFFIX.get(suffix, "")
-    return _BY_SUFFIX.get(
-        suffix, None if suffix in _VAGUE_SUFFIXES or suffix[1:2].isdigit() else ""
-    )
+    if media_type == DATA:
+        return ""
+    if media_type.endswith("xhtml+xml"):
+        return HTML
+    return named(url) or (formats.JSON if media_type.endswith("json") else named(url))
 
 
 def syntax_of(url: str, media_type: str, data: bytes) -> str:
-    """Returns "" for a file that holds no facts."""
-    if (syntax := declared(url, media_type)) is not None:
-        return syntax
-    start = data[: 1 << 16]
-    return next((one for opening, one in _OPENINGS if opening.match(start)), "")
+    """What a document looks like outranks its labels. Returns "" for a file with no facts."""
+    start, said = data[:START_BYTES], declared(url, media_type) or ""
+    seen = next((one for opening, one in _OPENINGS if opening.match(start)), None)
+    return said if seen in (None, _ALIKE.get(said)) else seen or ""
+
+
+def may_hold_facts(url: str, media_type: str, start: bytes, *, too_large: bool) -> bool:
+    """Told from its start. JSON that is too large to read is data unless that has a keyword."""
+    syntax = syntax_of(url, media_type, start)
+    return b'"@' in start[:START_BYTES] if syntax == formats.JSON and too_large else bool(syntax)
+
+
+def kin_of(syntax: str) -> list[str]:
+    """What else to try. Turtle's kin open alike, and are labelled as one another."""
+    return [one for one in _TURTLES[:2] if one != syntax] if syntax in _TURTLES else []
 
 
 class Page(HTMLParser):

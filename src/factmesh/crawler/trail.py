@@ -25,6 +25,13 @@ class Origin:
     """Those of them that must be free to leave before a copy is."""
     is_private_assertion: bool = False
 
+    def __or__(self, other: "Origin") -> "Origin":
+        return Origin(
+            tuple(sorted({*self.inputs, *other.inputs})),
+            tuple(sorted({*self.restricted_by, *other.restricted_by})),
+            self.is_private_assertion or other.is_private_assertion,
+        )
+
 
 @dataclass(slots=True, eq=False)
 class Stop:
@@ -51,7 +58,7 @@ class Stop:
 
     @property
     def is_name(self) -> bool:
-        return self.may_be_name and self.status not in ("ok", "corrupt", None)
+        return self.may_be_name and self.status in ("missing", "refused")
 
     @property
     def links(self) -> list[Link]:

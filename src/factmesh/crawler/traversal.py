@@ -1,17 +1,18 @@
 """Fetching and reading all that a root leads to, many documents at once and within limits."""
 
+import sqlite3
 from collections import deque
 from collections.abc import Callable
 
 import trio
 
-from factmesh.crawler.readers import Readers
-from factmesh.crawler.reading import Forged, Found
+from factmesh.crawler.readers import Pin, Readers
+from factmesh.crawler.reading import Forged, Found, Unreadable
 from factmesh.crawler.settings import Order
 from factmesh.crawler.trail import Stop, Trail
-from factmesh.crawler.visiting import Secret, Visitor
+from factmesh.crawler.visiting import SECRET, Visitor
 from factmesh.errors import FactmeshError, NotFound, TooLarge, Unavailable
-from factmesh.exchange.fetches import Fetches
+from factmesh.exchange.workers import NoWorker
 from factmesh.fetch.guard import Barred
 from factmesh.ipfs import BadBlock
 from factmesh.limits import Limits
@@ -59,40 +60,41 @@ class Bounds:
 
 class Traversal:
     def __init__(
-        self, trail: Trail, bounds: Bounds, visitor: Visitor, readers: Readers, contexts: Fetches
+        self,
+        trail: Trail,
+        bounds: Bounds,
+        visitor: Visitor,
+        readers: Readers,
+        pins: dict[bool, Pin],
     ) -> None:
+        """`pins` has a way to get contexts for the stops that are secret, and for the others."""
         self.visited = 0
         self._trail = trail
         self._bounds = bounds
         self._visitor = visitor
         self._readers = readers
-        self._contexts = contexts
+        self._pins = pins
         self._grow = bounds.counter("graph_bytes")
 
     async def run(self, order: Order, before_repair: Callable[[], None]) -> None:
         trail, bounds = self._trail, self._bounds
         with bounds.scope:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._readers.run)
-                await self._exhaust([trail.root])
-                if order.repair and (missing := self._missing()):
-                    before_repair()
-                    await self._exhaust(missing)
-                if order.secondary:
-                    await self._exhaust(trail.aside())
-                nursery.cancel_scope.cancel()
+            await self._exhaust([trail.root])
+            if order.repair and (missing := self._missing()):
+                before_repair()
+                await self._exhaust(missing)
+            if order.secondary:
+                await self._exhaust(await trio.to_thread.run_sync(trail.aside))
         if bounds.scope.cancelled_caught:
             bounds.cut_off("seconds")
-            trail.settle()
+            await trio.to_thread.run_sync(trail.settle)
         elif trail.too_many or trail.too_deep:
             bounds.cut_off("documents" if trail.too_many else "depth")
-        trail.drop_copies()
+        await trio.to_thread.run_sync(trail.drop_copies)
 
     def _missing(self) -> list[Stop]:
         stops = self._trail.stops.values()
-        missing = [stop for stop in stops if stop.status in ("missing", "corrupt")]
-        self.visited -= len(missing)
-        return missing
+        return [stop for stop in stops if stop.status in ("missing", "corrupt")]
 
     async def _exhaust(self, stops: list[Stop]) -> None:
         waiting, tasks = deque(stops), 0
@@ -106,7 +108,7 @@ class Traversal:
         async def work(stop: Stop | None) -> None:
             nonlocal tasks
             while stop:
-                await self._visit(stop)
+                await self._visit(stop, nursery)
                 waiting.extend(self._trail.onward(stop))
                 stop = waiting.popleft() if waiting else None
                 hire()
@@ -116,25 +118,29 @@ class Traversal:
             async with trio.open_nursery() as nursery:
                 hire()
             if stops[0].grade != "secondary":
-                waiting.extend(self._trail.settle())
+                waiting.extend(await trio.to_thread.run_sync(self._trail.settle))
 
-    async def _visit(self, stop: Stop) -> None:
+    async def _visit(self, stop: Stop, nursery: trio.Nursery) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        stop.held_back = False
+        first, secret, stop.held_back = stop.status is None, stop.secret, False
         try:
             found = await self._visitor.visit(stop)
             if isinstance(found, Found):
-                found = await self._readers.read(found, self._contexts)
-        except FactmeshError as error:
-            stop.status, stop.reason = _status_of(error), str(error)
-            stop.held_back = isinstance(error, Secret) and stop.secret
+                found = await self._readers.read(found, self._pins[secret], nursery)
+        except (NoWorker, sqlite3.Error):
+            raise
+        except Exception as error:  # noqa: BLE001
+            failure = error if isinstance(error, FactmeshError) else Unreadable.after(error)
+            stop.status, stop.reason = _status_of(failure), str(failure)
+            stop.held_back = secret and SECRET in stop.reason
+            await trio.lowlevel.checkpoint()  # A refusal may have come with none.
         else:
             stop.status, stop.reason, stop.reading = "ok", None, found
             self._grow(len(found.text) + _LINK_BYTES * len(found.links))
             if stop is self._trail.root and not (found.triples or found.links or found.signed):
                 stop.status = "unreadable"
                 stop.reason = "It holds no facts: no JSON-LD, other RDF or signed assertion."
-        self.visited += 1
+        self.visited += first
 
 
 def _status_of(error: FactmeshError) -> Status:

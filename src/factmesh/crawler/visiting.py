@@ -4,11 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import quote
 
+import trio
+
 from factmesh import formats
-from factmesh.crawler.custody import CONTAINS, Link, is_ipfs, is_web
+from factmesh.crawler.custody import CONTAINS, Link, as_iri, is_ipfs, is_web
 from factmesh.crawler.reading import Found, Reading
 from factmesh.crawler.retrieval import Retrieval
-from factmesh.crawler.syntax import declared
+from factmesh.crawler.syntax import HTML, START_BYTES, may_hold_facts, named, syntax_of
 from factmesh.crawler.trail import Origin, Stop
 from factmesh.crawler.web import Web
 from factmesh.errors import NotFound, Refused
@@ -18,20 +20,13 @@ from factmesh.ipfs import Cid
 from factmesh.ipfs.dag import Target
 from factmesh.ipfs.nodes import File, Folder, Value, as_json
 from factmesh.ipfs.path import IpfsPath
-from factmesh.ipfs.unixfs import read_file
+from factmesh.ipfs.unixfs import file_parts
 
 CLAIMS = "/fact.claims"
+SECRET = "This site lacks it, and only a private assertion leads to it, so no one else was asked."
 
 _INDEXES: tuple[str, ...] = ("fact.claims", "fact.claims.json", "ro-crate-metadata.json")
 _INDEXES += tuple(f"index.{suffix}" for suffix in ("jsonld", "json", "ttl", "html"))
-
-
-class Secret(Barred):
-    def __init__(self) -> None:
-        super().__init__(
-            "This site does not hold it, and only a private assertion cites it, so no one else "
-            "was asked."
-        )
 
 
 class Visitor:
@@ -56,28 +51,35 @@ class Visitor:
             try:
                 return await self._from_ipfs(stop)
             except Barred:
-                raise Secret from None
+                raise Barred(SECRET) from None
         if not is_web(stop.url):
             raise Barred("Only ipfs://, https:// and http:// links are followed.")
         if stop.secret:
-            raise Secret
+            raise Barred(SECRET)
         fetched = await self._from_web(stop)
         self._spend(len(fetched.body))
-        stop.base, stop.size = fetched.url.partition("#")[0], len(fetched.body)
+        # A document that is cited with letters of another script calls itself by that name.
+        cited = not stop.url.isascii() and str(read_url(stop.url)) == fetched.url
+        stop.base, stop.size = as_iri(stop.url if cited else fetched.url), len(fetched.body)
         return Found(stop.base, fetched.media_type, fetched.body)
 
-    async def context(self, url: str, accept: str) -> Fetched:
+    async def context(self, url: str, accept: str, *, secret: bool) -> Fetched:
         """A JSON-LD context, which may lie in IPFS too."""
         if not is_ipfs(url):
+            if secret:
+                raise Barred(SECRET)
             return await self._session.request(url, {"Accept": accept}, self._session.whole)
-        found = await self.visit(Stop(url, depth=1))
+        found = await self.visit(Stop(url, depth=1, secret=secret))
         body = found.data if isinstance(found, Found) else b""
         return Fetched(url, body, {"content-type": formats.JSON_LD})
 
     async def _from_web(self, stop: Stop) -> Fetched:
         if not stop.depth and (url := read_url(stop.url)).raw_path == b"/":
-            with suppress(NotFound):
-                return await self._web.get(str(url.join(CLAIMS)))
+            # Some hosts answer 403 for what they lack, and some give their home page.
+            with suppress(NotFound, Barred):
+                claims = await self._web.get(str(url.join(CLAIMS)))
+                if syntax_of(claims.url, claims.media_type, claims.body) not in ("", HTML):
+                    return claims
         fetched = await self._web.get(stop.url)
         if alternate := fetched.json_ld_alternate:
             return await self._web.get(alternate)
@@ -86,8 +88,7 @@ class Visitor:
     async def _from_ipfs(self, stop: Stop) -> Found | Reading:
         retrieval, ask, path = self._retrieval, not stop.secret, IpfsPath.read(stop.url)
         target = await retrieval.resolve(path, ask=ask)
-        local = [cid for cid in {path.root, target.cid} if not retrieval.is_fresh(cid)]
-        stop.base, stop.origin = stop.url, self._origin_of(local)
+        stop.base, stop.origin = stop.url, self._origin({path.root, *target.passed, target.cid})
         ask = ask and not stop.origin.is_private_assertion
         match node := target.node:
             case Folder():
@@ -101,29 +102,48 @@ class Visitor:
                 return await self._file(stop, target, node, ask)
         raise Refused("It is a symlink, and those are not followed. Cite the file itself.")
 
+    def _origin(self, cids: set[Cid]) -> Origin:
+        local = [cid for cid in cids if not self._retrieval.is_fresh(cid)]
+        return self._origin_of(local) if local else Origin()
+
     async def _file(self, stop: Stop, target: Target, file: File, ask: bool) -> Found | Reading:
-        stop.size, syntax = file.size, declared(stop.url, "")
-        small = file.size <= self._limits.message_bytes
-        if syntax and not small and syntax != formats.JSON:
-            raise self._limits.exceeded("message_bytes", "The document")
+        stop.size = file.size
         self._spend(len(file.data))
         if not file.links:
             return Found(stop.url, "", file.data)
         await self._retrieval.gather(target, entity=True, ask=ask)
-        if not small and syntax != "":
-            return Reading("file", [], notes=("It is checked, but too large to read for facts.",))
-        if syntax == "":
-            return Reading("file", [])
-        return Found(stop.url, "", read_file(target.cid, self._retrieval.get))
+        data, told, blocks = bytearray(), False, set[Cid]()
+        for cid, _, content in file_parts(target.cid, self._retrieval.get):
+            # A file from outside may be made of blocks that only this site holds.
+            if content and cid not in blocks:
+                blocks.add(cid)
+                stop.origin |= self._origin({cid})
+            elif content:
+                self._spend(len(content))
+            data += content
+            if not told and len(data) >= min(START_BYTES, file.size):
+                if not self._is_to_read(stop, bytes(data)):
+                    return Reading("file", [])
+                told = True
+            await trio.lowlevel.checkpoint()
+        return Found(stop.url, "", bytes(data))
+
+    def _is_to_read(self, stop: Stop, start: bytes) -> bool:
+        limit = "assertion_bytes" if b"<urn:factmesh:" in start else "message_bytes"
+        too_large = stop.size > getattr(self._limits, limit)
+        wanted = may_hold_facts(stop.url, "", start, too_large=too_large)
+        if wanted and too_large:
+            raise self._limits.exceeded(limit, "The document")
+        return wanted
 
     async def _folder(self, stop: Stop, target: Target, ask: bool) -> Reading:
         """It stands for its index. A root with none stands for its documents, and any other folder
         is evidence, whose every byte is checked."""
         await self._retrieval.gather(target, entity=True, ask=ask)
-        listing = self._retrieval.dag.listing(target.cid)
+        listing = await self._retrieval.listing(target)
         names = [name for name in _INDEXES if name in listing][:1]
-        if not names and not stop.depth:
-            names = sorted(name for name in listing if declared(f"://./{quote(name)}", ""))
+        if names in ([], ["index.html"]) and not stop.depth:
+            names = sorted(name for name in listing if named(f"://./{_in_iri(name)}"))
         if not names:
             await self._retrieval.gather(target, entity=False, ask=ask)
         folder = stop.url.partition("?")[0].rstrip("/")

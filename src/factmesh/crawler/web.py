@@ -10,7 +10,7 @@ import trio
 from protego import Protego
 
 from factmesh import formats, times
-from factmesh.crawler.syntax import HTML, declared
+from factmesh.crawler.syntax import DATA, HTML, START_BYTES, may_hold_facts
 from factmesh.errors import FactmeshError, Refused, TooLarge, Unavailable
 from factmesh.fetch import Fetched, Session
 from factmesh.fetch.guard import Barred, Origin
@@ -28,7 +28,9 @@ _KEPT_HEADERS = ("content-type", "etag", "last-modified", "link")
 _CONDITIONS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
 _ROBOTS_BYTES = 500 << 10
 _UNSAVED_BYTES = 8 << 20
-_UNSAVED_SECONDS = 0.5
+_SHORT_ROBOTS_BYTES = 2000
+_CRAWL = "crawl"
+"""Kept among a page's headers: when the crawl began that has fetched it."""
 
 
 class _Page(NamedTuple):
@@ -43,21 +45,30 @@ class _Page(NamedTuple):
         return Fetched(self.location, self.body, msgspec.json.decode(self.headers))
 
 
+class _Rules(NamedTuple):
+    parsed: Protego
+    size: int
+
+    async def allow(self, url: httpx.URL) -> bool:
+        if self.size > _SHORT_ROBOTS_BYTES:  # Its thousands of patterns are tried one by one.
+            return await trio.to_thread.run_sync(self.parsed.can_fetch, str(url), AGENT)
+        return not self.size or self.parsed.can_fetch(str(url), AGENT)
+
+
 class Web:
     def __init__(self, database: Database, session: Session, since: int) -> None:
-        """What was fetched `since` then is taken as it is, which lets a crawl resume."""
+        """What the crawl that began at `since` has fetched is taken as it is, so it can resume."""
         self._database = database
         self._session = session
-        self._since = since
-        self._robots: dict[Origin, Protego | FactmeshError | trio.Event] = {}
+        self._since = str(since)
+        self._robots: dict[Origin, _Rules | FactmeshError | trio.Event] = {}
         self._unsaved: list[_Page] = []
         self._unsaved_bytes = 0
-        self._saved = trio.current_time()
 
     async def get(self, url: str) -> Fetched:
         row = self._database.reader.execute("SELECT * FROM pages WHERE url = ?", (url,)).fetchone()
         old = _Page(*row).as_fetched() if row else None
-        if old and row[1] >= self._since:
+        if old and old.headers.get(_CRAWL) == self._since:
             return old
         headers = {"Accept": ACCEPT}
 
@@ -73,9 +84,14 @@ class Web:
             if old and len(headers) > 1 and response.status == httpx.codes.NOT_MODIFIED:
                 await response.read()
                 return old
-            if declared(str(target), response.media_type) == "" and "link" not in response.headers:
-                check_status(response.status)  # It holds no facts, and no CID vouches for it.
-                return Fetched(str(target), b"", response.headers)
+            check_status(response.status)
+            if "content-encoding" not in response.headers:
+                start, most = await response.peek(START_BYTES), self._session.limits.fetch_bytes
+                large = int(response.headers.get("content-length", 0)) > most
+                if len(start) >= START_BYTES and not may_hold_facts(
+                    str(target), response.media_type, start, too_large=large
+                ):  # No CID vouches for it, so the rest is of no use.
+                    return Fetched(str(target), b"", {**response.headers, "content-type": DATA})
             return await self._session.whole(target, response)
 
         fetched = await self._session.request(url, headers, take, before=before)
@@ -83,7 +99,7 @@ class Web:
         return fetched
 
     def forget_failures(self) -> None:
-        self._robots = {key: one for key, one in self._robots.items() if isinstance(one, Protego)}
+        self._robots = {key: one for key, one in self._robots.items() if isinstance(one, _Rules)}
 
     async def _check_robots(self, url: httpx.URL) -> None:
         origin = Origin.of(url)
@@ -99,10 +115,10 @@ class Web:
             self._robots[origin] = rules
         if isinstance(rules, FactmeshError):
             raise rules.with_traceback(None)
-        if not rules.can_fetch(str(url), AGENT):
+        if not await rules.allow(url):
             raise Barred("The host's robots.txt forbids it.")
 
-    async def _fetch_robots(self, url: httpx.URL) -> Protego | FactmeshError:
+    async def _fetch_robots(self, url: httpx.URL) -> _Rules | FactmeshError:
         """By RFC 9309: where there is none, all is allowed, and where it cannot be had, nothing."""
 
         async def take(_: httpx.URL, response: Wire) -> bytes:
@@ -121,25 +137,23 @@ class Web:
         except Refused:
             text = b""
         rules = await trio.to_thread.run_sync(Protego.parse, text.decode("utf-8-sig", "replace"))
-        self._session.pace(Origin.of(url)).gap = max(0, rules.crawl_delay(AGENT) or 0)
-        return rules
+        self._session.pace(Origin.of(url)).space(rules.crawl_delay(AGENT) or 0)
+        return _Rules(rules, len(text))
 
     async def _keep(self, url: str, fetched: Fetched) -> None:
-        if "no-store" in fetched.headers.get("cache-control", ""):
+        if "no-store" in fetched.headers.get("cache-control", "").lower():
             return
         kept = {name: fetched.headers[name] for name in _KEPT_HEADERS if name in fetched.headers}
-        size = len(fetched.body) + len(url)
+        kept[_CRAWL], size = self._since, len(fetched.body) + len(url)
         self._unsaved.append(
             _Page(url, times.now(), size, fetched.url, msgspec.json.encode(kept), fetched.body)
         )
         self._unsaved_bytes += size
-        due = trio.current_time() > self._saved + _UNSAVED_SECONDS
-        if due or self._unsaved_bytes > _UNSAVED_BYTES:
+        if self._unsaved_bytes > _UNSAVED_BYTES:
             await self.flush()
 
     async def flush(self) -> None:
         pages, self._unsaved, self._unsaved_bytes = self._unsaved, [], 0
-        self._saved = trio.current_time()
         query = "INSERT OR REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?)"
         if pages:
             with suppress(Unavailable):  # It is only a cache.

@@ -4,11 +4,14 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
+import trio
+
 from factmesh import formats
 from factmesh.errors import FactmeshError, Refused, excerpt
 from factmesh.exchange.expansion import MissingContext
 from factmesh.exchange.json_text import decode_text, read_json
 from factmesh.fetch import Fetched
+from factmesh.ipfs import MissingBlock
 from factmesh.limits import Limits
 
 Get = Callable[[str, str], Awaitable[Fetched]]
@@ -59,9 +62,9 @@ async def fetch_context(get: Get, url: str, limits: Limits) -> tuple[str, bytes]
         fetched = await get(url, _ACCEPT)
         if alternate := fetched.json_ld_alternate:
             fetched = await get(alternate, _ACCEPT)
-        check_document(fetched.body, limits)
+        await trio.to_thread.run_sync(check_document, fetched.body, limits)
     except FactmeshError as error:
-        raise type(error)(
+        raise (Refused if isinstance(error, MissingBlock) else type(error))(
             f"The context {excerpt(url)} is not pinned and cannot be fetched. {error} "
             "Pin a copy with `factmesh context add URL FILE`."
         ) from None

@@ -15,15 +15,17 @@ class Fetches:
         self._get = get
         self._limit = limit
         self._tried: dict[str, FactmeshError | None] = {}
-        self._lock = trio.Lock()
+        self._locks: dict[str, trio.Lock] = {}
 
     async def pin(self, url: str) -> FactmeshError | None:
         """Returns why that failed, if it did."""
         limits = self._parts.limits
-        async with self._lock:
+        if url not in self._locks:
+            if len(self._locks) >= getattr(limits, self._limit):
+                return limits.exceeded(self._limit, "The number of new contexts")
+            self._locks[url] = trio.Lock()
+        async with self._locks[url]:
             if url not in self._tried:
-                if len(self._tried) >= getattr(limits, self._limit):
-                    return limits.exceeded(self._limit, "The number of new contexts")
                 try:
                     location, document = await contexts.fetch_context(self._get, url, limits)
                     await self._parts.configure(

@@ -63,9 +63,11 @@ class Origin(NamedTuple):
 
 def read_url(text: str) -> httpx.URL:
     try:
-        return httpx.URL(text)
+        url = httpx.URL(text)
+        _ = url.host  # Only this decodes an xn-- name.
     except (httpx.InvalidURL, UnicodeError, OverflowError) as error:
         raise Refused(f"It is not a URL: {error}.") from None
+    return url
 
 
 def is_public(address: str) -> bool:

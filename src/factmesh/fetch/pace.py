@@ -4,6 +4,7 @@ It gets a few requests at once, one more for each that it answers, and half as m
 says that it is busy. A pause that it asks for holds for every request of the site.
 """
 
+import math
 import time
 from email.utils import mktime_tz, parsedate_tz
 
@@ -20,18 +21,26 @@ _LONGEST_PAUSE_SECONDS = 86_400
 
 class Pace:
     def __init__(self, most: int) -> None:
-        self.gap = 0.0
-        """The seconds between two requests that its robots.txt asks for."""
         self.turns = trio.CapacityLimiter(min(most, _FIRST_TURNS))
         self._most = most
         self._next = 0.0
+        self._gap = 0.0
+        self._last_page = -math.inf
 
-    async def wait(self, patience: float) -> None:
-        while (pause := self._next - trio.current_time()) > 0:
+    def space(self, seconds: float) -> None:
+        """Leave the time between two pages of a crawl that the host's robots.txt asks for."""
+        self._gap = min(max(0, seconds), _LONGEST_PAUSE_SECONDS)
+
+    async def wait(self, patience: float, *, is_page: bool) -> None:
+        while True:
+            due = max(self._next, self._last_page + self._gap) if is_page else self._next
+            if (pause := due - (now := trio.current_time())) <= 0:
+                break
             if pause > patience:
                 raise Unavailable(f"Its host asks to be left alone for {pause:,.0f} s more.")
             await trio.sleep(pause)
-        self._next = trio.current_time() + self.gap
+        if is_page:
+            self._last_page = now
 
     def answered(self, status: int, headers: dict[str, str]) -> None:
         turns = int(self.turns.total_tokens)

@@ -4,7 +4,9 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from string import punctuation
 from typing import Self, TypeVar
+from urllib.parse import quote
 
 import h11
 import httpx
@@ -113,7 +115,7 @@ class Session:
         seconds: float | None = None,
         before: Callable[[httpx.URL], Awaitable[None]] | None = None,
     ) -> Result:
-        """`before` may refuse each URL on the way. A POST follows no redirect."""
+        """`before` marks a crawl's page and may refuse each URL. A POST follows no redirect."""
         target, redirects, tries = read_url(url), 0, self._tries
 
         async def answered(response: Wire) -> tuple[Result] | httpx.URL | None:
@@ -130,16 +132,23 @@ class Session:
             if before:
                 await before(target)
             pace = self.pace(origin)
-            async with pace.turns:
-                await pace.wait(self.limits.host_pause_seconds if self._tries > 1 else 0)
+            try:
+                pace.turns.acquire_nowait()
+            except trio.WouldBlock:
+                await pace.turns.acquire()
+            try:
+                patience = self.limits.host_pause_seconds if self._tries > 1 else 0
+                await pace.wait(patience, is_page=before is not None)
                 answer = await self._once(target, origin, headers, post, seconds, answered)
+            finally:
+                pace.turns.release()
             if isinstance(answer, tuple):
                 return answer[0]
             if answer is None:
                 tries -= 1
             else:
                 target, redirects = answer, redirects + 1
-        raise Refused(f"It redirects more than {self.limits.fetch_redirects} times.")
+        raise Barred(f"It redirects more than {self.limits.fetch_redirects} times.")
 
     async def _once(
         self,
@@ -207,7 +216,8 @@ def check_status(status: int) -> None:
 
 
 def _joined(url: httpx.URL, reference: str) -> httpx.URL:
+    """`reference` is from a header, where a server may have put UTF-8 as it is."""
     try:
-        return url.join(read_url(reference))
+        return url.join(read_url(quote(reference, punctuation, "latin-1")))
     except (ValueError, httpx.InvalidURL) as error:
         raise Refused(f"It is not a URL: {error}.") from None

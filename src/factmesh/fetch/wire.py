@@ -14,6 +14,7 @@ from factmesh.fetch.guard import Origin
 FAILURES = (OSError, h11.ProtocolError, trio.BrokenResourceError)
 
 _HEAD_BYTES = 256 << 10
+_END = h11.EndOfMessage()
 
 
 def media_type_in(headers: dict[str, str]) -> str:
@@ -28,6 +29,7 @@ class Wire:
         self.headers: dict[str, str] = {}
         self.on_data: Callable[[int], None] = lambda _: None
         self._stream = stream
+        self._peeked = b""
         self._http = h11.Connection(h11.CLIENT, _HEAD_BYTES)
 
     @classmethod
@@ -63,7 +65,8 @@ class Wire:
         http = self._http
         if self.status:
             http.start_next_cycle()
-        events = (request, h11.Data(body), h11.EndOfMessage())
+        self._peeked = b""
+        events = (request, h11.Data(body), _END) if body else (request, _END)
         await self._stream.send_all(b"".join([http.send(event) or b"" for event in events]))
         while not isinstance(head := await self._event(), h11.Response):
             if not isinstance(head, h11.InformationalResponse):
@@ -75,11 +78,22 @@ class Wire:
 
     async def read(self) -> bytes:
         """The next piece of the body as it was sent, or nothing at its end."""
+        if data := self._peeked:
+            self._peeked = b""
+            return data
         while self._http.their_state is h11.SEND_BODY:
             if isinstance(event := await self._event(), h11.Data) and event.data:
                 self.on_data(len(event.data))
                 return bytes(event.data)
         return b""
+
+    async def peek(self, size: int) -> bytes:
+        """At least so much of the body, if it has that much. `read` gives it again."""
+        start = bytearray()
+        while len(start) < size and (data := await self.read()):
+            start += data
+        self._peeked = bytes(start)
+        return self._peeked
 
     async def skip(self) -> None:
         """Pass over a short body, so that the connection can be used again."""
