@@ -5,7 +5,8 @@
 Both fetch the same documents from the same server, follow the same links and check the merged graph
 against the same shapes. The baseline has 32 requests in flight, each on a client of its own, which
 is httpx's fastest way. It checks no CID, and neither signs nor stores what it finds. factmesh is
-timed from the order to the report, by when all is on disk.
+timed from the order to the report, by when all is on disk. Neither's start-up is timed: both first
+crawl 200 other documents.
 """
 
 import argparse
@@ -89,6 +90,10 @@ def main():
             "each by its CID": custody.each_by_its_cid,
             "in one folder": lambda n, salt: custody.in_one_folder(n, salt, Path(folder, salt)),
         }
+        root, pages = custody.on_the_web(200, "start")
+        with custody.serving(pages, 0) as server:
+            crawl(client, server + root, server, 200)
+            asyncio.run(glue(server + root, server))
         print(f"{count:,} documents  delay  factmesh  requests  baseline  ratio  again")
         for name, layout in layouts.items():
             for delay in (0, 20):
@@ -109,7 +114,12 @@ def main():
         root, pages = custody.each_by_its_cid(given.depth, "chain", chain=True)
         with custody.serving(pages, 0) as server:
             took, report = crawl(client, root, server, given.depth)
-        print(f"A chain {report.documents[-1].depth + 1:,} deep: {took:.1f} s")
+            began = time.perf_counter()
+            assert given.alone or asyncio.run(glue(root, server)) == given.depth
+            theirs = time.perf_counter() - began
+        print(
+            f"A chain {report.documents[-1].depth + 1:,} deep: {took:.1f} s, and {theirs:.1f} s for the baseline"
+        )
 
 
 if __name__ == "__main__":

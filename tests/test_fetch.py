@@ -7,11 +7,15 @@ import zlib
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 import trio
+from hypothesis import given
+from hypothesis import strategies as st
 
 from factmesh.errors import Refused, TooLarge, Unavailable
 from factmesh.fetch import Fetcher, FetchSettings, is_public
+from factmesh.fetch.guard import read_url
 from factmesh.limits import Limits
 
 
@@ -88,6 +92,15 @@ def test_addresses_that_are_not_public(address):
 )
 def test_addresses_that_are_public(address):
     assert is_public(address)
+
+
+@given(
+    st.sampled_from(["http://a.example", "https://a.example:443", "http://127.0.0.1:81"]),
+    st.lists(st.sampled_from([*"/?#%=&~-_. aZé", "/a", "/b.c", "/..", "/.", "?x=1"]), max_size=6),
+)
+def test_a_url_is_read_as_httpx_reads_it(host, rest):
+    ours, theirs = (read(f"{host}/a{''.join(rest)}") for read in (read_url, httpx.URL))
+    assert (str(ours), ours.raw_path, ours.port) == (str(theirs), theirs.raw_path, theirs.port)
 
 
 async def test_an_allowed_host_is_fetched(server):

@@ -1,5 +1,6 @@
 """Checking a crawl's merged graph, and finding the document to blame. This runs in a worker."""
 
+import gc
 from collections import defaultdict
 from importlib import resources
 from typing import NamedTuple
@@ -50,6 +51,14 @@ class Verdict(NamedTuple):
 
 
 def check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) -> Verdict:
+    gc.disable()  # It would search millions of quads for cycles, again and again.
+    try:
+        return _check(worker, parts, given, domain)
+    finally:
+        gc.enable()
+
+
+def _check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) -> Verdict:
     """Secondary documents are checked on top of the others, so they can hide no fault of those."""
     turtle = given or (resources.files(__package__) / "fact-claims.ttl").read_bytes()
     shapes, model = Shapes(turtle), worker.model(worker.identity.site, domain)

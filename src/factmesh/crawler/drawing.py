@@ -3,9 +3,9 @@
 Of a large crawl it draws what is near the root and what is wrong, and folds the rest.
 """
 
+import html
 import re
 from collections import defaultdict
-from html import escape
 from typing import NamedTuple
 
 from factmesh.replies.crawls import Document, Report
@@ -27,6 +27,13 @@ class _Box(NamedTuple):
     document: Document
     x: float
     y: float
+
+
+def escape(text: str) -> str:
+    """A control code, such as one that reverses what follows it, is spelled out."""
+    if not text.isprintable():
+        text = "".join(one if one.isprintable() else f"\\u{ord(one):04X}" for one in text)
+    return html.escape(text)
 
 
 def short(url: str) -> str:

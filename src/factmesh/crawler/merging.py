@@ -34,7 +34,9 @@ class _Copy(NamedTuple):
     grade: str
     text: str
     digest: bytes
-    header: Header
+    dates: tuple[int | None, int | None]
+    replaces: str | None
+    restricted_by: tuple[str, ...]
     inputs: tuple[str, ...]
     signed: tuple[str, str] | None
     """The source and the CID of the assertion that it is a copy of."""
@@ -47,18 +49,20 @@ class Merged(NamedTuple):
 
 async def merge(parts: Parts, stops: list[Stop], domain: str, found: int) -> Merged:
     """All is sealed before any is stored. A second run stores just what the first did not."""
-    site, db = parts.keyring.identity.site, parts.database.reader
+    db = parts.database.reader
     wanted = [stop for stop in stops if stop.text]
     copies: dict[Stop, _Copy] = {}
     emptied: list[tuple[str, str]] = []
     for number, stop in enumerate(stops):
-        if stop.text and (copy := _copy_of(db, stop, site, domain)):
+        if stop.text and (copy := _copy_of(db, stop, domain)):
             copies[stop] = copy
         elif stop.reading and not stop.reading.text and is_web(stop.url):
             emptied += db.execute(_HELD, (domain, stop.url))
         if not number % _BATCH_DOCUMENTS:
             await trio.lowlevel.checkpoint()
-    sealed = await _seal_in_workers(parts, _runs(list(copies.values()), _BATCH_BYTES), found)
+    sealed = await _seal_in_workers(
+        parts, _runs(list(copies.values()), _BATCH_BYTES), domain, found
+    )
     for run in _runs(list(copies.values()), _WRITE_BYTES, len(copies)):
         pairs = [(copy, sealed[copy.url]) for copy in run]
         await parts.database.write(partial(_store, parts.keyring.identity, pairs))
@@ -69,7 +73,7 @@ async def merge(parts: Parts, stops: list[Stop], domain: str, found: int) -> Mer
     return Merged(len(copies), len(wanted) - len(copies))
 
 
-def _copy_of(db: sqlite3.Connection, stop: Stop, site: str, domain: str) -> _Copy | None:
+def _copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> _Copy | None:
     """None if the domain has it already, at that grade or a better one."""
     origin, log = stop.origin, Log(db)
     cid, theirs = stop.reading.signed if stop.reading and stop.reading.signed else ("", None)
@@ -82,19 +86,17 @@ def _copy_of(db: sqlite3.Connection, stop: Stop, site: str, domain: str) -> _Cop
     if digest == old_digest and (old_grade <= stop.grade or withdrawn):
         stop.stored = None if withdrawn else old
         return None
-    header = Header(
-        site,
-        domain,
-        new_nonce(),
-        times.now(),
-        valid_from=theirs.valid_from if theirs else None,
-        valid_until=theirs.valid_until if theirs else None,
-        revision_of=None if withdrawn else old,
-        derived_from=origin.restricted_by,
-        kind="secondary" if stop.grade == "secondary" else "found",
+    return _Copy(
+        stop.url,
+        stop.grade,
+        stop.text,
+        digest,
+        (theirs.valid_from, theirs.valid_until) if theirs else (None, None),
+        None if withdrawn else old,
+        origin.restricted_by,
+        origin.inputs,
+        (theirs.source, cid) if theirs else None,
     )
-    signed = (theirs.source, cid) if theirs else None
-    return _Copy(stop.url, stop.grade, stop.text, digest, header, origin.inputs, signed)
 
 
 def _runs(copies: list[_Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[list[_Copy]]:
@@ -110,7 +112,7 @@ def _runs(copies: list[_Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list
 
 
 async def _seal_in_workers(
-    parts: Parts, runs: list[list[_Copy]], found: int
+    parts: Parts, runs: list[list[_Copy]], domain: str, found: int
 ) -> dict[str, Assertion]:
     sealed: dict[str, Assertion] = {}
     failures: list[FactmeshError] = []
@@ -118,7 +120,8 @@ async def _seal_in_workers(
     async def work() -> None:
         try:
             while runs and not failures:
-                sealed.update(await parts.workers.call("message_seconds", _seal, runs.pop(), found))
+                rows = await parts.workers.call("message_seconds", _seal, runs.pop(), domain, found)
+                sealed.update(rows)
         except FactmeshError as error:
             failures.append(error)
 
@@ -130,7 +133,7 @@ async def _seal_in_workers(
     return sealed
 
 
-def _seal(worker: Worker, copies: list[_Copy], found: int) -> dict[str, Assertion]:
+def _seal(worker: Worker, copies: list[_Copy], domain: str, found: int) -> dict[str, Assertion]:
     when = f'"{times.write(found)}"^^<{XSD}dateTime>'
     sealed = {}
     for copy in copies:
@@ -142,8 +145,19 @@ def _seal(worker: Worker, copies: list[_Copy], found: int) -> dict[str, Assertio
         if copy.signed:
             remarks.append((f"<{FM}foundSignedBy>", f"<{copy.signed[0]}>"))
             remarks.append((f"<{PROV}wasQuotedFrom>", f"<ipfs://{copy.signed[1]}>"))
+        header = Header(
+            worker.identity.site,
+            domain,
+            new_nonce(),
+            times.now(),
+            valid_from=copy.dates[0],
+            valid_until=copy.dates[1],
+            revision_of=copy.replaces,
+            derived_from=copy.restricted_by,
+            kind="secondary" if copy.grade == "secondary" else "found",
+        )
         try:
-            assertion = seal(worker.identity, copy.header, quads.split(copy.text), remarks)
+            assertion = seal(worker.identity, header, quads.split(copy.text), remarks)
             if len(assertion.data) > worker.limits.assertion_bytes:
                 raise worker.limits.exceeded("assertion_bytes", "Its assertion")
         except Refused as error:

@@ -1,9 +1,8 @@
 """A crawl's report as one HTML page, which loads nothing and runs nothing."""
 
-from html import escape
 from importlib import resources
 
-from factmesh.crawler.drawing import drawing_of, trouble_of
+from factmesh.crawler.drawing import drawing_of, escape, trouble_of
 from factmesh.replies.crawls import Document, Report, Violation
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -46,6 +46,7 @@ class Retrieval:
         self._spend = spend
         self._fresh: dict[Cid, bytes] = {}
         """Fetched and checked, but not yet on disk."""
+        self._brought: set[Cid] = set()
         self._fresh_bytes = 0
         self._flushed = trio.current_time()
         self._flushing = trio.Lock()
@@ -57,8 +58,8 @@ class Retrieval:
             raise MissingBlock(cid)
         return data
 
-    def is_fresh(self, cid: Cid) -> bool:
-        return cid in self._fresh
+    def has_fetched(self, cid: Cid) -> bool:
+        return cid in self._brought
 
     async def resolve(self, path: IpfsPath, *, ask: bool = True) -> Target:
         """Without `ask`, nothing outside this site learns of the path."""
@@ -170,11 +171,12 @@ class Retrieval:
             return room > 0
 
         # The root of an added folder is nobody else's business.
-        if root in self._fresh or self._blocks.keepers(root).fetched:
+        if root in self._brought or self._blocks.keepers(root).fetched:
             await self._once((root, True), partial(self.race.dag, root, keep))
 
     async def _keep(self, blocks: list[Block]) -> None:
         self._fresh.update(blocks)
+        self._brought.update(cid for cid, _ in blocks)
         self._fresh_bytes += sum(len(data) + _BLOCK_COST for _, data in blocks)
         due = trio.current_time() > self._flushed + _FRESH_SECONDS and not self._flushing.locked()
         if due or self._fresh_bytes > _FRESH_BYTES:

@@ -1,5 +1,6 @@
 """A site's crawls: ordered or scheduled, run in turn, resumed after a restart, and kept."""
 
+import gc
 import logging
 import sqlite3
 from collections.abc import Awaitable, Callable
@@ -39,6 +40,7 @@ class Crawler:
         self._scopes: dict[int, trio.CancelScope] = {}
 
     async def run(self) -> None:
+        gc.freeze()  # Else each few thousand documents bring a search of all that is imported.
         async with trio.open_nursery() as nursery:
             for entry in self._means.settings.schedule:
                 keep = partial(self._keep_schedule, entry)

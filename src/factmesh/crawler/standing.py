@@ -24,21 +24,16 @@ class Origins:
         self._is_public = is_public
         self._entries: dict[int, tuple[tuple[bool, bool, bool], str]] = {}
 
-    def of(self, cids: list[Cid]) -> Origin:
-        inputs, restricted_by, private = set(), set(), False
-        for cid in cids:
-            keepers = self._blocks.keepers(cid)
-            if keepers.fetched and not keepers.assertions:
-                continue
-            if positions := keepers.assertions or keepers.files:
-                (_, public, _), keeper = max(map(self._entry, positions))
-                inputs.add(keeper)
-            else:  # An upload that nothing names yet. It gets a keeper that no log holds.
-                public, keeper = cid.inline is not None, file_cid(cid.multihash)
-            if not public:
-                restricted_by.add(keeper)
-                private |= bool(keepers.assertions)
-        return Origin(tuple(sorted(inputs)), tuple(sorted(restricted_by)), private)
+    def of(self, cid: Cid) -> Origin:
+        keepers = self._blocks.keepers(cid)
+        if keepers.fetched and not keepers.assertions:
+            return Origin()
+        if positions := keepers.assertions or keepers.files:
+            (_, public, _), keeper = max(map(self._entry, positions))
+            private = not public and bool(keepers.assertions)
+            return Origin((keeper,), () if public else (keeper,), private)
+        # An upload that nothing names yet. It gets a keeper that no log holds.
+        return Origin((), () if cid.inline is not None else (file_cid(cid.multihash),))
 
     def _entry(self, position: int) -> tuple[tuple[bool, bool, bool], str]:
         """How good a reason it is to hold a block, and its CID."""

@@ -26,6 +26,8 @@ class Origin:
     is_private_assertion: bool = False
 
     def __or__(self, other: "Origin") -> "Origin":
+        if self == other:
+            return self
         return Origin(
             tuple(sorted({*self.inputs, *other.inputs})),
             tuple(sorted({*self.restricted_by, *other.restricted_by})),

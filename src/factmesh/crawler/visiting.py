@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache, reduce
+from operator import or_
 from urllib.parse import quote
 
 import trio
@@ -25,6 +27,7 @@ from factmesh.ipfs.unixfs import file_parts
 CLAIMS = "/fact.claims"
 SECRET = "This site lacks it, and only a private assertion leads to it, so no one else was asked."
 
+_OUTSIDE = Origin()
 _INDEXES: tuple[str, ...] = ("fact.claims", "fact.claims.json", "ro-crate-metadata.json")
 _INDEXES += tuple(f"index.{suffix}" for suffix in ("jsonld", "json", "ttl", "html"))
 
@@ -35,14 +38,14 @@ class Visitor:
         retrieval: Retrieval,
         web: Web,
         session: Session,
-        origin_of: Callable[[list[Cid]], Origin],
+        origin_of: Callable[[Cid], Origin],
         spend: Callable[[int], None],
     ) -> None:
         self._retrieval = retrieval
         self._web = web
         self._session = session
         self._limits = session.limits
-        self._origin_of = origin_of
+        self._origin_of = lru_cache(1024)(origin_of)  # Many paths pass the same folders.
         self._spend = spend
 
     async def visit(self, stop: Stop) -> Found | Reading:
@@ -103,8 +106,8 @@ class Visitor:
         raise Refused("It is a symlink, and those are not followed. Cite the file itself.")
 
     def _origin(self, cids: set[Cid]) -> Origin:
-        local = [cid for cid in cids if not self._retrieval.is_fresh(cid)]
-        return self._origin_of(local) if local else Origin()
+        local = [cid for cid in cids if not self._retrieval.has_fetched(cid)]
+        return reduce(or_, map(self._origin_of, local), _OUTSIDE)
 
     async def _file(self, stop: Stop, target: Target, file: File, ask: bool) -> Found | Reading:
         stop.size = file.size

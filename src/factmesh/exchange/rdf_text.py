@@ -23,7 +23,10 @@ _PLACE = re.compile(r"^Parser error .*?\d: ")
 _XML = re.compile(r"\s*<(\?xml|rdf:RDF)\s")
 
 
-def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad]:
+def read_rdf(
+    text: str, media_type: str, base: str, limits: Limits, *, own: bool = True
+) -> list[Quad]:
+    """Only for the user's `own` file is an option of `publish` any help."""
     syntax = ox.RdfFormat.RDF_XML if media_type == formats.RDF_XML else SYNTAXES[media_type]
     # A long prefix makes a small document very large, so the size is checked as it grows.
     output = BoundedBuffer(limits.assertion_bytes, limits.exceeded("assertion_bytes", "The graph"))
@@ -34,12 +37,12 @@ def read_rdf(text: str, media_type: str, base: str, limits: Limits) -> list[Quad
     except SyntaxError as error:
         if media_type == formats.RDF_XML:
             raise Refused(f"Not RDF/XML: {excerpt(error.msg, 200)}.") from None
-        if _XML.match(text):
+        if own and _XML.match(text):
             raise Refused("XML and RDF/XML are not read. Save it as Turtle or JSON-LD.") from None
         name = "Turtle or TriG" if media_type == formats.TRIG else syntax.name
         place = f"line {error.lineno}, column {error.offset}"
         cause = excerpt(_PLACE.sub("", error.msg), 200)
-        guessed = media_type == formats.TRIG and error.lineno == 1
+        guessed = own and media_type == formats.TRIG and error.lineno == 1
         hint = " If it is CSV or JSON, say so with --format." if guessed else ""
         raise Refused(f"Not {name} at {place}: {cause}.{hint}") from None
     except MemoryError:

@@ -76,7 +76,7 @@ class Reader:
         if media_type == formats.JSON_LD:
             content = self._json_ld.read(read_json(text, self._limits), base, flaws)
         else:
-            content = read_rdf(text, media_type, base, self._limits)
+            content = read_rdf(text, media_type, base, self._limits, own=False)
         check_literals(content, flaws)
         return content, flaws.listed()
 

@@ -1,7 +1,9 @@
 """Which addresses a URL may lead the daemon to."""
 
 import ipaddress
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import httpx
@@ -10,6 +12,11 @@ from msgspec import Meta, Struct
 
 from factmesh.errors import Refused
 
+# What no parser would change: no escape to check, and no dot segment.
+_PLAIN_URL = re.compile(
+    r"(https?://[a-z0-9.:-]{1,260})((?:/[\w~-][\w.~-]{0,255}){1,32})(?:\?([\w=&.-]{1,999}))?",
+    re.ASCII,
+)
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 # Not public, though some or all versions of `ipaddress` call them global.
@@ -62,6 +69,22 @@ class Origin(NamedTuple):
 
 
 def read_url(text: str) -> httpx.URL:
+    """httpx takes as long to parse a URL as h11 to send it, so a plain one reuses its host."""
+    if not (plain := _PLAIN_URL.fullmatch(text)):
+        return _parsed(text)
+    url = object.__new__(httpx.URL)
+    url._uri_reference = _parsed_host(plain[1])._uri_reference._replace(
+        path=plain[2], query=plain[3]
+    )
+    return url
+
+
+@lru_cache(1024)
+def _parsed_host(text: str) -> httpx.URL:
+    return _parsed(text)
+
+
+def _parsed(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
         _ = url.host  # Only this decodes an xn-- name.
@@ -84,12 +107,16 @@ def is_public(address: str) -> bool:
 class Guard:
     def __init__(self, settings: FetchSettings, allow_hosts: Iterable[str]) -> None:
         self._public = settings.public
+        self._allowed: set[Origin] = set()
         self._hosts = {host.lower() for host in (*settings.allow_hosts, *allow_hosts)}
 
     def allows(self, url: httpx.URL, origin: Origin) -> bool:
         """Whether the operator has named the host. Refuses one that needs no look-up to tell."""
+        if origin in self._allowed:
+            return True
         names = (url.host, origin.host, f"[{origin.host}]")
         if any(name in self._hosts or f"{name}:{origin.port}" in self._hosts for name in names):
+            self._allowed.add(origin)
             return True
         if not self._public:
             raise Barred("This site fetches nothing from outside (fetch.public in node.toml).")
