@@ -114,12 +114,11 @@ def main():
         root, pages = custody.each_by_its_cid(given.depth, "chain", chain=True)
         with custody.serving(pages, 0) as server:
             took, report = crawl(client, root, server, given.depth)
+            assert report.documents[-1].depth == given.depth - 1
             began = time.perf_counter()
             assert given.alone or asyncio.run(glue(root, server)) == given.depth
             theirs = time.perf_counter() - began
-        print(
-            f"A chain {report.documents[-1].depth + 1:,} deep: {took:.1f} s, and {theirs:.1f} s for the baseline"
-        )
+        print(f"A chain {given.depth:,} deep: {took:.1f} s, and {theirs:.1f} s for the baseline")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ SYNTAXES = {
     ),
     "html": (
         "text/html",
-        f"<!DOCTYPE html><script>1 < 2</script><SCRIPT Type='Application/LD+JSON'>{JSON_LD}</SCRIPT>",
+        f"<!DOCTYPE html><script>1<2</script><SCRIPT Type='Application/LD+JSON'>{JSON_LD}</SCRIPT>",
     ),
 }
 
@@ -94,6 +94,8 @@ def test_a_large_download_with_no_facts_is_broken_off(crawl, web):
     [
         ("/a.jsonld", "text/html", "<html>Please log in", "web page with no facts"),
         ("/a", "", JSON_LD[:-9], "Not JSON"),
+        ("/a", "", f"// A note\n{JSON_LD}", "Not JSON"),
+        ("/a", "", f"```json\n{JSON_LD}\n```", "Not JSON"),
         ("/a", "", JSON_LD.encode("utf-16"), "UTF-16"),
         ("/a.ttl", "", "@prefix a: <urn:a> .\nb:c a a:d .", "line 2"),
         ("/a.rdf", "", "<rdf:RDF ><", "RDF/XML"),

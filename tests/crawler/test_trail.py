@@ -1,5 +1,7 @@
 """Grades, depths and secrecy, against a plain evaluation, whatever the order of arrival."""
 
+from itertools import pairwise
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,7 +50,7 @@ def test_no_result_depends_on_the_order_of_arrival(web, root, most, private, ran
     for url, stop in trail.stops.items():
         chain = trail.chains()(stop)
         assert (chain[0], chain[-1]) == (root, url)
-        assert all(web[citing][cited] for citing, cited in zip(chain, chain[1:], strict=False))
+        assert all(web[citing][cited] for citing, cited in pairwise(chain))
         assert stop.grade != "grounded" or all(one[0] == "i" for one in chain)
     aside = {cited for url, at in reached.items() if at < most for cited in web[url]}
     assert {one.url for one in trail.aside()} == aside - set(reached)

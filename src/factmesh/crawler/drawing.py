@@ -1,4 +1,4 @@
-"""A crawl's custody graph as SVG: each document under the one that cites it.
+"""A crawl's custody graph as SVG: an indented tree, so that a wide crawl fits the page too.
 
 Of a large crawl it draws what is near the root and what is wrong, and folds the rest.
 """
@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 from factmesh.replies.crawls import Document, Report
 
-_MOST_BOXES = 60
+_MOST_BOXES = 30
 _MOST_TROUBLES = 25
-_MOST_SIBLINGS = 8
-_WIDTH, _HEIGHT, _ACROSS, _DOWN = 200, 46, 220, 96
-_LABEL = 27
+_MOST_SIBLINGS = 6
+_MOST_LEVELS = 6
+_WIDTH, _HEIGHT, _ACROSS, _DOWN = 440, 44, 36, 66
+_LABEL = 58
 _TIP = (
     '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" '
     'orient="auto"><path d="M0 0 8 4 0 8z"/></marker>'
 )
-_CID = re.compile(r"^ipfs://(\w{6})\w+(\w{5})")
+_KINDS: dict[str | None, str] = {"rdf": "facts", "file": "file with no facts"}
+_CID = re.compile(r"^ipfs://(\w{10})\w+(\w{6})")
 
 
 class _Box(NamedTuple):
@@ -38,7 +40,7 @@ def escape(text: str) -> str:
 
 def short(url: str) -> str:
     text = _CID.sub(r"\1…\2", url).removeprefix("https://").removeprefix("http://")
-    return text if len(text) <= _LABEL else f"{text[:7]}…{text[8 - _LABEL :]}"
+    return text if len(text) <= _LABEL else f"{text[:24]}…{text[25 - _LABEL :]}"
 
 
 def trouble_of(document: Document, faulty: set[str]) -> str | None:
@@ -51,7 +53,7 @@ def drawing_of(report: Report) -> tuple[str, int]:
     """The SVG, and how many documents it shows. A box links to #dN, by its place in the report."""
     faulty = {one.document for one in report.violations}
     below = _chosen(report.documents, faulty)
-    boxes = _laid_out(report.documents, below)
+    boxes = _laid_out(report.documents, below, faulty)
     lines = []
     for box in boxes.values():
         for number, skipped in below[box.number]:
@@ -62,7 +64,7 @@ def drawing_of(report: Report) -> tuple[str, int]:
         lines += [
             _line(boxes[url], box, "also", "") for url in box.document.cited_by if url in boxes
         ]
-    width = max(box.x for box in boxes.values()) + _WIDTH + 20
+    width = max(box.x for box in boxes.values()) + _WIDTH + 110
     height = max(box.y for box in boxes.values()) + _HEIGHT + 20
     shapes = "".join(lines + [_box(box, faulty) for box in boxes.values()])
     svg = (
@@ -78,15 +80,14 @@ def _chosen(documents: list[Document], faulty: set[str]) -> dict[int, list[tuple
     parents = [numbers.get(one.parent or "", 0) for one in documents]
     troubled = [n for n, one in enumerate(documents) if trouble_of(one, faulty)][:_MOST_TROUBLES]
     shown, siblings = {0}, defaultdict[int, int](int)
-    most = len(documents) if len(documents) <= _MOST_BOXES else _MOST_SIBLINGS
-    for number in range(1, len(documents)):
-        if (
-            len(shown) < _MOST_BOXES
-            and parents[number] in shown
-            and siblings[parents[number]] < most
+    for number, one in enumerate(documents[1:], 1):
+        near = siblings[parents[number]] < _MOST_SIBLINGS and one.depth <= _MOST_LEVELS
+        if len(documents) <= _MOST_BOXES or (
+            near and len(shown) < _MOST_BOXES // 2 and parents[number] in shown
         ):
             siblings[parents[number]] += 1
             shown.add(number)
+    shown.add(len(documents) - 1)  # It lies deepest.
     shown |= {*troubled, *(parents[number] for number in troubled)}
     below: dict[int, list[tuple[int, int]]] = {number: [] for number in shown}
     for number in sorted(shown - {0}):
@@ -98,45 +99,45 @@ def _chosen(documents: list[Document], faulty: set[str]) -> dict[int, list[tuple
 
 
 def _laid_out(
-    documents: list[Document], below: dict[int, list[tuple[int, int]]]
+    documents: list[Document], below: dict[int, list[tuple[int, int]]], faulty: set[str]
 ) -> dict[str, _Box]:
-    """Each leaf has a column of its own, and a parent stands over its first child."""
+    """Each has a row of its own, and the branches that are in trouble come first."""
     boxes: dict[str, _Box] = {}
-    columns = 0
 
-    def place(number: int, row: int) -> None:
-        nonlocal columns
-        document = documents[number]
-        boxes[document.url] = _Box(number, document, 10 + columns * _ACROSS, 10 + row * _DOWN)
-        for child, _ in below[number]:
-            place(child, row + 1)
-        columns += not below[number]
+    def is_sound(step: tuple[int, int]) -> bool:
+        return not trouble_of(documents[step[0]], faulty) and all(map(is_sound, below[step[0]]))
+
+    def place(number: int, level: int) -> None:
+        document, x = documents[number], 14 + level * _ACROSS
+        boxes[document.url] = _Box(number, document, x, 14 + len(boxes) * _DOWN)
+        for child, _ in sorted(below[number], key=is_sound):
+            place(child, level + 1)
 
     place(0, 0)
     return boxes
 
 
 def _line(citing: _Box, cited: _Box, kind: str, label: str) -> str:
-    x1, y1 = citing.x + _WIDTH / 2, citing.y + _HEIGHT
-    x2, y2 = cited.x + _WIDTH / 2, cited.y
+    y1, y2 = citing.y + _HEIGHT / 2, cited.y + _HEIGHT / 2
     if kind == "also":
-        x1, x2 = x1 + 30, x2 - 30
-        path = f"M{x1:g} {y1:g}C{x1:g} {y1 + 50:g} {x2:g} {y2 - 50:g} {x2:g} {y2:g}"
+        x1, x2 = citing.x + _WIDTH, cited.x + _WIDTH
+        bend = max(x1, x2) + min(100, 30 + abs(y2 - y1) / 8)
+        path = f"M{x1:g} {y1:g}C{bend:g} {y1:g} {bend:g} {y2:g} {x2:g} {y2:g}"
     else:
-        path = f"M{x1:g} {y1:g}v16H{x2:g}V{y2:g}"
-    text = f'<text class="via" x="{x2 + 6:g}" y="{y2 - 14:g}">{escape(label[:30])}</text>'
+        path = f"M{citing.x + 12:g} {citing.y + _HEIGHT:g}V{y2:g}H{cited.x:g}"
+    text = f'<text class="via" x="{cited.x + 6:g}" y="{cited.y - 5:g}">{escape(label[:50])}</text>'
     return f'<path class="{kind}" d="{path}" marker-end="url(#tip)"/>{text if label else ""}'
 
 
 def _box(box: _Box, faulty: set[str]) -> str:
     document = box.document
     trouble = trouble_of(document, faulty)
-    state = trouble or ("signed" if document.signer else document.kind)
+    state = trouble or ("signed" if document.signer else _KINDS.get(document.kind, document.kind))
     return (
         f'<a href="#d{box.number}" class="{escape(document.grade)}{" bad" if trouble else ""}">'
         f"<title>{escape(document.url)}</title>"
         f'<g transform="translate({box.x:g} {box.y:g})">'
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" rx="6"/>'
-        f'<text class="name" x="10" y="19">{escape(short(document.url))}</text>'
-        f'<text x="10" y="36">{escape(f"{document.grade} · {state}")}</text></g></a>'
+        f'<text class="name" x="10" y="18">{escape(short(document.url))}</text>'
+        f'<text x="10" y="35">{escape(f"{document.grade} · {state}")}</text></g></a>'
     )

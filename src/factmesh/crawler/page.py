@@ -11,7 +11,8 @@ _MOST_ROWS = 10_000
 _MOST_FAULTS = 1000
 _LEGEND = (
     "Grounded: reached from the root by CIDs alone, so every byte is what was cited. Published: "
-    "reached by way of the web, where a document can change. Secondary: outside the chain."
+    "reached by way of the web, where a document can change. Secondary: outside the chain. "
+    "An arrow leads to what a document cites."
 )
 
 
@@ -94,8 +95,8 @@ def _row(trouble: str | None, number: int, document: Document) -> str:
         _code(document.url) + small,
         escape(document.grade),
         status,
-        document.depth,
-        document.triples,
+        f"{document.depth:,}",
+        f"{document.triples:,}",
     )
     return f'<tr id="d{number}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 

@@ -29,8 +29,9 @@ _PROLOG = rb"(?>(?:<\?.*?\?>|<!--.*?-->)\s*+)*+"
 _OPENINGS = [
     (re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:%s)" % pattern, re.IGNORECASE | re.DOTALL), media_type)
     for pattern, media_type in (
-        # UTF-16 is not read, but it must not pass for a file with no facts.
-        (rb'\{\s*+"|\[\s*+\{|\xff\xfe[{@]\0', formats.JSON),
+        (rb'\{\s*+"|\[\s*+\{', formats.JSON),
+        # UTF-16, a comment or a code fence is not read, but must not pass for a file with no facts.
+        (rb'\xff\xfe[{@]\0|(?>(//|```)[^\n]*+\s*+|/\*.*?\*/\s*+)++\{\s*+"@', formats.JSON),
         (_PROLOG + rb"<(!DOCTYPE\s++)?(\w++:)?RDF[\s\[]", formats.RDF_XML),
         (_PROLOG + rb"<(!doctype html|html|head|body|meta|title|script)[\s>]", HTML),
         (
