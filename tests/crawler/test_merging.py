@@ -8,7 +8,7 @@ import pytest
 from factmesh.errors import NotFound
 from factmesh.ipfs import Cid
 from factmesh.ipfs.importer import Importer
-from tests.crawler.mocks import PROV, TITLE, as_bytes, entity, passed, statuses, titles
+from tests.crawler.mocks import PROV, TITLE, as_bytes, entity, passed, path_of, statuses, titles
 from tests.support import wait_for
 
 NEEDS_TITLE = f"""@prefix sh: <http://www.w3.org/ns/shacl#> .
@@ -74,6 +74,24 @@ def test_a_copy_says_where_when_and_at_which_grade_it_was_found(crawl, site, web
         <ipfs://{document.stored}> fm:foundAt ?at ; fm:foundWhen [] ; fm:grade ?grade }} }}"""
     assert site.client.query(query) == [{"at": root, "grade": "grounded"}]
     assert titles(site, domain) == [domain]
+
+
+@pytest.mark.parametrize("by", ["did:web:lab.example", None])
+def test_a_large_crawl_stores_only_what_holds_at_its_end(site, web, domain, by):
+    """These are sealed while it still runs, when a web page is all that leads to them."""
+    many = [web.block(entity(title=f"{domain} {number}")) for number in range(300)]
+    far = web.block(entity(*many, by=by))
+    web.hold(path_of(far))
+    root = web.block(entity(far, web.put("/page", entity(*many))))
+    begun = site.client.start_crawl(root, domain=domain, gateways=[web.url], allow_hosts=[web.host])
+    wait_for("all but one", lambda: site.client.crawls()[0].read == 302)
+    web.released.set()
+    site.client.crawl_report(begun.id)
+    query = """SELECT ?at { GRAPH <urn:factmesh:provenance> {
+        [] <urn:factmesh:foundAt> ?at ; <urn:factmesh:grade> "grounded" } }"""
+    grounded = {row["at"] for row in site.client.query(query)}
+    assert grounded & set(many) == (set(many) if by else set())
+    assert len(titles(site, domain)) == (300 if by else 0)
 
 
 def test_a_secondary_document_stays_out_of_the_default_graph(crawl, site, web, domain):

@@ -11,7 +11,7 @@ from factmesh import times
 from factmesh.crawler import standing
 from factmesh.crawler.checking import Part, Verdict, check
 from factmesh.crawler.custody import is_web, predicates
-from factmesh.crawler.merging import Merged, merge, withdraw_copies
+from factmesh.crawler.merging import Merger, withdraw_copies
 from factmesh.crawler.readers import Pin, Readers
 from factmesh.crawler.reporting import is_complete, report_of
 from factmesh.crawler.retrieval import Retrieval, Sources
@@ -57,21 +57,18 @@ class Crawl:
         self._started = started
         self._bounds = bounds = Bounds(order, means.parts.limits)
         most = int(bounds.most["depth"]), int(bounds.most["documents"])
+        self._merger = Merger(means.parts, order.domain, started)
         self.trail = Trail(order.url, *most, reveal=order.reveal_links)
 
     async def run(self) -> Report:
         order, trail = self._order, self.trail
-        requests = await self._fetch()
-        self.stage = "checking"
-        await self._note_withdrawals()
-        stops = await trio.to_thread.run_sync(trail.in_order)
-        checked = [stop for stop in stops if stop.text]
-        verdict = await self._check(checked)
+        requests, stops, checked, verdict = await self._examine()
         cut_off, merged = self._bounds.passed, None
         passes = is_complete(trail, cut_off) and not verdict.total
         if passes or (order.repair and await self._leave_out(checked, verdict)):
             self.stage = "storing"
-            merged = await self._merge(stops)
+            async with self._means.merging:
+                merged = await self._merger.merge(stops)
         return await trio.to_thread.run_sync(
             lambda: report_of(
                 self._number,
@@ -85,6 +82,22 @@ class Crawl:
                 requests,
             )
         )
+
+    async def _examine(self) -> tuple[int, list[Stop], list[Stop], Verdict]:
+        """The requests that it took, all stops, those that were checked, and the verdict."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._merger.seal_ahead)
+                requests = await self._fetch()
+                self.stage = "checking"
+                await self._note_withdrawals()
+                stops = await trio.to_thread.run_sync(self.trail.in_order)
+                checked = [stop for stop in stops if stop.text]
+                verdict = await self._check(checked)
+                nursery.cancel_scope.cancel()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        return requests, stops, checked, verdict
 
     async def _fetch(self) -> int:
         """Returns how many requests that took."""
@@ -119,6 +132,7 @@ class Crawl:
                 for secret in (False, True)
             }
             traversal = Traversal(self.trail, bounds, visitor, readers, pins)
+            traversal.on_read = self._merger.expect
             self.visited = lambda: traversal.visited
 
             def forget_failures() -> None:
@@ -179,7 +193,3 @@ class Crawl:
             stops = [stop for stop in stops if stop.text]
             verdict = await self._check(stops)
         return not verdict.total
-
-    async def _merge(self, stops: list[Stop]) -> Merged:
-        async with self._means.merging:
-            return await merge(self._parts, stops, self._order.domain, self._started)

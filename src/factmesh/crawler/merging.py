@@ -1,45 +1,29 @@
-"""Storing found documents as assertions that say "found there", and no more."""
+"""Storing a crawl's documents in a domain."""
 
 import sqlite3
+from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from typing import NamedTuple
 
 import trio
 
-from factmesh import times
-from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
-from factmesh.assertion.header import FM
-from factmesh.assertion.quads import PROV, XSD
+from factmesh.assertion import Assertion
+from factmesh.crawler.copies import Copy, copy_of, seal_all
 from factmesh.crawler.custody import is_web
 from factmesh.crawler.standing import original
 from factmesh.crawler.trail import Stop
-from factmesh.errors import FactmeshError, Refused
+from factmesh.errors import FactmeshError
 from factmesh.exchange import notices
 from factmesh.exchange.parts import Parts
-from factmesh.exchange.worker import Worker
 from factmesh.keys import Identity
 from factmesh.store import Log
-
-FOUND_AT, FOUND_WHEN, GRADE = (f"<{FM}{name}>" for name in ("foundAt", "foundWhen", "grade"))
+from factmesh.waiting import shielded_for
 
 _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
+_AHEAD_SECONDS = 5
 _WRITE_BYTES = 32 << 20
 _HELD = "SELECT url, cid FROM findings WHERE domain = ? AND url = ?"
-
-
-class _Copy(NamedTuple):
-    url: str
-    grade: str
-    text: str
-    digest: bytes
-    dates: tuple[int | None, int | None]
-    replaces: str | None
-    restricted_by: tuple[str, ...]
-    inputs: tuple[str, ...]
-    signed: tuple[str, str] | None
-    """The source and the CID of the assertion that it is a copy of."""
 
 
 class Merged(NamedTuple):
@@ -47,60 +31,93 @@ class Merged(NamedTuple):
     unchanged: int = 0
 
 
-async def merge(parts: Parts, stops: list[Stop], domain: str, found: int) -> Merged:
-    """All is sealed before any is stored. A second run stores just what the first did not."""
-    db = parts.database.reader
-    wanted = [stop for stop in stops if stop.text]
-    copies: dict[Stop, _Copy] = {}
-    emptied: list[tuple[str, str]] = []
-    for number, stop in enumerate(stops):
-        if stop.text and (copy := _copy_of(db, stop, domain)):
-            copies[stop] = copy
-        elif stop.reading and not stop.reading.text and is_web(stop.url):
-            emptied += db.execute(_HELD, (domain, stop.url))
-        if not number % _BATCH_DOCUMENTS:
-            await trio.lowlevel.checkpoint()
-    sealed = await _seal_in_workers(
-        parts, _runs(list(copies.values()), _BATCH_BYTES), domain, found
-    )
-    for run in _runs(list(copies.values()), _WRITE_BYTES, len(copies)):
-        pairs = [(copy, sealed[copy.url]) for copy in run]
-        await parts.database.write(partial(_store, parts.keyring.identity, pairs))
-    if emptied:
-        await parts.database.write(partial(_forget, parts.keyring.identity, domain, emptied))
-    for stop in copies:
-        stop.stored = sealed[stop.url].cid
-    return Merged(len(copies), len(wanted) - len(copies))
+class Merger:
+    def __init__(self, parts: Parts, domain: str, found: int) -> None:
+        self._parts = parts
+        self._domain = domain
+        self._found = found
+        self._sealed: dict[Copy, Assertion] = {}
+        self._signer = parts.keyring.identity.key.did
+        self._read: list[Stop] = []
+        self._batch_is_full = trio.Event()
+
+    def expect(self, stop: Stop) -> None:
+        self._read.append(stop)
+        if len(self._read) >= _BATCH_DOCUMENTS:
+            self._batch_is_full.set()
+
+    async def seal_ahead(self) -> None:
+        """Use the time that a crawl spends waiting.
+
+        What is sealed here is stored only if the same copy is still wanted at the end.
+        """
+        db = self._parts.database.reader
+        while True:
+            await self._batch_is_full.wait()
+            stops = self._read[-_BATCH_DOCUMENTS:]
+            del self._read[-_BATCH_DOCUMENTS:]
+            if len(self._read) < _BATCH_DOCUMENTS:
+                self._batch_is_full = trio.Event()
+            copies = [copy_of(db, stop, self._domain) for stop in stops if stop.text]
+            new = [one for one in copies if isinstance(one, Copy) and not one.replaces]
+            # To cancel a job kills its worker, and a short one is sooner done than replaced.
+            for run in _runs(new, _BATCH_BYTES)[:1]:
+                with shielded_for(_AHEAD_SECONDS), suppress(FactmeshError):
+                    await self._seal(run)
+
+    async def merge(self, stops: list[Stop]) -> Merged:
+        """All is sealed before any is stored. A second run stores just what the first did not."""
+        database, identity = self._parts.database, self._parts.keyring.identity
+        copies: dict[Stop, Copy] = {}
+        emptied: list[tuple[str, str]] = []
+        for number, stop in enumerate(stops):
+            if not stop.text:
+                if stop.reading and not stop.reading.text and is_web(stop.url):
+                    emptied += database.reader.execute(_HELD, (self._domain, stop.url))
+            elif isinstance(copy := copy_of(database.reader, stop, self._domain), Copy):
+                copies[stop] = copy
+            else:
+                stop.stored = copy
+            if not number % _BATCH_DOCUMENTS:
+                await trio.lowlevel.checkpoint()
+        if identity.key.did != self._signer:
+            self._sealed.clear()
+        await self._seal_in_workers([one for one in copies.values() if one not in self._sealed])
+        for run in _runs(list(copies.values()), _WRITE_BYTES, len(copies)):
+            pairs = [(copy, self._sealed[copy]) for copy in run]
+            await database.write(partial(_store, identity, pairs))
+        if emptied:
+            await database.write(partial(_forget, identity, self._domain, emptied))
+        for stop, copy in copies.items():
+            stop.stored = self._sealed[copy].cid
+        self._sealed.clear()
+        return Merged(len(copies), sum(bool(stop.text) for stop in stops) - len(copies))
+
+    async def _seal_in_workers(self, copies: list[Copy]) -> None:
+        runs = _runs(copies, _BATCH_BYTES)
+        failures: list[FactmeshError] = []
+
+        async def work() -> None:
+            try:
+                while runs and not failures:
+                    await self._seal(runs.pop())
+            except FactmeshError as error:
+                failures.append(error)
+
+        async with trio.open_nursery() as nursery:
+            for _ in range(self._parts.workers.count):
+                nursery.start_soon(work)
+        if failures:
+            raise failures[0]
+
+    async def _seal(self, run: list[Copy]) -> None:
+        call = self._parts.workers.call
+        sealed = await call("message_seconds", seal_all, run, self._domain, self._found)
+        self._sealed.update((copy, sealed[copy.url]) for copy in run)
 
 
-def _copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> _Copy | None:
-    """None if the domain has it already, at that grade or a better one."""
-    origin, log = stop.origin, Log(db)
-    cid, theirs = stop.reading.signed if stop.reading and stop.reading.signed else ("", None)
-    said = " ".join((*origin.inputs, *origin.restricted_by, cid, stop.text))
-    digest = sha256(said.encode()).digest()
-    query = "SELECT digest, grade, cid FROM findings WHERE domain = ? AND url = ?"
-    old_digest, old_grade, old = db.execute(query, (domain, stop.url)).fetchone() or (b"", "", None)
-    withdrawn = old and log.is_withdrawn(old)
-    # The grades happen to be in the order of the alphabet. What was retracted stays so.
-    if digest == old_digest and (old_grade <= stop.grade or withdrawn):
-        stop.stored = None if withdrawn else old
-        return None
-    return _Copy(
-        stop.url,
-        stop.grade,
-        stop.text,
-        digest,
-        (theirs.valid_from, theirs.valid_until) if theirs else (None, None),
-        None if withdrawn else old,
-        origin.restricted_by,
-        origin.inputs,
-        (theirs.source, cid) if theirs else None,
-    )
-
-
-def _runs(copies: list[_Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[list[_Copy]]:
-    runs: list[list[_Copy]] = []
+def _runs(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[list[Copy]]:
+    runs: list[list[Copy]] = []
     room = 0
     for copy in copies:
         if room <= 0 or len(runs[-1]) >= count:
@@ -111,64 +128,7 @@ def _runs(copies: list[_Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list
     return runs
 
 
-async def _seal_in_workers(
-    parts: Parts, runs: list[list[_Copy]], domain: str, found: int
-) -> dict[str, Assertion]:
-    sealed: dict[str, Assertion] = {}
-    failures: list[FactmeshError] = []
-
-    async def work() -> None:
-        try:
-            while runs and not failures:
-                rows = await parts.workers.call("message_seconds", _seal, runs.pop(), domain, found)
-                sealed.update(rows)
-        except FactmeshError as error:
-            failures.append(error)
-
-    async with trio.open_nursery() as nursery:
-        for _ in range(parts.workers.count):
-            nursery.start_soon(work)
-    if failures:
-        raise failures[0]
-    return sealed
-
-
-def _seal(worker: Worker, copies: list[_Copy], domain: str, found: int) -> dict[str, Assertion]:
-    when = f'"{times.write(found)}"^^<{XSD}dateTime>'
-    sealed = {}
-    for copy in copies:
-        try:
-            place = quads.iri(copy.url)
-        except ValueError:
-            place = quads.literal(copy.url)
-        remarks = [(FOUND_AT, place), (FOUND_WHEN, when), (GRADE, quads.literal(copy.grade))]
-        if copy.signed:
-            remarks.append((f"<{FM}foundSignedBy>", f"<{copy.signed[0]}>"))
-            remarks.append((f"<{PROV}wasQuotedFrom>", f"<ipfs://{copy.signed[1]}>"))
-        header = Header(
-            worker.identity.site,
-            domain,
-            new_nonce(),
-            times.now(),
-            valid_from=copy.dates[0],
-            valid_until=copy.dates[1],
-            revision_of=copy.replaces,
-            derived_from=copy.restricted_by,
-            kind="secondary" if copy.grade == "secondary" else "found",
-        )
-        try:
-            assertion = seal(worker.identity, header, quads.split(copy.text), remarks)
-            if len(assertion.data) > worker.limits.assertion_bytes:
-                raise worker.limits.exceeded("assertion_bytes", "Its assertion")
-        except Refused as error:
-            raise Refused(f"{copy.url} cannot be stored. {error}") from None
-        sealed[copy.url] = assertion
-    return sealed
-
-
-def _store(
-    identity: Identity, pairs: list[tuple[_Copy, Assertion]], db: sqlite3.Connection
-) -> None:
+def _store(identity: Identity, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection) -> None:
     log = Log(db)
     log.append(one for _, one in pairs if not one.header.revision_of)
     for copy, assertion in pairs:

@@ -96,7 +96,8 @@ class Trail:
             elif len(self.stops) >= self._documents:
                 self.too_many = True
             else:
-                grade: Grade = "published" if custody else "secondary"
+                grade: Grade = stop.grade if is_ipfs(link.url) else "published"
+                grade = grade if custody else "secondary"
                 new = Stop(link.url, stop.depth + 1, grade, self._hides(stop), stop, link.predicate)
                 self.stops[link.url] = new
                 fresh.append(new)

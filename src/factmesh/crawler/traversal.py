@@ -69,6 +69,7 @@ class Traversal:
     ) -> None:
         """`pins` has a way to get contexts for the stops that are secret, and for the others."""
         self.visited = 0
+        self.on_read: Callable[[Stop], None] = lambda _: None
         self._trail = trail
         self._bounds = bounds
         self._visitor = visitor
@@ -137,6 +138,7 @@ class Traversal:
         else:
             stop.status, stop.reason, stop.reading = "ok", None, found
             self._grow(len(found.text) + _LINK_BYTES * len(found.links))
+            self.on_read(stop)
             if stop is self._trail.root and not (found.triples or found.links or found.signed):
                 stop.status = "unreadable"
                 stop.reason = "It holds no facts: no JSON-LD, other RDF or signed assertion."
