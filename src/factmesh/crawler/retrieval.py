@@ -13,6 +13,7 @@ from factmesh.fetch import Fetcher, Session
 from factmesh.fetch.guard import Barred
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block
+from factmesh.ipfs.cid import RAW
 from factmesh.ipfs.dag import Dag, Target, below
 from factmesh.ipfs.nodes import File, Folder, decode
 from factmesh.ipfs.path import IpfsPath
@@ -45,6 +46,7 @@ class Retrieval:
         self._spend = spend
         self._fresh: dict[Cid, bytes] = {}
         """Fetched and checked, but not yet on disk."""
+        self._brought: set[Cid] = set()
         self._fresh_bytes = 0
         self._flushed = trio.current_time()
         self._flushing = trio.Lock()
@@ -56,11 +58,13 @@ class Retrieval:
             raise MissingBlock(cid)
         return data
 
-    def is_fresh(self, cid: Cid) -> bool:
-        return cid in self._fresh
+    def has_fetched(self, cid: Cid) -> bool:
+        return cid in self._brought
 
     async def resolve(self, path: IpfsPath, *, ask: bool = True) -> Target:
         """Without `ask`, nothing outside this site learns of the path."""
+        if path.root.codec == RAW and not path.names:
+            return Target(path.root, decode(path.root, await self._obtain(path.root, ask)), ())
         while True:
             try:
                 return self.dag.resolve(path)
@@ -76,12 +80,20 @@ class Retrieval:
         shortcut = ask and (isinstance(target.node, File) or not entity)
         while level:
             seen.update(level)
-            if shortcut and not all(map(self._has, level)):
+            if shortcut and not await self._has_all(level):
                 shortcut = False
                 stated = target.node.size if isinstance(target.node, File) else times.FOREVER
                 await self._fetch_all(target.cid, 2 * stated + _FRESH_BYTES)
             links = await self._links_of(level, entity, ask)
             level = [link for link in dict.fromkeys(links) if link not in seen]
+
+    async def listing(self, folder: Target) -> dict[str, Cid]:
+        """Of a folder that has been gathered. Its shards are joined off the event loop."""
+        blocks = {}
+        for cid, data in self.dag.walk(folder.cid, entity=True):
+            blocks[cid] = data
+            await trio.lowlevel.checkpoint()
+        return await trio.to_thread.run_sync(Dag(blocks.__getitem__).listing, folder.cid)
 
     async def _links_of(self, level: list[Cid], entity: bool, ask: bool) -> list[Cid]:
         links: list[Cid] = []
@@ -105,8 +117,12 @@ class Retrieval:
             raise failures[0]
         return links
 
-    def _has(self, cid: Cid) -> bool:
-        return cid in self._fresh or self._blocks.get(cid) is not None
+    async def _has_all(self, cids: list[Cid]) -> bool:
+        for cid in cids:
+            if cid not in self._fresh and self._blocks.get(cid) is None:
+                return False
+            await trio.lowlevel.checkpoint()
+        return True
 
     async def _obtain(self, cid: Cid, ask: bool) -> bytes:
         async def fetch() -> None:
@@ -155,11 +171,12 @@ class Retrieval:
             return room > 0
 
         # The root of an added folder is nobody else's business.
-        if root in self._fresh or self._blocks.keepers(root).fetched:
+        if root in self._brought or self._blocks.keepers(root).fetched:
             await self._once((root, True), partial(self.race.dag, root, keep))
 
     async def _keep(self, blocks: list[Block]) -> None:
         self._fresh.update(blocks)
+        self._brought.update(cid for cid, _ in blocks)
         self._fresh_bytes += sum(len(data) + _BLOCK_COST for _, data in blocks)
         due = trio.current_time() > self._flushed + _FRESH_SECONDS and not self._flushing.locked()
         if due or self._fresh_bytes > _FRESH_BYTES:
