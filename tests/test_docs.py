@@ -49,7 +49,7 @@ def test_every_limit_is_listed_with_its_default():
 
 
 def test_every_route_is_listed():
-    routes = {f"{m} {path.replace(':int', '')}" for m, path, _ in api.ROUTES} | {"GET /healthz"}
+    routes = {f"{m} {re.sub(r':[a-z]+', '', path)}" for m, path, _ in api.ROUTES} | {"GET /healthz"}
     assert routes == set(re.findall(r"`([A-Z]+ /[^`?]*)`", page("docs/http.md")))
 
 

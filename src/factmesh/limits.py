@@ -52,7 +52,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     crawl_depth: Annotated[int, _limit("Links from a crawl's root to a document.")] = 100_000
     crawl_documents: Annotated[int, _limit("Documents in one crawl.")] = 100_000
     crawl_bytes: Annotated[int, _limit("What one crawl fetches or reads.")] = 1024 * MIB
-    crawl_graph_bytes: Annotated[int, _limit("A crawl's merged graph, as N-Quads.")] = 256 * MIB
+    crawl_graph_bytes: Annotated[int, _limit("A crawl's merged graph, as N-Quads.")] = 192 * MIB
     crawl_seconds: Annotated[float, _limit("Time for a crawl to fetch, and again to check.")] = 3600
     crawl_contexts: Annotated[int, _limit("New contexts that one crawl may fetch.")] = 1000
     crawl_violations: Annotated[int, _limit("Violations listed in one report.")] = 10_000

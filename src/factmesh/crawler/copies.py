@@ -22,11 +22,28 @@ class Copy(NamedTuple):
     text: str
     digest: bytes
     dates: tuple[int | None, int | None]
+    follows: str | None
+    """The domain's last copy from that URL, which it replaces unless that is withdrawn."""
     replaces: str | None
     restricted_by: tuple[str, ...]
     inputs: tuple[str, ...]
     signed: tuple[str, str] | None
     """The source and the CID of the assertion that it is a copy of."""
+
+
+class Held(NamedTuple):
+    digest: bytes = b""
+    grade: str = ""
+    cid: str | None = None
+
+
+def place(url: str) -> bytes:
+    return sha256(url.encode(errors="replace")).digest()
+
+
+def held(db: sqlite3.Connection, domain: str, url: str) -> Held:
+    query = "SELECT digest, grade, cid FROM findings WHERE domain = ? AND place = ?"
+    return Held(*db.execute(query, (domain, place(url))).fetchone() or ())
 
 
 def copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> Copy | str | None:
@@ -35,8 +52,7 @@ def copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> Copy | str | Non
     cid, theirs = stop.reading.signed if stop.reading and stop.reading.signed else ("", None)
     said = " ".join((*origin.inputs, *origin.restricted_by, cid, stop.text))
     digest = sha256(said.encode()).digest()
-    query = "SELECT digest, grade, cid FROM findings WHERE domain = ? AND url = ?"
-    old_digest, old_grade, old = db.execute(query, (domain, stop.url)).fetchone() or (b"", "", None)
+    old_digest, old_grade, old = held(db, domain, stop.url)
     withdrawn = old and log.is_withdrawn(old)
     # The grades happen to be in the order of the alphabet. What was retracted stays so.
     if digest == old_digest and (old_grade <= stop.grade or withdrawn):
@@ -47,6 +63,7 @@ def copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> Copy | str | Non
         stop.text,
         digest,
         (theirs.valid_from, theirs.valid_until) if theirs else (None, None),
+        old,
         None if withdrawn else old,
         origin.restricted_by,
         origin.inputs,

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import trio
 
 from factmesh.assertion import Assertion
-from factmesh.crawler.copies import Copy, copy_of, seal_all
+from factmesh.crawler.copies import Copy, copy_of, held, place, seal_all
 from factmesh.crawler.custody import is_web
 from factmesh.crawler.standing import original
 from factmesh.crawler.trail import Stop
-from factmesh.errors import FactmeshError
+from factmesh.errors import FactmeshError, Unavailable
 from factmesh.exchange import notices
 from factmesh.exchange.parts import Parts
 from factmesh.keys import Identity
@@ -23,7 +23,6 @@ _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
 _AHEAD_SECONDS = 5
 _WRITE_BYTES = 32 << 20
-_HELD = "SELECT url, cid FROM findings WHERE domain = ? AND url = ?"
 
 
 class Merged(NamedTuple):
@@ -73,7 +72,8 @@ class Merger:
         for number, stop in enumerate(stops):
             if not stop.text:
                 if stop.reading and not stop.reading.text and is_web(stop.url):
-                    emptied += database.reader.execute(_HELD, (self._domain, stop.url))
+                    old = held(database.reader, self._domain, stop.url).cid
+                    emptied += [(stop.url, old)] if old else []
             elif isinstance(copy := copy_of(database.reader, stop, self._domain), Copy):
                 copies[stop] = copy
             else:
@@ -130,18 +130,25 @@ def _runs(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[
 
 def _store(identity: Identity, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection) -> None:
     log = Log(db)
+    for copy, assertion in pairs:
+        if held(db, assertion.header.domain, copy.url).cid != copy.follows:
+            raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
     log.append(one for _, one in pairs if not one.header.revision_of)
     for copy, assertion in pairs:
         if assertion.header.revision_of:
             notices.supersede(db, identity, assertion)
-        db.executemany(
-            "INSERT OR IGNORE INTO derivations VALUES (?, ?)",
-            [(c, assertion.cid) for c in copy.inputs],
-        )
+        notices.record_derivation(db, assertion, copy.inputs)
         if any(map(log.is_withdrawn, copy.inputs)):  # That happened while the crawl ran.
             notices.retract(db, identity, assertion.cid)
     rows = [
-        (one.header.domain, c.url, c.digest, c.grade, one.cid, c.signed and original(*c.signed))
+        (
+            one.header.domain,
+            place(c.url),
+            c.digest,
+            c.grade,
+            one.cid,
+            c.signed and original(*c.signed),
+        )
         for c, one in pairs
     ]
     db.executemany("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -154,7 +161,7 @@ def _forget(
     for url, cid in emptied:
         if not Log(db).is_withdrawn(cid):
             notices.retract(db, identity, cid)
-            db.execute("DELETE FROM findings WHERE domain = ? AND url = ?", (domain, url))
+            db.execute("DELETE FROM findings WHERE domain = ? AND place = ?", (domain, place(url)))
 
 
 def withdraw_copies(db: sqlite3.Connection, identity: Identity, originals: list[str]) -> None:

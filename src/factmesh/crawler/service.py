@@ -1,6 +1,5 @@
 """A site's crawls: ordered or scheduled, run in turn, resumed after a restart, and kept."""
 
-import gc
 import logging
 import sqlite3
 from collections.abc import Awaitable, Callable
@@ -24,9 +23,11 @@ from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
 
+_DUTIES = 1000
 _MOST_TRIES = 10
 _DAY = 86_400 * times.SECOND
-_ROW = "SELECT id, terms, started, state, passed, outcome, read, known FROM crawls"
+_ROW = """SELECT id, terms, started, coalesce(state, iif(tries, 'running', 'waiting')),
+    passed, outcome, read, known FROM crawls"""
 
 
 class Crawler:
@@ -38,12 +39,14 @@ class Crawler:
         self._read_shapes = read_shapes
         self._running: dict[int, Crawl] = {}
         self._scopes: dict[int, trio.CancelScope] = {}
+        self._database.when_others_write({"crawls"}, self.changed.ring)
 
     async def run(self) -> None:
-        gc.freeze()  # Else each few thousand documents bring a search of all that is imported.
         async with trio.open_nursery() as nursery:
             for entry in self._means.settings.schedule:
-                keep = partial(self._keep_schedule, entry)
+                key = sha256(msgspec.json.encode(replace(entry, shapes=""))).digest()
+                keep = partial(self._keep_schedule, entry, key)
+                keep = partial(self._database.duties.hold, f"schedule {key.hex()[:8]}", keep)
                 nursery.start_soon(persist, f"The scheduled crawl of {entry.url}", keep)
             await persist("Crawling", self._take_turns)
 
@@ -51,6 +54,9 @@ class Crawler:
         order = replace(order, url=root_url(order), domain=domain_name(order.domain))
 
         def add(db: sqlite3.Connection) -> int:
+            query = "SELECT id FROM crawls WHERE schedule = ? AND state IS NULL"
+            for (begun,) in db.execute(query, (schedule,)).fetchall():  # By another member.
+                return int(begun)
             if len(_unfinished(db)) >= self._limits.waiting_crawls + self._limits.running_crawls:
                 raise Busy("Too many crawls are waiting. Try again when one has ended.")
             query = "INSERT INTO crawls (terms, shapes, schedule, started) VALUES (?, ?, ?, ?)"
@@ -93,12 +99,11 @@ class Crawler:
     def _described(self, number: int, terms: bytes, started: int, *ended: object) -> replies.Crawl:
         order = msgspec.json.decode(terms, type=Order)
         told = dict(zip(("state", "passed", "outcome", "read", "known"), ended, strict=True))
-        if told["state"] is None and number in self._running:
-            crawl = self._running[number]
-            told |= {"state": "running", "stage": crawl.stage, "read": crawl.visited()}
+        if told["state"] == "running" and (crawl := self._running.get(number)):
+            told |= {"stage": crawl.stage, "read": crawl.visited()}
             told["known"] = len(crawl.trail.stops)
         told |= {"id": number, "url": order.url, "domain": order.domain}
-        told |= {"started": times.write(started), "state": told["state"] or "waiting"}
+        told |= {"started": times.write(started)}
         return msgspec.convert(told, replies.Crawl, strict=False)
 
     async def _take_turns(self) -> None:
@@ -108,6 +113,9 @@ class Crawler:
                 changed, unfinished = self.changed.next_ring, _unfinished(self._database.reader)
                 for number in set(unfinished[: self._limits.running_crawls]) - begun:
                     nursery.start_soon(persist, f"Crawl {number}", partial(self._run, number))
+                for number in self._scopes.keys() - set(unfinished):  # Ended by another member.
+                    if (crawl := self._running.get(number)) is None or crawl.stage != "storing":
+                        self._scopes[number].cancel()
                 begun = set(unfinished[: self._limits.running_crawls])
                 await changed.wait()
 
@@ -115,10 +123,11 @@ class Crawler:
         """If the site itself fails, this raises, and the crawl goes on when it is called again."""
         try:
             with trio.CancelScope() as self._scopes[number]:
-                await self._try(number)
+                # A lease's key stays in NATS, so the same few are used over and over.
+                duty = f"crawl {number % _DUTIES}"
+                await self._database.duties.hold(duty, partial(self._try, number))
         finally:
             del self._scopes[number]
-            self._running.pop(number, None)
         await self.sweep()
 
     async def _try(self, number: int) -> None:
@@ -134,12 +143,14 @@ class Crawler:
             crawl = self._running[number] = Crawl(self._means, number, order, shapes, started)
             try:
                 report = await crawl.run()
-                await self._end(number, "done", report.summary[0], report)
                 _logger.info("Crawl %d: %s", number, " ".join(report.summary))
+                await self._end(number, "done", report.summary[0], report)
             except NoWorker:
                 raise
             except (Refused, WorkerDied) as error:
                 await self._end(number, "failed", str(error))
+            finally:
+                del self._running[number]
 
     async def _end(
         self, number: int, state: str, outcome: str, report: replies.Report | None = None
@@ -175,8 +186,8 @@ class Crawler:
 
         await self._database.write(write)
 
-    async def _keep_schedule(self, entry: Scheduled) -> None:
-        key, every = sha256(msgspec.json.encode(entry)).digest(), times.read_duration(entry.every)
+    async def _keep_schedule(self, entry: Scheduled, key: bytes) -> None:
+        every = times.read_duration(entry.every)
         order = Order(**{k: v for k, v in asdict(entry).items() if k in Order.__struct_fields__})
         query = "SELECT started, state FROM crawls WHERE schedule = ? ORDER BY id DESC LIMIT 1"
         while True:

@@ -75,6 +75,8 @@ def withdrawal(db: sqlite3.Connection, stop: Stop, now: int) -> str | None:
         cid, header = stop.reading.signed
         if reason := _noticed(db, cid, header):
             return reason
+        if log.is_purged(cid):
+            return "purged at this site"
         if signer_of(header) in log.distrusted():
             return "signed by a key that this site distrusts"
         if header.transient or (header.valid_until or now + 1) <= now:

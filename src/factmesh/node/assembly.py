@@ -1,5 +1,6 @@
 """Putting a site's parts together, and running them."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from functools import partial
@@ -120,6 +121,7 @@ async def open_site(
         )
         if member:
             nursery.start_soon(take_part, site, member, peers)
+        gc.freeze()  # Else every full collection searches all that is imported.
         yield site
         nursery.cancel_scope.cancel()
 

@@ -27,12 +27,12 @@ CREATE INDEX pages_age ON pages (fetched, size);
 -- The assertion that holds the latest version of each document that was merged into a domain.
 CREATE TABLE findings (
     domain   TEXT NOT NULL,
-    url      TEXT NOT NULL,
+    place    BLOB NOT NULL,           -- a hash of its URL, which a purge then need not remove
     digest   BLOB NOT NULL,           -- of its graph and of what restricts it
     grade    TEXT NOT NULL,
     cid      TEXT NOT NULL,
     original TEXT,                    -- for a signed assertion: its source, a space and its CID
-    PRIMARY KEY (domain, url)
+    PRIMARY KEY (domain, place)
 ) WITHOUT ROWID;
 CREATE INDEX findings_original ON findings (original) WHERE original IS NOT NULL;
 
