@@ -24,7 +24,11 @@ _LISTS = {
     "only_subjects": ("--only-subject", "IRI", "None that has any other named subject."),
     "predicates": ("--predicate", "IRI", "Only assertions that use this predicate."),
     "without_predicates": ("--without-predicate", "IRI", "None that uses this predicate."),
-    "kinds": ("--kind", "KIND", "Only knowledge, measurement, inference, provenance or result."),
+    "kinds": (
+        "--kind",
+        "KIND",
+        "Only knowledge, measurement, inference, provenance, result, found or secondary.",
+    ),
     "derived_from": ("--derived-from", "CID", "Only what is derived from this assertion."),
 }
 _TIMES = {

@@ -25,7 +25,9 @@ from factmesh.replies import Contract, Explanation, Offered, PublicDomain
 Texts = tuple[str, ...]
 _FILLED = Meta(min_length=1)  # Whoever allows an empty list of types does not mean all types.
 _Choice = Annotated[Texts, _FILLED]
-_Kind = Literal["knowledge", "measurement", "inference", "provenance", "result"]
+_Kind = Literal[
+    "knowledge", "measurement", "inference", "provenance", "result", "found", "secondary"
+]
 
 _SCHEMES_WITHOUT_HOST = ("urn", "did", "mailto", "tag", "tel", "doi", "geo", "ark", "info")
 
