@@ -88,7 +88,7 @@ async def test_the_index_agrees_with_the_model(world, seed):
         elif step == "repeat":
             await world.add(chance.choice(made))
         elif step == "tick":
-            world.now += chance.randint(1, 2)
+            world.now += chance.choice([1, 1, 1, 2, 2, 2, -1, -5])
         elif step == "save":
             world.indexer.save()
         elif step == "reopen":
@@ -125,6 +125,33 @@ async def test_a_clock_that_is_set_back_between_two_runs_is_followed(world):
     world.check()
     world.indexer.save()
     world.now = 1000
+    world.open()
+    world.check()
+
+
+@pytest.mark.parametrize(("saved", "crashed", "resumed"), [(1000, 1010, 1001), (1010, 1000, 1006)])
+async def test_a_clock_that_jumps_and_returns_around_a_crash_is_followed(
+    world, saved, crashed, resumed
+):
+    await world.add(world.claim([1], valid_until=1005), world.claim([2], valid_from=1005))
+    world.now = saved
+    world.check()
+    world.indexer.save()
+    world.now = crashed
+    world.check()
+    world.now = resumed
+    world.open()
+    world.check()
+
+
+async def test_a_key_that_is_trusted_again_after_a_crash_is_shown(world):
+    await world.add(world.claim([1], by=THEIRS))
+    world.check()
+    world.indexer.save()
+    await world.database.write(lambda db: Log(db).set_distrusted(THEIRS.site, distrusted=True))
+    world.indexer.save = lambda: None  # It dies before it gets there.
+    world.indexer.catch_up(0)
+    await world.database.write(lambda db: Log(db).set_distrusted(THEIRS.site, distrusted=False))
     world.open()
     world.check()
 

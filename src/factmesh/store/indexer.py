@@ -2,7 +2,8 @@
 
 Neither store syncs its commits, so a checkpoint file names a cursor up to which both were flushed,
 and a restart replays the log from there. That is safe because each step makes the stores agree
-with what the log says now, whatever they held before.
+with what the log says now, whatever they held before. What the clock or the operator changes has
+no entry to replay, and they may change it back, so those positions are noted down first.
 
 Most queries read only the default graph, which is a third of the work. So a run of plain additions
 goes there first, and into the named graphs when the site is calm or a query may need them. Anything
@@ -22,7 +23,7 @@ import msgspec
 import pyoxigraph as ox
 
 from factmesh import times
-from factmesh.home import write_private
+from factmesh.home import sync, write_private
 from factmesh.ipfs import file_cid
 from factmesh.store.database import connect
 from factmesh.store.graphs import Shown, show, show_default, show_named
@@ -33,7 +34,7 @@ _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds it
 _BATCH_BYTES = 12 << 20
 _MOST_UNNAMED = 50_000
 _OPENING_TRIES = 2
-_OPENING = "opening"
+_OPENING, _REVISED = "opening", "revised"
 _FULL = re.compile("No space left|quota exceeded|disk is full")
 _CHECKPOINT, _ROCKS, _SERIES, _EDITION = "checkpoint.json", "oxigraph", "series.sqlite", "edition"
 
@@ -61,6 +62,7 @@ class Indexer:
         self.series_path = folder / _SERIES
         self._log = log
         self._checkpoint = folder / _CHECKPOINT
+        self._revised = folder / _REVISED
         self._rocks = folder / _ROCKS
         self._changed = False
         self._edition = log.index_edition()
@@ -76,6 +78,7 @@ class Indexer:
                 ) from None
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+            self._revised.touch()
             write_private(folder / _EDITION, str(self._edition))
             self._series, self.store = Series(self.series_path), ox.Store(self._rocks)
             self.cursor, self.instant, self._distrusted = Cursor(), times.now(), log.distrusted()
@@ -83,6 +86,7 @@ class Indexer:
             self.named = 0
             """Up to here the named graphs are whole. From here to the cursor, all was current."""
             self._unsure_until = 0
+            self._unsure: set[int] = set()
             self._age_limits = frozenset(log.age_limits())
 
     def _resume(self, suspect: bool) -> None:
@@ -91,6 +95,7 @@ class Indexer:
         self._distrusted, self._tables = saved.distrusted, saved.tables
         self._age_limits, self.named = saved.age_limits, saved.named
         self._unsure_until = self._log.head().position
+        self._unsure = set(map(int, self._revised.read_text().split()))
         if (saved.layout, saved.scope) != (_LAYOUT, self._scope) or not self._log.has(self.cursor):
             raise ValueError("the index was built from another log")
         for path in (self._rocks / "CURRENT", self.series_path):
@@ -157,6 +162,7 @@ class Indexer:
                 self.named,
             )
             write_private(self._checkpoint, msgspec.json.encode(saved).decode())
+            os.truncate(self._revised, 0)
             self._changed = False
 
     def condemn(self) -> None:
@@ -187,12 +193,18 @@ class Indexer:
                 start = -times.FOREVER
             positions += self._log.issued_in(start, end, (source, domain))
         self.instant, self._distrusted, self._age_limits = now, distrusted, age_limits
-        if positions := sorted(at for at in positions if at <= self.cursor.position):
+        if positions := sorted(
+            at for at in {*positions, *self._unsure} if at <= self.cursor.position
+        ):
+            with self._revised.open("a") as file:
+                file.writelines(f" {at}" for at in positions if at not in self._unsure)
+            sync(self._revised)
             self.complete()
             self._update(map(self._log.at, positions))
+        self._unsure.clear()
         if keys or limits_changed:
             self._changed = True
-            self.save()  # A replay would not undo it if the operator changed their mind.
+            self.save()  # It may have been much work.
 
     def _start_over(self) -> None:
         """Oxigraph never forgets a string, and its files are free only once this process ends."""
