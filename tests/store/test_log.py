@@ -1,5 +1,5 @@
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 import trio
@@ -98,6 +98,28 @@ async def test_a_full_disk_acknowledges_nothing_and_writing_resumes(database, lo
     assert database.head == log.head().position == 0
     await allow(10_000)
     assert await append(database, large) == 1
+
+
+async def test_a_commit_that_runs_out_of_memory_acknowledges_none_of_its_group(database, log):
+    acknowledged, end = [], database._end
+
+    def starved():
+        if Log(database._writer).head().position > 1:
+            raise MemoryError
+        return end()
+
+    async def write(assertion):
+        with suppress(Unavailable, MemoryError):
+            await append(database, assertion)
+            acknowledged.append(assertion)
+
+    database._end = starved
+    async with trio.open_nursery() as nursery:
+        for _ in range(5):
+            nursery.start_soon(write, claim())
+    assert listed(log.after(0, 1 << 20)) == acknowledged
+    database._end = end
+    assert await append(database, claim()) == 1
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -112,8 +112,9 @@ class Database:
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
-            self._writer.rollback()
+        except (sqlite3.Error, OSError, MemoryError) as error:  # SQLite raises the last one too.
+            with suppress(sqlite3.Error):  # The next write would fail to begin, and try again.
+                self._writer.rollback()
             raise _unwritable(error) from None
 
     def _begin(self, group: list[Write]) -> None:
@@ -181,6 +182,8 @@ def _sparingly(work: Callable[[sqlite3.Connection], Result], db: sqlite3.Connect
 
 
 def _unwritable(error: Exception) -> Unavailable:
+    if isinstance(error, MemoryError):
+        return Unavailable("The site cannot write to its log, as it is out of memory.")
     return Unavailable(f"The site cannot write to its log: {error}. Check its disk.")
 
 
