@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 import trio
@@ -110,12 +111,16 @@ class Parent:
 
     def send(self, message: object) -> None:
         with self._sending:
-            self._socket.sendall(_frame(message))
+            try:
+                self._socket.sendall(_frame(message))
+            except ConnectionError:  # The daemon has died, and SIGIO is on its way.
+                os._exit(0)
 
     def receive(self) -> Any:
-        if not (length := self._reader.read(_LENGTH_BYTES)):
-            os._exit(0)
-        size = int.from_bytes(length)
-        if len(data := self._reader.read(size)) < size:
-            os._exit(0)
-        return pickle.loads(data)
+        return pickle.loads(self._take(int.from_bytes(self._take(_LENGTH_BYTES))))
+
+    def _take(self, count: int) -> bytes:
+        with suppress(ConnectionError):
+            if len(data := self._reader.read(count)) == count:
+                return data
+        os._exit(0)
