@@ -1,0 +1,107 @@
+"""The producer's side of partial PSync: it tells subscribers how far each topic has come."""
+
+import time
+from typing import NamedTuple
+
+import trio
+from cachetools import LRUCache, TTLCache
+
+from factmesh import times
+from factmesh.ndn import names, packets, psync
+from factmesh.ndn.forwarder import Forwarder
+from factmesh.ndn.names import GENERIC, VERSION, Layout
+from factmesh.ndn.packets import Interest, Signer
+from factmesh.ndn.psync import Filter, Table
+from factmesh.ndn.tlv import Dropped, elements, number, tlv
+from factmesh.waiting import Bell
+
+_FRESH_MS = 1000
+_MOST_WAITING = 1024
+_KEPT_BYTES = 32 << 20
+_KEPT_SECONDS = 10
+_PAUSE_SECONDS = 0.005
+
+
+class _Subscription(NamedTuple):
+    wanted: Interest
+    topics: Filter
+    table: Table
+    until: float
+
+
+class Announcer:
+    def __init__(self, forwarder: Forwarder, layout: Layout, signer: Signer) -> None:
+        self._layout = layout
+        self._signer = signer
+        self._sequences: dict[bytes, int] = {}
+        self._topics: dict[int, bytes] = {}
+        self._table = Table()
+        self._changed = Bell()
+        self._hello = b""
+        """The name of the first segment of the present state."""
+        self._waiting: LRUCache[bytes, _Subscription] = LRUCache(_MOST_WAITING)
+        self._segments: TTLCache[bytes, bytes] = TTLCache(_KEPT_BYTES, _KEPT_SECONDS, getsizeof=len)
+        self._reply = forwarder.serve([layout.hello, layout.sync], self._on_interest)
+
+    def announce(self, topic: bytes, sequence: int) -> None:
+        if (old := self._sequences.get(topic)) == sequence:
+            return
+        if old:
+            self._table.add(key := psync.key_of(topic, old), -1)
+            self._topics.pop(key, None)
+        if sequence:
+            self._table.add(key := psync.key_of(topic, sequence))
+            self._topics[key] = topic
+        self._sequences[topic] = sequence
+        self._hello = b""
+        self._changed.ring()
+
+    async def run(self) -> None:
+        changed = self._changed.next_ring
+        while True:
+            await changed.wait()
+            changed = self._changed.next_ring
+            for name in list(self._waiting):
+                if one := self._waiting.pop(name, None):
+                    self._consider(one)
+                    await trio.lowlevel.checkpoint()
+            await trio.sleep(_PAUSE_SECONDS)
+
+    def _on_interest(self, wanted: Interest) -> None:
+        given = [value for _, value in elements(wanted.name.removeprefix(self._layout.prefix))]
+        if wanted.name == self._layout.hello:
+            if not (wire := self._segments.get(self._hello)):
+                self._hello = packets.name_of(wire := self._state(wanted.name, self._sequences))
+            self._reply(wire, wanted)
+        elif wanted.name.startswith(self._layout.sync) and len(given) == 5:
+            until = time.monotonic() + wanted.seconds
+            self._consider(
+                _Subscription(wanted, Filter.read(*given[1:4]), Table.read(given[4]), until)
+            )
+        elif wire := self._segments.get(wanted.name):
+            self._reply(wire, wanted)
+        elif len(given) not in (4, 8):
+            raise Dropped
+
+    def _consider(self, one: _Subscription) -> None:
+        if one.until < time.monotonic():
+            return
+        if (difference := self._table.beyond(one.table)) is None:
+            # An empty state makes subscribers that know no Nack say hello again too.
+            self._reply(self._state(one.wanted.name, {}, packets.NACK_CONTENT), one.wanted)
+            return
+        topics = (self._topics[key] for key in difference[0] if key in self._topics)
+        news = {topic: self._sequences[topic] for topic in topics if topic in one.topics}
+        if news or sum(map(len, difference)) >= psync.EXPECTED_ENTRIES // 2:
+            self._reply(self._state(one.wanted.name, news), one.wanted)
+        else:
+            self._waiting[one.wanted.name] = one
+
+    def _state(self, asked: bytes, sequences: dict[bytes, int], kind: int = 0) -> bytes:
+        """Returns the first segment."""
+        name = asked + tlv(GENERIC, self._table.encode()) + number(VERSION, times.now())
+        content = psync.write_state(sequences)
+        wires = packets.segmented(name, content, self._signer, kind=kind, fresh_ms=_FRESH_MS)
+        for index, wire in enumerate(wires):
+            self._segments[name + names.segment(index)] = wire
+        return wires[0]

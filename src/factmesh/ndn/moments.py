@@ -1,0 +1,73 @@
+"""The times in sensor rows, as microseconds since 1970. One with no zone is in UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from factmesh import times
+from factmesh.errors import Refused, excerpt
+from factmesh.ndn.spans import END
+from factmesh.store.points import read_time
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_SMALL_NUMBER = re.compile(r"[+-]?[0-9]{0,8}([.,][0-9]*)?")
+_SLASHED = re.compile(r"([0-9]{1,2})[/-]([0-9]{1,2})[/-]([0-9]{2,4})\b")
+_COMPACT = re.compile(r"(19|20)[0-9]{12}")
+_SPARK = re.compile(r"datetime\(\s*([0-9]{4}(?:\s*,\s*[0-9]{1,6}){2,6})\s*\)")
+_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y")
+_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_SPELLINGS = [f"{day} {clock}" for day in _DAYS for clock in _CLOCKS]
+
+
+def read_moment(text: str) -> int:
+    text = text.strip()
+    try:
+        if text[4:5] != "-":
+            raise ValueError
+        instant = _instant(datetime.fromisoformat(text))
+    except ValueError:
+        instant = _read_unusual(text)
+    if not 0 <= instant < END * times.SECOND:
+        raise Refused(f"The time {excerpt(text)!r} is not between the years 1970 and 2238.")
+    return instant
+
+
+def _instant(moment: datetime) -> int:
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+
+
+def _read_unusual(text: str) -> int:
+    if not text:
+        raise Refused("It has no time.")
+    if _SMALL_NUMBER.fullmatch(text):
+        raise Refused(
+            f"The time {excerpt(text)!r} may be a date, a spreadsheet's day number or a count. "
+            "Write it as 2027-03-01 09:30:00."
+        )
+    if _SLASHED.match(text):
+        # To read 25/03 and refuse 02/03 would publish a month with holes in it.
+        raise Refused(
+            f"The time {excerpt(text)!r} is in a form that may put the day or the month first. "
+            "Write it as 2027-03-01 09:30:00."
+        )
+    if _COMPACT.fullmatch(text):
+        text = f"{text[:8]}T{text[8:]}"
+    try:
+        return read_time(text)
+    except Refused:
+        for spelling in _SPELLINGS if ":" in text[:40] else ():
+            with suppress(ValueError):
+                return _instant(datetime.strptime(text, spelling))  # noqa: DTZ007
+        raise
+
+
+def read_window(text: str) -> tuple[int, int] | None:
+    """The two times of a printed Spark row, if it is one."""
+    if len(found := _SPARK.findall(text)) != 2:
+        return None
+    try:
+        start, end = (_instant(datetime(*map(int, one.split(",")))) for one in found)  # type: ignore[arg-type]  # noqa: DTZ001
+    except ValueError as error:
+        raise Refused(f"Its window is no time: {error}.") from None
+    return start, end

@@ -1,0 +1,130 @@
+"""mGuard's policy files."""
+
+import difflib
+import re
+from dataclasses import dataclass, field
+
+from factmesh import times
+from factmesh.errors import Refused, excerpt
+from factmesh.ndn import names
+from factmesh.ndn.info import Entry, read_info
+from factmesh.ndn.labels import Label, plain
+from factmesh.ndn.names import Layout, Words, begins, folded
+from factmesh.ndn.spans import DAY, END
+
+_TIME_WORDS = ("at", "on", "before", "before-include", "after", "after-include", "from", "to")
+_TIME_WORDS_ALL = (*_TIME_WORDS, "to-include")
+
+
+@dataclass
+class Section:
+    """Streams are given by their components after the prefix, in folded case."""
+
+    allowed: list[Words] = field(default_factory=list)
+    denied: list[Words] = field(default_factory=list)
+    wanted: dict[str, set[str]] = field(default_factory=dict)
+    """The allowed values of each kind of label. "" stands for any."""
+    unwanted: dict[str, set[str]] = field(default_factory=dict)
+    ranges: list[tuple[int, int]] = field(default_factory=lambda: [(0, END)])
+
+    def covers(self, stream: Words) -> bool:
+        return any(begins(stream, one) for one in self.allowed) and not any(
+            begins(stream, one) for one in self.denied
+        )
+
+    @property
+    def labels(self) -> list[Label]:
+        both = (*self.wanted.items(), *self.unwanted.items())
+        return [Label(kind, value) for kind, values in both for value in sorted(values) if value]
+
+
+@dataclass
+class Policy:
+    id: str
+    requesters: list[Words]
+    sections: list[Section]
+
+
+def read_policy(text: str, layout: Layout) -> Policy:
+    ids, requesters, sections = list[str](), list[Words](), list[Section]()
+    for entry in read_info(text):
+        match entry.key.lower():
+            case "policy-id":
+                ids += entry.values
+            case "requester-names":
+                requesters += map(names.words, entry.listed)
+            case "allow" | "deny":
+                raise entry.refusal(f"put {entry.key} inside a section: rules {{ {entry.key} … }}.")
+            case _:
+                sections.append(_section(entry, layout))
+    if len(ids) != 1 or not requesters or not sections:
+        raise Refused("A policy needs one policy-id, requester-names, and a section with an allow.")
+    return Policy(ids[0], requesters, sections)
+
+
+def _section(entry: Entry, layout: Layout) -> Section:
+    section = Section()
+    for part in entry.children:
+        if part.key.lower() not in ("allow", "deny") or part.values:
+            raise part.refusal(f"{excerpt(part.key)!r} is neither allow {{ … }} nor deny {{ … }}.")
+        for rule in part.children:
+            _add(section, rule, layout, allow=part.key.lower() == "allow")
+    if not section.allowed:
+        raise entry.refusal(f"the section {excerpt(entry.key)!r} allows no stream. Name one.")
+    if not section.ranges:
+        raise entry.refusal(
+            f"the section {excerpt(entry.key)!r} leaves no time. Each bound counts by itself, so "
+            "to leave out a period, write one section for before it and one for after."
+        )
+    return section
+
+
+def _add(section: Section, rule: Entry, layout: Layout, *, allow: bool) -> None:
+    if rule.children:
+        raise rule.refusal("a rule takes no braces. Is a } missing above it?")
+    if rule.key.lower() in _TIME_WORDS_ALL:
+        start, end = _range(rule)
+        kept = [(start, end)] if allow else [(0, start), (end, END)]
+        crossed = ((max(a, c), min(b, d)) for a, b in section.ranges for c, d in kept)
+        section.ranges = [(a, b) for a, b in crossed if a < b]
+        return
+    if rule.values or "," in rule.key or not re.search("/|--", rule.key):
+        near = difflib.get_close_matches(rule.key.lower(), _TIME_WORDS, 1)
+        hint = f"Did you mean {near[0]}?" if near else "Put one /name on a line, quoted if need be."
+        raise rule.refusal(f"{excerpt(rule.key)!r} is not one name or time bound. {hint}")
+    parts = folded(names.stream_words(rule.key))
+    if "attribute" not in parts:
+        stream = () if begins(folded(layout.words), parts) else layout.below(parts)
+        if any("*" in part for part in stream):
+            raise rule.refusal("there are no wildcards. A prefix covers all streams under it.")
+        (section.allowed if allow else section.denied).append(stream)
+        return
+    kind, *value = parts[parts.index("attribute") + 1 :] or ("",)
+    if not kind or not (value or allow):
+        raise rule.refusal("name a type and a value, as in /ATTRIBUTE/location/home.")
+    values = (section.wanted if allow else section.unwanted).setdefault(plain(kind), set())
+    values.add(plain("/".join(value)) if value else "")
+
+
+def _range(rule: Entry) -> tuple[int, int]:
+    text = " ".join(rule.values)
+    if re.fullmatch("[0-9]+", text) and len(text) != 10:
+        raise rule.refusal(f"{excerpt(text)} is not the 10 digits of a time in seconds since 1970.")
+    try:
+        first = int(text) if re.fullmatch("[0-9]+", text) else times.read(text) // times.SECOND
+    except Refused as error:
+        raise rule.refusal(str(error)) from None
+    word = rule.key.lower()
+    whole_day = word == "on" or (not text.isdigit() and len(text) <= len("2027-03-01"))
+    first, beyond = (
+        (first - first % DAY, first - first % DAY + DAY) if whole_day else (first, first + 1)
+    )
+    return {
+        "before": (0, first),
+        "to": (0, first),
+        "before-include": (0, beyond),
+        "to-include": (0, beyond),
+        "after": (beyond, END),
+        "after-include": (first, END),
+        "from": (first, END),
+    }.get(word, (first, beyond))

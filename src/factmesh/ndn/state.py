@@ -1,0 +1,83 @@
+"""The SQLite file that holds all of the producer's state but its secret."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any, Literal, cast
+
+from factmesh.errors import Refused, Unavailable
+from factmesh.ndn.packets import Interest
+
+_FORMAT_VERSION = 1
+
+
+class Store:
+    """One connection, used on the loop's thread. A transaction never spans an `await`."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self.db = sqlite3.connect(path, isolation_level=None)
+            self.db.executescript(
+                """
+                PRAGMA page_size = 16384;
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = FULL;
+                PRAGMA fullfsync = ON;
+                PRAGMA secure_delete = FAST;
+                PRAGMA cache_size = -16384;
+                PRAGMA journal_size_limit = 67108864;
+                PRAGMA wal_checkpoint(PASSIVE);
+                """
+            )
+        except sqlite3.Error as error:
+            raise Unavailable(f"{path} cannot be opened: {error}.") from None
+        self.after_commit: Callable[[], None] = lambda: None
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """All or nothing, and on disk at the end. Inside another, it is a part of that."""
+        if self.db.in_transaction:
+            yield self.db
+            return
+        try:
+            with self.db:
+                self.db.execute("BEGIN IMMEDIATE")
+                yield self.db
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"The NDN producer cannot write: {error}. Check its disk.") from None
+        self.after_commit()
+
+    def one(self, query: str, *values: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.db.execute(query, values).fetchall()
+        return rows[0][0] if rows else None
+
+
+class State(Store):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        version = self.one("PRAGMA user_version")
+        if version > _FORMAT_VERSION:
+            raise Refused(f"{path} has format version {version}, which needs a newer factmesh.")
+        if version == 0:
+            schema = (resources.files(__package__) / "state.sql").read_text()
+            self.db.executescript(
+                f"BEGIN; {schema} PRAGMA user_version = {_FORMAT_VERSION}; COMMIT;"
+            )
+
+    def fact(self, name: str) -> Any:
+        return self.one("SELECT value FROM facts WHERE name = ?", name)
+
+    def set_fact(self, name: str, value: object) -> None:
+        with self.writing() as db:
+            db.execute("REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+    def packet(self, table: Literal["repo", "served"], wanted: Interest) -> bytes | None:
+        if wanted.can_be_prefix and not wanted.digest:
+            query = f"SELECT wire FROM {table} WHERE name >= ? AND name < ? ORDER BY name LIMIT 1"
+            wire = self.one(query, wanted.name, wanted.name + b"\xff")
+        else:
+            wire = self.one(f"SELECT wire FROM {table} WHERE name = ?", wanted.name)
+        return cast("bytes | None", wire)

@@ -1,0 +1,86 @@
+"""NDN's type-length-value encoding. python-ndn's models cost twenty times as much per packet."""
+
+_WIDTHS = {253: 2, 254: 4, 255: 8}
+
+
+class Dropped(Exception):
+    """A packet that is not used. `cause` is the counter that it goes under."""
+
+    def __init__(self, cause: str = "junk", detail: str = "it is malformed") -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+CAUSES = (
+    "junk",
+    "wrong_signer",
+    "bad_signature",
+    "expired_certificate",
+    "forbidden",
+    "unsolicited",
+    "overflow",
+)
+
+
+def _varying(number: int) -> bytes:
+    if number < 253:
+        return number.to_bytes()
+    return b"\xfd" + number.to_bytes(2) if number < 1 << 16 else b"\xfe" + number.to_bytes(4)
+
+
+def tlv(kind: int, value: bytes = b"") -> bytes:
+    if kind < 253 and len(value) < 253:
+        return b"%c%c%b" % (kind, len(value), value)
+    return _varying(kind) + _varying(len(value)) + value
+
+
+def number(kind: int, value: int) -> bytes:
+    width = 1 if value < 1 << 8 else 2 if value < 1 << 16 else 4 if value < 1 << 32 else 8
+    return tlv(kind, value.to_bytes(width))
+
+
+def read_number(value: bytes) -> int:
+    if len(value) not in (1, 2, 4, 8):
+        raise Dropped
+    return int.from_bytes(value)
+
+
+def head(data: bytes, at: int = 0) -> tuple[int, int, int]:
+    """An element's type, and where its value starts and ends. The end may lie beyond `data`."""
+    try:
+        kind = data[at]
+        at += 1
+        if kind > 252:
+            kind, at = int.from_bytes(data[at : at + _WIDTHS[kind]]), at + _WIDTHS[kind]
+        size = data[at]
+        at += 1
+        if size > 252:
+            size, at = int.from_bytes(data[at : at + _WIDTHS[size]]), at + _WIDTHS[size]
+    except IndexError:
+        raise Dropped from None
+    return kind, at, at + size
+
+
+def elements(data: bytes) -> list[tuple[int, bytes]]:
+    found, at, size = [], 0, len(data)
+    while at < size:
+        kind, start, at = head(data, at)
+        found.append((kind, data[start:at]))
+    if at > size:
+        raise Dropped
+    return found
+
+
+class Fields(dict[int, bytes]):
+    """Elements by their type. To ask for one that is missing drops the packet."""
+
+    def __missing__(self, kind: int) -> bytes:
+        raise Dropped
+
+
+def fields(data: bytes) -> Fields:
+    return Fields(elements(data))
+
+
+def repeated(data: bytes, kind: int) -> list[bytes]:
+    return [value for found, value in elements(data) if found == kind]

@@ -1,0 +1,70 @@
+"""What the NDN routes answer."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+
+class NdnStream(Struct, frozen=True):
+    name: str
+    rows: int
+    manifests: int
+    refused: int
+    """Rows that were malformed, or assertions that were withheld."""
+    last_row: str | None
+    """When its latest row came in."""
+    error: str | None
+
+
+class NdnGrant(Struct, frozen=True):
+    id: str
+    reader: str
+    policy: str
+    """The policy's id."""
+    state: Literal["active", "revoked", "held"]
+    granted: str
+    error: str | None = None
+
+
+class NdnStatus(Struct, frozen=True):
+    enabled: bool
+    prefix: str = ""
+    addresses: tuple[str, ...] = ()
+    """Of the forwarder. Grants name the first."""
+    receiver: str = ""
+    """HOST:PORT."""
+    epoch: int = 0
+    queue: int = 0
+    """Packets that the repo is not yet known to hold."""
+    queue_bytes: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    """Packets, by cause, since the producer started."""
+    streams: tuple[NdnStream, ...] = ()
+    grants: tuple[NdnGrant, ...] = ()
+    error: str | None = None
+    """Why the producer, its forwarder or its repo is out of reach just now."""
+
+
+class RowProblem(Struct, frozen=True):
+    row: int
+    """Counted from 1, below the header."""
+    line: int
+    error: str
+
+
+class Ingested(Struct, frozen=True):
+    stream: str
+    rows: int
+    refused: int = 0
+    problems: tuple[RowProblem, ...] = ()
+    """The first of the refused rows."""
+    repeated: bool = False
+    """Whether the same payload had come before, and so added nothing."""
+    warnings: tuple[str, ...] = ()
+
+
+class Granted(Struct, frozen=True):
+    id: str
+    grant: str
+    """The text of the file for the reader."""
+    warnings: tuple[str, ...] = ()
