@@ -79,7 +79,9 @@ class Study:
     def send(self, document):
         """As mGuard's client does it."""
         with self.sender() as sender:
-            sender.sendall(document if isinstance(document, bytes) else json.dumps(document).encode())
+            sender.sendall(
+                document if isinstance(document, bytes) else json.dumps(document).encode()
+            )
             return sender.recv(1 << 16).decode()
 
     def face(self, index=0):
