@@ -31,7 +31,7 @@ _TURN_PACKETS = 128
 _COST = 100  # Above a repo's, which NFD then prefers for the rows.
 
 
-async def ask(forwarder: Forwarder, wire: bytes, *, sources: bool = True) -> Data | None:
+async def ask(forwarder: Forwarder, wire: bytes, *, here: bool = True) -> Data | None:
     """Send an Interest from this process. None means a Nack, or no answer in its lifetime."""
     answers, answered = [], trio.Event()
 
@@ -39,7 +39,7 @@ async def ask(forwarder: Forwarder, wire: bytes, *, sources: bool = True) -> Dat
         answers.append(packets.unwrap(answer)[0])
         answered.set()
 
-    forwarder.receive(Face(take, trusted=True), wire, sources=sources)
+    forwarder.receive(Face(take, trusted=True), wire, here=here)
     with trio.move_on_after(packets.read_interest(wire).seconds):
         await answered.wait()
     return packets.read_data(answers[0]) if answers and answers[0] else None
@@ -214,7 +214,8 @@ class Uplink:
             changed = self._changed.next_ring
             for prefix in [one for one in self._prefixes() if one not in registered]:
                 name = command + tlv(names.GENERIC, route_parameters(prefix, _COST))
-                reply = await ask(self._forwarder, packets.signed_interest(name, b"", self._signer))
+                wanted = packets.signed_interest(name, b"", self._signer)
+                reply = await ask(self._forwarder, wanted, here=False)
                 if (status := _status(reply)) != 200:
                     self._fail(f"did not register {names.uri(prefix)} ({status or 'no reply'})")
                     link.scope.cancel()

@@ -103,23 +103,24 @@ class Forwarder:
                 return wire
         return None
 
-    def receive(self, face: Face, wire: bytes, *, sources: bool = True) -> None:
+    def receive(self, face: Face, wire: bytes, *, here: bool = True) -> None:
+        """Unless `here`, an Interest is only passed on, and not answered by this forwarder."""
         try:
             wire, token = packets.unwrap(wire)
             if not wire:
                 return
             if wire[0] == packets.INTEREST:
-                self._on_interest(face, wire, token, sources)
+                self._on_interest(face, wire, token, here)
             elif not self._on_data(face, packets.read_data(wire).wire):
                 self.dropped["unsolicited"] += 1
         except Dropped as error:
             self.dropped[error.cause] += 1
 
-    def _on_interest(self, face: Face, wire: bytes, token: bytes, sources: bool) -> None:
+    def _on_interest(self, face: Face, wire: bytes, token: bytes, here: bool) -> None:
         wanted = packets.read_interest(wire)
-        if sources and (answer := self.held(wanted)):
+        if here and (answer := self.held(wanted)):
             return face.send(packets.wrap(answer, token))
-        if wanted.name.startswith(_RIB) and not face.uplink:
+        if here and wanted.name.startswith(_RIB) and not face.uplink:
             return face.send(packets.wrap(self._manage(face, wanted), token))
         allowed = face.trusted or (
             wanted.name.startswith(self._public) and not wanted.name.startswith(self._repo)

@@ -135,7 +135,7 @@ class Inserter:
         """Readers must be able to reach what it has taken."""
         name = command.objects[-1].packet_names()[-1]
         for _ in range(3):
-            reply = await ask(self._forwarder, packets.interest(name, 2), sources=False)
+            reply = await ask(self._forwarder, packets.interest(name, 2), here=False)
             if reply and reply.wire == offered[name]:
                 return
             await trio.sleep(_FIRST_PAUSE_SECONDS)

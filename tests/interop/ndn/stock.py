@@ -12,8 +12,9 @@ from ndn.app import NDNApp
 from ndn.app_support.light_versec import DEFAULT_USER_FNS, Checker, compile_lvs, lvs_validator
 from ndn.encoding import Component, Name, NameField, RepeatedField, TlvModel, parse_tl_num
 from ndn.security import KeychainDigest
-from ndn_python_repo import CommandChecker, PubSub
+from ndn_python_repo.clients import CommandChecker
 from ndn_python_repo.command.repo_commands import CheckPrefix, RepoCommandParameter
+from ndn_python_repo.utils import PubSub
 
 
 class Names(TlvModel):
