@@ -108,7 +108,8 @@ def test_the_commands_from_request_to_revocation(study, tmp_path):
     status = json.loads(study.site.run("ndn", "status", "--json").stdout)
     assert [one["state"] for one in status["grants"] if one["reader"] == "/ann"] == ["revoked"]
     assert "Row 2: The time" in study.site.run("ndn", "status").stdout
-    assert (done := reader("read", grant)).returncode == 1
+    done = reader("read", grant)
+    assert done.returncode == 1
     assert "revoked" in done.stderr
 
 

@@ -132,11 +132,12 @@ def test_an_outside_anchor_with_rsa_keys_and_a_certificate_that_expires(
     study = Study(new_site(settings(**given)))
     study.ingest("org--lab--a", rows(2))
     study.ingest("b", rows(1))
-    assert study.read(grant := study.grant("/ann", ["/org"])) == rows(2) + rows(1)
+    grant = study.grant("/ann", ["/org"])
+    assert study.read(grant) == rows(2) + rows(1)
 
     with monkeypatch.context() as patch, study.reader(grant) as reader:
         patch.setattr(time, "time", lambda: tomorrow + 1)
-        with pytest.raises(Refused, match="/org/lab/a/KEY.* has expired"):
+        with pytest.raises(Refused, match=r"/org/lab/a/KEY.* has expired"):
             next(reader.rows())
         assert reader.dropped["expired_certificate"]
 

@@ -37,8 +37,8 @@ class Announcer:
         self._topics: dict[int, bytes] = {}
         self._table = Table()
         self._changed = Bell()
-        self._hello = b""
-        """The name of the first segment of the present state."""
+        self._hello: TTLCache[bytes, bytes] = TTLCache(1, 1)
+        """The present state's first segment. It goes well before the others do."""
         self._waiting: LRUCache[bytes, _Subscription] = LRUCache(_MOST_WAITING)
         self._segments: TTLCache[bytes, bytes] = TTLCache(_KEPT_BYTES, _KEPT_SECONDS, getsizeof=len)
         self._reply = forwarder.serve([layout.hello, layout.sync], self._on_interest)
@@ -53,7 +53,7 @@ class Announcer:
             self._table.add(key := psync.key_of(topic, sequence))
             self._topics[key] = topic
         self._sequences[topic] = sequence
-        self._hello = b""
+        self._hello.clear()
         self._changed.ring()
 
     async def run(self) -> None:
@@ -70,8 +70,8 @@ class Announcer:
     def _on_interest(self, wanted: Interest) -> None:
         given = [value for _, value in elements(wanted.name.removeprefix(self._layout.prefix))]
         if wanted.name == self._layout.hello:
-            if not (wire := self._segments.get(self._hello)):
-                self._hello = packets.name_of(wire := self._state(wanted.name, self._sequences))
+            if not (wire := self._hello.get(wanted.name)):
+                wire = self._hello[wanted.name] = self._state(wanted.name, self._sequences)
             self._reply(wire, wanted)
         elif wanted.name.startswith(self._layout.sync) and len(given) == 5:
             until = time.monotonic() + wanted.seconds

@@ -1,7 +1,6 @@
 """The attribute authority: it serves the ABE parameters, and makes and delivers readers' keys."""
 
 import logging
-from functools import partial
 
 import trio
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -44,7 +43,7 @@ class Authority:
         )
         self._issuing: set[str] = set()
         self._reply = forwarder.serve([parts.layout.authority], self._on_interest)
-        self._forget(parts.layout.reader_keys)  # The limits or the signer may have changed.
+        parts.catalogue.revise()  # Settings may have changed, so keys are sent anew.
 
     def formula(self, record: Record) -> tuple[list[list[Clause]], list[Stream]]:
         """The clauses of each section, and the streams that they cover."""
@@ -160,8 +159,8 @@ class Authority:
             inside = part.width < key.span.width and key.span.holds(part.start)
             name_of_part = self._parts.layout.part(id_, *part)
             exact = wanted.name == name_of_part + names.segment(0)
-            in_use = partial(state.one, "SELECT 1 FROM leaves WHERE attribute = ? LIMIT 1")
-            if exact and inside and in_use(attribute := pseudonyms.span(part)):
+            in_use = "SELECT 1 FROM leaves WHERE attribute = ? LIMIT 1"
+            if exact and inside and state.one(in_use, attribute := pseudonyms.span(part)):
                 secret = spans.narrowed(self._parts.secret_of(key), key.span.width, part)
                 parameters = abe.Parameters(self._master.parameters)
                 content = envelopes.wrap_key(

@@ -108,7 +108,7 @@ class Intake:
             try:
                 await self._work_off(*waiting[0])
                 self.error = None
-            except Exception as error:  # noqa: BLE001 - To die of it would cut off the readers too.
+            except Exception as error:  # To die of it would cut off the readers too.
                 if self.error != str(error):
                     unexpected = not isinstance(error, FactmeshError)
                     _logger.warning("Sensor rows are held up: %s", error, exc_info=unexpected)

@@ -56,9 +56,11 @@ def _read_unusual(text: str) -> int:
     try:
         return read_time(text)
     except Refused:
-        for spelling in _SPELLINGS if ":" in text[:40] else ():
+        for at, spelling in enumerate(_SPELLINGS if ":" in text[:40] else ()):
             with suppress(ValueError):
-                return _instant(datetime.strptime(text, spelling))  # noqa: DTZ007
+                moment = datetime.strptime(text, spelling).replace(tzinfo=UTC)
+                _SPELLINGS.insert(0, _SPELLINGS.pop(at))  # The next row is likely to be the same.
+                return _instant(moment)
         raise
 
 

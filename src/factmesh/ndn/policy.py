@@ -12,8 +12,17 @@ from factmesh.ndn.labels import Label, plain
 from factmesh.ndn.names import Layout, Words, begins, folded
 from factmesh.ndn.spans import DAY, END
 
-_TIME_WORDS = ("at", "on", "before", "before-include", "after", "after-include", "from", "to")
-_TIME_WORDS_ALL = (*_TIME_WORDS, "to-include")
+_TIME_WORDS = (
+    "at",
+    "on",
+    "from",
+    "to",
+    "to-include",
+    "before",
+    "before-include",
+    "after",
+    "after-include",
+)
 
 
 @dataclass
@@ -82,7 +91,7 @@ def _section(entry: Entry, layout: Layout) -> Section:
 def _add(section: Section, rule: Entry, layout: Layout, *, allow: bool) -> None:
     if rule.children:
         raise rule.refusal("a rule takes no braces. Is a } missing above it?")
-    if rule.key.lower() in _TIME_WORDS_ALL:
+    if rule.key.lower() in _TIME_WORDS:
         start, end = _range(rule)
         kept = [(start, end)] if allow else [(0, start), (end, END)]
         crossed = ((max(a, c), min(b, d)) for a, b in section.ranges for c, d in kept)

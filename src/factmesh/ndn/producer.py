@@ -27,6 +27,7 @@ from factmesh.ndn.publisher import Publisher
 from factmesh.ndn.receiver import Receiver
 from factmesh.ndn.repo import Repo
 from factmesh.ndn.settings import NdnSettings
+from factmesh.ndn.uplink import Uplink
 from factmesh.replies.ndn import Granted, Ingested, NdnGrant, NdnStatus
 from factmesh.waiting import Bell
 
@@ -44,7 +45,7 @@ class Producer:
         signer = parts.credentials.producer.signer
         self._announcer = Announcer(self._forwarder, parts.layout, signer)
         self._inserter = Inserter(parts, self._forwarder, self._announcer)
-        self._uplink: faces.Uplink | None = None
+        self._uplink: Uplink | None = None
         self._addresses: list[str] = []
         self._revised, self._revision = Bell(), 0
         parts.state.after_commit = self._after_commit
@@ -134,7 +135,7 @@ class Producer:
                 addresses.forwarder_address(settings.forwarder),
                 parts.credentials.producer.signer,
             )
-            self._uplink = faces.Uplink(forwarder, outside, signer, self._prefixes, self._revised)
+            self._uplink = Uplink(forwarder, outside, signer, self._prefixes, self._revised)
             nursery.start_soon(self._uplink.run)
             self._addresses.append(addresses.written(outside))
         else:

@@ -40,7 +40,7 @@ class Receiver:
                     await trio.sleep(_IDLE_SECONDS)
 
     async def _serve(self, stream: trio.SocketStream) -> None:
-        with stream.socket, suppress(trio.BrokenResourceError):
+        with stream.socket:
             try:
                 try:
                     digest, repeated = await self._take(stream)
@@ -55,6 +55,10 @@ class Receiver:
                     # To close with bytes unread would reset the connection and lose the reply.
                     while await stream.receive_some():
                         pass
+            except trio.BrokenResourceError:
+                pass
+            except Exception:
+                _logger.exception("The NDN receiver has met a fault.")
             finally:
                 self._senders.release()
 

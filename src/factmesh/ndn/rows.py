@@ -105,8 +105,10 @@ class Sheet:
     def _has_header_after(self, line: re.Match[str]) -> bool:
         """A title such as "Exported,2027-03-01" looks like a row."""
         following = itertools.islice(_LINE.finditer(self._content, line.end()), 5)
-        cells = (cell for one in following for cell in re.split(f"[{_SEPARATORS}]", one[1][:999]))
-        return any(column_key(cell) == "timestamp" for cell in cells)
+        return any(
+            set(map(column_key, cells)) & set(_CLOCKS) and not any(map(_is_moment, cells))
+            for cells in (re.split(f"[{_SEPARATORS}]", one[1][:999]) for one in following)
+        )
 
     def __iter__(self) -> Iterator[Reading | RowProblem]:
         content, at, number, row = self._content, self._offset, self._first_line, 0
