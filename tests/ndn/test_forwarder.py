@@ -10,7 +10,7 @@ from factmesh.ndn.forwarder import Face, Forwarder, route_parameters
 from factmesh.ndn.names import GENERIC, Layout, name
 from factmesh.ndn.packets import DIGEST_SIGNER
 from factmesh.ndn.tlv import Dropped, tlv
-from tests.ndn.study import rows
+from tests.ndn.study import NOON, rows
 from tests.support import wait_for
 
 LAYOUT = Layout("/factmesh")
@@ -147,3 +147,17 @@ def test_what_follows_a_signature_is_dropped():
     with pytest.raises(Dropped):
         packets.read_data(tlv(6, wire[2:] + tlv(21, b"unsigned")))
     assert names.uri(packets.read_data(wire).name) == "/factmesh/a/row"
+
+
+def test_a_stranger_who_asks_and_never_reads_is_no_longer_heard(study):
+    study.ingest("deaf/a", [f"{NOON},{'x' * 6000}"])
+    (producer,) = study.site.children("ndn.process")
+    before = producer.memory_info().rss
+    asking = packets.interest(name("factmesh", "deaf", "a", "DATA"), prefix=True) * 1000
+    with study.face() as face:
+        face.settimeout(1)
+        with pytest.raises(TimeoutError):  # noqa: PT012
+            for _ in range(10_000):
+                face.sendall(asking)
+        assert producer.memory_info().rss - before < 20 << 20
+        assert len(study.read(study.grant("/hearing", ["/deaf"]))) == 1

@@ -60,6 +60,8 @@ class Producer:
             Repo(parts, forwarder, nursery)
         for stream in parts.catalogue.streams():
             self._announcer.announce(*parts.catalogue.announced(stream.id))
+        for one in parts.settings.streams:
+            parts.credentials.of_stream(parts.catalogue.stream(parts.layout.stream(one.name)).name)
         publisher = Publisher(parts, await self._parameters())
         self._intake = Intake(parts, self._lookup, publisher, lambda: self._inserter.error)
         self._feeds = Feeds(parts, self._lookup, publisher)

@@ -68,6 +68,9 @@ class Reader:
         self._version = 0
         self._announced: dict[bytes, int] = {}
         self._table = b""
+        self._filter = b""
+        self._moved: set[bytes] = set()
+        """The streams that may have manifests beyond our position."""
 
     def __enter__(self) -> Self:
         return self
@@ -98,20 +101,21 @@ class Reader:
         quiet, self._table = 0, b""
         while True:
             try:
-                known = set(self._key.streams)
+                version = self._version
                 if quiet >= _QUIET_SYNCS or not self._table:
                     quiet = 0
                     self._take_state(Wish(self._layout.hello, True, True), None)
                 self._update_key(self._announced.get(self._layout.reader_keys, 1))
-                for stream in list(self._key.streams):
+                for stream in sorted(self._moved & self._key.streams.keys()):
                     yield from self._catch_up(stream)
+                    self._moved.discard(stream)
                 yield []
                 if once:
                     return
                 if self.ending:
                     raise Refused(self.ending)
-                if set(self._key.streams) != known:
-                    self._table = b""  # The filter may have kept news of new streams from us.
+                if self._version != version:
+                    self._table = b""  # The old filter may have kept news of new streams from us.
                 else:
                     quiet = 0 if self._sync() else quiet + 1
             except Silence as error:
@@ -125,8 +129,7 @@ class Reader:
                 ) from None
 
     def _sync(self) -> bool:
-        topics = [self._layout.reader_keys, *map(names.manifests, self._key.streams)]
-        name = self._layout.sync + psync.Filter.of(topics).encode() + self._table
+        name = self._layout.sync + self._filter + self._table
         try:
             self._take_state(Wish(name, True, True), _SYNC_SECONDS)
         except Silence:
@@ -138,7 +141,8 @@ class Reader:
         if first.content_type == packets.NACK_CONTENT:
             self._table = b""
             return
-        self._announced |= psync.read_state(content)
+        self._announced |= (news := psync.read_state(content))
+        self._moved |= {names.without(topic, 1) for topic in news}
         self._table = names.components(first.name)[-3]
 
     def _update_key(self, revision: int) -> None:
@@ -151,6 +155,8 @@ class Reader:
             if self._key.error:
                 raise Refused(f"The producer cannot make this reader's key. {self._key.error}")
             self._opener.leaves, self._version = Leaves(self._key), names.last_number(name)
+            topics = [self._layout.reader_keys, *map(names.manifests, self._key.streams)]
+            self._filter = psync.Filter.of(topics).encode()
             if self._version < revision:
                 time.sleep(0.1)  # A cache has answered, or the key was being made meanwhile.
 
