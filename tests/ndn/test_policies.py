@@ -7,7 +7,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from factmesh.errors import Refused
@@ -117,7 +117,7 @@ def filled(request, module_site):
 NUMBERS = itertools.count()
 
 
-@settings(max_examples=20)
+@settings(max_examples=20, phases=[Phase.generate])  # To shrink would take minutes.
 @given(st.lists(SECTIONS, min_size=1, max_size=3))
 def test_a_reader_gets_exactly_what_the_policy_allows(filled, sections):
     study, facts = filled
@@ -194,6 +194,12 @@ def test_streams_and_places_that_come_after_the_grant_are_read_live(study):
             study.ingest(f"later/sensor{n}", lines := rows(1, NOON + n))
             if place != "Home":
                 assert next(live).row == lines[0]
+
+
+def test_a_bound_inside_an_hour_holds_for_every_content_key(study):
+    for n in range(40):
+        study.ingest(f"edges/s{n}", rows(2))
+    assert study.read(study.grant("/edges", ["/edges", f"after {NOON}"])) == rows(2)[1:] * 40
 
 
 def test_a_revoked_reader_keeps_the_past_and_the_others_go_on(study):

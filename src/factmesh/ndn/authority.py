@@ -150,7 +150,7 @@ class Authority:
         if wire := state.packet("served", wanted):
             return self._reply(wire, wanted)
         given = [value for _, value in elements(wanted.name.removeprefix(self._parts.layout.parts))]
-        if len(given) != 4 or not all(one.isdigit() and len(one) < 25 for one in given[:3]):
+        if len(given) != 4 or not all(one.isdigit() and len(one) < 100 for one in given[:3]):
             raise Dropped
         id_, part = given[0].decode(), Span(int(given[1]), int(given[2]))
         query = "SELECT name, start, width FROM content_keys WHERE id = ?"
