@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-NODE_PACKAGES := tests/interop/node_modules/.installed
+# Other people's programs, which the tests and benchmarks talk to.
+PEERS := $(if $(shell command -v npm),$(addsuffix /node_modules/.installed,tests/interop tests/interop/ndn))
+PEERS += tests/interop/ndn/.venv/installed
 
 .PHONY: install demo test lint bench lock
 
@@ -9,7 +11,7 @@ install: .venv/installed
 demo: .venv/installed
 	@$(BIN)/factmesh demo
 
-test: .venv/installed-dev $(if $(shell command -v npm),$(NODE_PACKAGES))
+test: .venv/installed-dev $(PEERS)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
@@ -18,8 +20,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
-	for name in main_job entry series fanout startup crawl ndn cluster; do $(BIN)/python -m bench.$$name || exit; done
+bench: .venv/installed-dev $(PEERS)
+	for name in main_job latency entry series fanout startup crawl ndn cluster scale; do $(BIN)/python -m bench.$$name || exit; done
 
 # --no-deps lets the pins overrule libp2p's wish for a package that needs a compiler.
 .venv/installed: requirements.txt pyproject.toml
@@ -34,9 +36,13 @@ bench: .venv/installed-dev
 	@touch $@
 
 # Without these, the tests that need them skip, so a failure here does not stop the rest.
-$(NODE_PACKAGES): tests/interop/package.json
-	-cd tests/interop && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund \
+%/node_modules/.installed: %/package.json
+	-cd $* && npm install --silent --no-package-lock --ignore-scripts --no-audit --no-fund \
 		&& touch node_modules/.installed
+
+%/.venv/installed: %/requirements.txt
+	-$(PYTHON) -m venv $*/.venv \
+		&& $*/.venv/bin/pip install -qq --disable-pip-version-check --no-deps -r $< && touch $@
 
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 lock:

@@ -95,8 +95,9 @@ def _audit(story: _Story, lab: Client, auditor: Client) -> None:
 
 @click.command()
 def demo() -> None:
-    """Show the main job on two temporary local sites."""
+    """Show sharing, a crawl and encrypted sensor rows, on temporary local sites."""
     from factmesh.assertion import read_export
+    from factmesh.cli.demo_ndn import show_readers
     from factmesh.cli.local_site import LocalSite
 
     story = _Story()
@@ -118,6 +119,8 @@ def demo() -> None:
         story.step(f"With its 61.4 changed to 41.4, it does not. {error}")
     else:
         raise FactmeshError("The altered assertion was not caught.")
+    with tempfile.TemporaryDirectory(prefix="factmesh-demo-") as folder:
+        show_readers(story, Path(folder))
 
 
 COMMANDS = [demo]
