@@ -43,7 +43,11 @@ def domains_of(token: Token) -> Domains | None:
     return frozenset((one.source, one.name) for one in token.domains)
 
 
-def _digest(secret: str) -> bytes:
+def new_secret() -> str:
+    return f"fmt_{secrets.token_hex(32)}"
+
+
+def digest_of(secret: str) -> bytes:
     """A secret is 256 random bits, so a slow hash would add nothing."""
     return sha256(secret.encode()).digest()
 
@@ -72,13 +76,13 @@ class Tokens:
     def __init__(self, database: Database, index: Index, owners: str) -> None:
         self._database = database
         self._index = index
-        self._owners, self._owner = _digest(owners), Bearer(_OWNER)
+        self._owners, self._owner = digest_of(owners), Bearer(_OWNER)
         self._bearers: dict[bytes, Bearer] = {}
         self._changed()
 
     def bearer(self, secret: str) -> Bearer:
-        digest = _digest(secret)
-        if hmac.compare_digest(digest, self._owners):
+        digest = digest_of(secret)
+        if hmac.comparedigest_of(digest, self._owners):
             return self._owner
         rows = self._database.reader.execute(f"{_COLUMNS} WHERE digest = ?", (digest,)).fetchall()
         if not rows:
@@ -97,9 +101,9 @@ class Tokens:
 
     def set_owners(self, secret: str) -> bool:
         """Returns whether it is another than before."""
-        if changed := _digest(secret) != self._owners:
+        if changed := digest_of(secret) != self._owners:
             self._owner.revoked.set()
-            self._owners, self._owner = _digest(secret), Bearer(_OWNER)
+            self._owners, self._owner = digest_of(secret), Bearer(_OWNER)
         return changed
 
     def listed(self) -> list[Token]:
@@ -115,13 +119,13 @@ class Tokens:
             )
         if domains and "monitor" in rights:
             raise BadRequest("Metrics are of the whole site, so `monitor` takes no domain.")
-        secret, now = f"fmt_{secrets.token_hex(32)}", times.now()
+        secret, now = new_secret(), times.now()
         texts = [msgspec.json.encode(one).decode() for one in (rights, domains)]
 
         def write(db: sqlite3.Connection) -> None:
             insert = """INSERT INTO tokens (name, digest, rights, domains, created)
                 VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
-            if not db.execute(insert, (name, _digest(secret), *texts, now)).rowcount:
+            if not db.execute(insert, (name, digest_of(secret), *texts, now)).rowcount:
                 raise Conflict(f"There is a token {name}. Revoke it, or choose another name.")
             if len(_views(db)) > MOST_VIEWS:
                 raise Conflict(

@@ -12,7 +12,9 @@ from starlette.responses import Response
 from factmesh.errors import FactmeshError, Forbidden, Misdirected, excerpt
 from factmesh.node.api.boundary import Call, Handler
 from factmesh.node.api.rights import Rights, need_of
+from factmesh.node.browsing import Catalogue
 from factmesh.node.metrics import Requests
+from factmesh.node.sessions import Sessions
 from factmesh.node.site import Site
 from factmesh.node.tokens import Tokens
 
@@ -22,7 +24,9 @@ class Gate:
         self.site = site
         self.held = 0
         self.tokens = Tokens(site.database, site.index, token)
+        self.sessions = Sessions()
         self.requests = Requests()
+        self.catalogue = Catalogue(site)
 
     def guard(self, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
@@ -45,7 +49,8 @@ class Gate:
         if need != "nothing" or request.method not in ("GET", "HEAD"):
             _check_origin(request)
         if need != "nothing":
-            rights = Rights(self.site, self.tokens.bearer(_secret(request)))
+            secret = secret_of(request)
+            rights = Rights(self.site, self.sessions.bearer(secret) or self.tokens.bearer(secret))
         call = Call(self, request, rights)
         try:
             if rights:
@@ -92,7 +97,7 @@ def _check_origin(request: Request) -> None:
         raise Forbidden("Other web pages may not use this API.")
 
 
-def _secret(request: Request) -> str:
+def secret_of(request: Request) -> str:
     """Many SPARQL clients can send only a user and a password. The password is the token."""
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "basic" and request.scope["path"] == "/sparql":

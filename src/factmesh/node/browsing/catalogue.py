@@ -1,0 +1,96 @@
+"""The domains that a site holds, and pages of their assertions."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+
+from factmesh import times
+from factmesh.errors import NotFound, excerpt
+from factmesh.node.browsing.outlines import Outlines
+from factmesh.node.browsing.record import record_of
+from factmesh.node.site import Site
+from factmesh.replies.console import Holding, Page, Record
+from factmesh.store import Entry
+from factmesh.store.views import Domains
+
+Value = TypeVar("Value")
+Choice = tuple[str | None, str | None]
+"""A source and a domain's name. None stands for any."""
+
+_READERS = 2
+_ROWS_PER_INDEX_ENTRY = 20  # Reading a row costs about this many entries of an index.
+
+
+class Catalogue:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._readers = trio.CapacityLimiter(_READERS)
+        self._counting = trio.Lock()
+        self._counted = 0
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    async def holdings(self, domains: Domains | None) -> list[Holding]:
+        async with self._counting:
+            return await self._read(domains, lambda outlines: self._holdings(outlines, domains))
+
+    async def page(
+        self, domains: Domains | None, choices: list[Choice], before: str | None, size: int
+    ) -> Page:
+        return await self._read(domains, lambda outlines: _page(outlines, choices, before, size))
+
+    async def record(self, domains: Domains | None, cid: str, *, owner: bool) -> Record:
+        own = self._site.keyring.identity.history
+        return await self._read(
+            domains, lambda outlines: record_of(outlines, _find(outlines, cid), own, owner=owner)
+        )
+
+    async def _read(self, domains: Domains | None, work: Callable[[Outlines], Value]) -> Value:
+        def run() -> Value:
+            with Outlines.of(self._site.database.path, domains) as outlines:
+                return work(outlines)
+
+        return await trio.to_thread.run_sync(run, limiter=self._readers)
+
+    def _holdings(self, outlines: Outlines, domains: Domains | None) -> list[Holding]:
+        """No row ever leaves the log, so only those since the last call are counted."""
+        db, head = outlines.db, outlines.log.head().position
+        many = (head - self._counted) * _ROWS_PER_INDEX_ENTRY > head
+        rows = db.execute(
+            f"""SELECT source, domain, count(*) FROM main.log
+            {"INDEXED BY log_domain" if many else "NOT INDEXED"}
+            WHERE position > ? GROUP BY domain, source""",
+            (self._counted,),
+        ).fetchall()
+        self._counts.update({(source, name): count for source, name, count in rows})
+        self._counted = head
+        latest = "SELECT issued FROM main.log WHERE (source, domain) = (?, ?) ORDER BY position DESC"
+        return [
+            Holding(*pair, count, times.write(db.execute(f"{latest} LIMIT 1", pair).fetchone()[0]))
+            for pair, count in sorted(self._counts.items(), key=lambda item: item[0][::-1])
+            if domains is None or pair in domains
+        ]
+
+
+def _find(outlines: Outlines, text: str) -> Entry:
+    """One in another domain is as if it were not here. One whose content is gone is found."""
+    if entry := outlines.get(text.strip().strip("<>").lower().removeprefix("ipfs://")):
+        return entry
+    raise NotFound(f"There is no assertion {excerpt(text)} in the domains that you may read.")
+
+
+def _page(outlines: Outlines, choices: list[Choice], before: str | None, size: int) -> Page:
+    """Each choice is one backward walk of an index, so the log's length does not matter."""
+    end = _find(outlines, before).cursor.position if before else 1 << 62
+    found: set[int] = set()
+    for source, name in choices:
+        wanted = {key: value for key, value in (("domain", name), ("source", source)) if value}
+        query = f"""SELECT position FROM log WHERE {"".join(f"{key} = ? AND " for key in wanted)}
+            position < ? ORDER BY position DESC LIMIT ?"""
+        rows = outlines.db.execute(query, (*wanted.values(), end, size + 1))
+        found.update(position for (position,) in rows)
+    newest = heapq.nlargest(size, found)
+    listed = [outlines.listed(outlines.log.at(position)) for position in newest]
+    return Page(listed, listed[-1].cid if len(found) > size else None)

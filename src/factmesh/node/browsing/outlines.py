@@ -1,0 +1,114 @@
+"""Assertions as a list shows them, read without the bytes of the large ones."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from factmesh import times
+from factmesh.assertion import Assertion, Quad, quads
+from factmesh.errors import Refused
+from factmesh.exchange import notices
+from factmesh.replies.console import Linked, Listed
+from factmesh.store import Entry, Log, connect, remarks
+from factmesh.store.views import Domains
+
+_SMALL_BYTES = 32 << 10
+_LEFT_OUT = b"\n"
+_SUMMARY_CHARACTERS = 160
+# SQLite looks among temporary objects first, so `Log` reads this view in place of the table.
+_VIEW = f"""PRAGMA temp_store = MEMORY;
+    CREATE TEMP VIEW log AS SELECT position, cid, history, source, domain, signer, header,
+        CASE WHEN length(data) <= {_SMALL_BYTES} THEN data ELSE x'{_LEFT_OUT.hex()}' END AS data
+    FROM main.log;
+    BEGIN"""
+
+
+class Outlines:
+    """One snapshot of the log, as far as a token's domains go."""
+
+    def __init__(self, db: sqlite3.Connection, domains: Domains | None) -> None:
+        self.db = db
+        self.log = Log(db)
+        self._domains = domains
+
+    @classmethod
+    @contextmanager
+    def of(cls, path: Path, domains: Domains | None) -> Iterator["Outlines"]:
+        with closing(connect(path)) as db:
+            db.executescript(_VIEW)
+            yield cls(db, domains)
+
+    def get(self, cid: str) -> Entry | None:
+        if entry := self.log.get(cid):
+            header = entry.assertion.header
+            if self._domains is None or (header.source, header.domain) in self._domains:
+                return entry
+        return None
+
+    def whole(self, entry: Entry) -> bytes:
+        query = "SELECT data FROM main.log WHERE position = ?"
+        return bytes(self.db.execute(query, (entry.cursor.position,)).fetchone()[0])
+
+    def linked(self, cid: str) -> Linked:
+        entry = self.get(cid)
+        return Linked(cid, self.listed(entry) if entry else None)
+
+    def listed(self, entry: Entry) -> Listed:
+        assertion, header = entry.assertion, entry.assertion.header
+        standing = notices.standing(self.log, entry._replace(assertion=_bare(assertion)))
+        summary = ""
+        if not entry.distrusted:
+            with suppress(ValueError, RecursionError):  # Damage shows in its record.
+                summary = _plain_summary(entry) or _graph_summary(content_of(entry))
+        return Listed(
+            assertion.cid,
+            header.source,
+            header.domain,
+            standing.issued,
+            "gone" if entry.aged_out(times.now()) else standing.state,
+            header.kind or "knowledge",
+            summary if len(summary) <= _SUMMARY_CHARACTERS else f"{summary[:_SUMMARY_CHARACTERS]}…",
+            header.retracts,
+            header.replaced_by or standing.replaced_by,
+        )
+
+
+def _bare(assertion: Assertion) -> Assertion:
+    return Assertion(assertion.cid, assertion.header, b"")
+
+
+def _is_read(entry: Entry) -> bool:
+    return entry.assertion.data != _LEFT_OUT and not entry.aged_out(times.now())
+
+
+def content_of(entry: Entry) -> list[Quad]:
+    """Nothing for one that is large, gone or damaged."""
+    if _is_read(entry):
+        with suppress(ValueError, Refused):
+            return entry.assertion.content()
+    return []
+
+
+def _plain_summary(entry: Entry) -> str:
+    """Plain JSON keeps the order of its keys, which its graph does not."""
+    message = json.loads(remarks.json_of(entry.assertion) or "0") if _is_read(entry) else None
+    if not isinstance(message, dict):
+        return ""
+    simple = (item for item in message.items() if isinstance(item[1], str | int | float))
+    text = " · ".join(f"{k}: {v if isinstance(v, str) else json.dumps(v)}" for k, v in simple)
+    return text.encode(errors="replace").decode()
+
+
+def _graph_summary(content: list[Quad]) -> str:
+    telling = [quad for quad in content if quad[1] != quads.TYPE and quad[2][0] != "_"] or content
+    return " · ".join(dict.fromkeys(f"{_word(p)}: {_word(o)}" for _, p, o, _ in telling[:20]))
+
+
+def _word(term: str) -> str:
+    if term[0] == '"':
+        return quads.literal_parts(term)[0]
+    return unquote(re.split("[#/:]", term.strip("<>").rstrip("/#"))[-1])

@@ -1,0 +1,111 @@
+// The pieces that views are made of.
+
+import { fill, h } from "./dom.js";
+import { capital, message, number } from "./words.js";
+
+const TONES = {
+  good: ["current", "active", "connected", "passed", "ok", "running"],
+  warn: ["offered", "waiting", "not yet valid", "not connected", "held", "paused"],
+  bad: ["retracted", "distrusted", "failed", "refused", "missing", "corrupt", "unreadable"],
+};
+const MOST_ROWS = 500;
+
+export function badge(word, tone) {
+  tone ??= Object.keys(TONES).find((one) => TONES[one].includes(word)) ?? "";
+  return h(`span.badge.${tone}`, capital(word));
+}
+
+export function heading(title, lead, ...actions) {
+  document.title = `${title} · factmesh`;
+  const words = h("div", h("h1", { tabindex: -1 }, title), lead && h("p.quiet", lead));
+  return h("header.heading", words, h("div.actions", actions));
+}
+
+export const back = (href, text) => h("a.back", { href }, `← ${text}`);
+
+export const card = (title, ...body) => h("section.card", title && h("h2", title), body);
+
+export const empty = (title, advice, ...actions) =>
+  h("div.empty", h("h2", title), h("p", advice), h("div.actions", actions));
+
+export const go = (href, text, look = "") => h(`a.button.${look}`, { href }, text);
+
+export const note = (tone, title, ...body) =>
+  h(`div.note.${tone}`, { role: tone === "bad" ? "alert" : "status" }, h("strong", title), body);
+
+export const failure = (error) => note("bad", "That did not work", h("p", message(error.message)));
+
+export const bullets = (items) => h("ul", items.filter(Boolean).map((one) => h("li", one)));
+
+export function facts(pairs) {
+  const given = Object.entries(pairs).filter(([, value]) => value || value === 0);
+  return h("dl", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+}
+
+export const tile = (name, value, ...more) =>
+  h("div.tile", h("span.quiet", name), h("strong", typeof value === "number" ? number(value) : value), more);
+
+/** A column whose name starts with # holds numbers. On a narrow screen each row is a block. */
+export function table(columns, items, cellsOf) {
+  const kinds = columns.map((name) => (name[0] === "#" ? "numeric" : ""));
+  const names = columns.map((name) => name.replace(/^#/, ""));
+  const cell = (value, at) =>
+    h(`td.${kinds[at]}`, { "data-name": names[at] }, h("div", typeof value === "number" ? number(value) : value));
+  const head = h("tr", names.map((name, at) => h(`th.${kinds[at]}`, { scope: "col" }, name)));
+  const body = h("tbody");
+  const more = h("button", { type: "button", onclick: extend });
+  function extend() {
+    const rows = items.slice(body.children.length, body.children.length + MOST_ROWS);
+    body.append(...rows.map((item) => h("tr", cellsOf(item).map(cell))));
+    more.hidden = body.children.length === items.length;
+    more.textContent = `Show more (${number(items.length - body.children.length)} left)`;
+  }
+  extend();
+  return h("div.table", h("table", h("thead", head), body), more);
+}
+
+/** Draws what `load` gives, and again whenever that changes. It resolves after the first time. */
+export async function live(signal, load, draw, seconds = 2) {
+  const place = h("div.stack");
+  const trouble = h("div");
+  let shown;
+  async function refresh() {
+    const data = await load();
+    fill(trouble);
+    const selecting = !getSelection().isCollapsed && place.contains(getSelection().anchorNode);
+    if (selecting || JSON.stringify(data) === shown) return;
+    shown = JSON.stringify(data);
+    const stops = () => [...place.querySelectorAll("a, button")];
+    const name = (one) => one.getAttribute("href") ?? one.textContent;
+    const focused = place.contains(document.activeElement) && name(document.activeElement);
+    fill(place, draw(data));
+    stops().find((one) => name(one) === focused)?.focus({ preventScroll: true });
+  }
+  async function again() {
+    if (signal.aborted) return;
+    if (!document.hidden && !document.querySelector("dialog[open]")) {
+      await refresh().catch((error) => {
+        if (!trouble.firstChild) fill(trouble, note("bad", "This is out of date", h("p", error.message)));
+      });
+    }
+    setTimeout(again, seconds * 1000);
+  }
+  await refresh();
+  setTimeout(again, seconds * 1000);
+  return [trouble, place];
+}
+
+let pending = null;
+
+/** Goes to a view, or draws the present one anew, with a note of what was just done. */
+export function show(hash, done) {
+  pending = done;
+  if (location.hash === hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  else location.hash = hash;
+}
+
+export function takeNote() {
+  const taken = pending;
+  pending = null;
+  return taken;
+}

@@ -1,0 +1,55 @@
+// Starting a crawl, and the list of them.
+
+import { ask, path } from "../api.js";
+import { h } from "../dom.js";
+import { checkbox, confirm, field, form, given, input, items, more, suggesting } from "../forms.js";
+import { badge, card, empty, heading, live, show, table } from "../parts.js";
+import { ownDomains, whereItGoes } from "../sharing.js";
+import { time } from "../words.js";
+
+export const outcomeOf = (crawl) =>
+  crawl.state === "done" ? badge(crawl.passed ? "passed" : "has faults", crawl.passed ? "good" : "bad") : badge(crawl.state);
+
+export const shortUrl = (url) => url.replace(/^ipfs:\/\/(\w{6})\w+(\w{5})/, "$1…$2").replace(/^https?:\/\//, "");
+
+function draw(crawls) {
+  if (!crawls.length) return empty("There are no crawls yet", "Paste the address of a report or a claim above, to check all that it rests on.");
+  const rows = table(["Starts at", "Outcome", "#Documents", "Domain", "Started"], crawls, (one) => [
+    h("a.gist", { href: path`#/crawls/${one.id}`, title: one.url }, shortUrl(one.url)),
+    outcomeOf(one),
+    one.read,
+    one.domain,
+    time(one.started),
+  ]);
+  return card("Reports", rows);
+}
+
+export default async function crawls({ signal }) {
+  const url = input({ required: true, placeholder: "ipfs://… or https://…" });
+  const domain = input({ required: true, value: "crawled" });
+  const [gateways, grounded] = [input({ placeholder: "https://…" }), checkbox()];
+  async function start() {
+    const json = { url: given(url), domain: domain.value.trim().toLowerCase(), grounded: grounded.checked };
+    if (items(gateways).length) json.gateways = items(gateways);
+    const consequences = [
+      "This site fetches that document and those that it cites. The servers that hold them see its requests.",
+      `If all is there and conforms, the site signs it and stores it in “${json.domain}”.`,
+      ...(await whereItGoes(json.domain)),
+    ];
+    if (!(await confirm("Start this crawl?", consequences, "Start"))) return;
+    show(path`#/crawls/${(await ask("v1/crawls", { json })).id}`);
+  }
+  const fields = [
+    h("div.row", field("Address to start at", url), suggesting("Domain to store it in", domain, await ownDomains())),
+    more(
+      "More options",
+      field("Only start at an ipfs:// address", grounded, "What such an address names can never change."),
+      field("IPFS gateways", gateways, "In place of the site's usual ones, with commas between them."),
+    ),
+  ];
+  return [
+    heading("Crawls", "A crawl follows a claim back through its sources, and checks each of them."),
+    card(null, form("Start a crawl…", start, fields)),
+    await live(signal, () => ask("v1/crawls"), draw),
+  ];
+}

@@ -1,0 +1,124 @@
+// The overview: what needs attention, rates, and who gets each domain.
+
+import { ask, may, me, path, request, search } from "../api.js";
+import { h } from "../dom.js";
+import { copier } from "../forms.js";
+import { badge, bullets, card, empty, facts, go, heading, live, note, table, tile } from "../parts.js";
+import { spark } from "../plot.js";
+import { audience, holdings, sharing } from "../sharing.js";
+import { bytes, count, domainName, list, message, number, short, site, time } from "../words.js";
+
+const KEPT_SAMPLES = 60;
+const LOW_DISK_BYTES = 1e9;
+const RATES = {
+  "Assertions stored": /^factmesh_assertions_total /,
+  "Sent to partners": /^factmesh_contract_delivered_total\{.*role="publisher"/,
+  "Queries answered": /^factmesh_http_requests_total\{.*route="\/sparql",status="200"/,
+  Refused: /^factmesh_(messages_total\{outcome="refused"|peer_refused_total )/,
+};
+
+/** A function that sums the metrics whose lines match. */
+async function metrics() {
+  const lines = (await (await request("metrics")).text()).split("\n");
+  return (pattern) => lines.filter((line) => pattern.test(line)).reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+}
+
+/** Each rate, a minute, between one sample and the next. */
+function ratesOf(samples) {
+  return Object.keys(RATES).map((name, n) => {
+    const each = samples.slice(1).map((sample, at) => {
+      const grown = Math.max(0, sample.totals[n] - samples[at].totals[n]);
+      return [grown, (sample.at - samples[at].at) / 60_000];
+    });
+    const [grown, minutes] = each.reduce((sum, one) => [sum[0] + one[0], sum[1] + one[1]], [0, 0]);
+    return { name, mean: minutes ? grown / minutes : null, line: each.map(([a, b]) => a / b) };
+  });
+}
+
+function worries({ status, shared, pipelines, waiting, free }) {
+  const about = (one) => h("a", { href: path`#/contracts/${one.id}` }, `${list(one.domains)} with ${short(one.partner)}`);
+  const troubled = (shared?.contracts ?? []).filter((one) => one.state === "active" && one.last_error);
+  const full = Object.entries(status.stages).filter(([, stage]) => stage.waiting > stage.capacity * 0.8);
+  return [
+    free !== null && free < LOW_DISK_BYTES && `The disk has only ${bytes(free)} free. Tell the administrator.`,
+    ...troubled.slice(0, 10).map((one) => ["The contract for ", about(one), ": ", message(one.last_error)]),
+    troubled.length > 10 && `${number(troubled.length - 10)} more contracts have an error.`,
+    ...pipelines.filter((one) => one.last_error).map((one) => [
+      `${one.kind === "rules" ? "The rules" : `The pipeline ${one.name}`} in ${one.domain} (${one.state}): `,
+      message(one.last_error),
+    ]),
+    status.suspended > 0 && [`${count(status.suspended, "message waits", "messages wait")} to be published. `, waiting && message(waiting)],
+    ...full.map(([name]) => `The ${name} queue is nearly full, so senders may be asked to wait.`),
+  ].filter(Boolean);
+}
+
+function whoGets(shared, { source, name }) {
+  const { isPublic, partners, invited } = audience(shared, source, name);
+  if (isPublic) return badge("public: anyone", "warn");
+  const named = [...partners.map(site), ...invited.map((id) => h("span.quiet", site(id), " (offered)"))];
+  if (!named.length) return h("span.quiet", "Nobody else");
+  return h("div.actions", named.slice(0, 4), named.length > 4 && `and ${named.length - 4} more`);
+}
+
+function held({ domains, shared }) {
+  if (!domains.length) {
+    const advice = me.owner ? "Publish a file of your own, or accept a partner's offer." : "What is published in your domains will show here.";
+    const actions = [may("publish") && go("#/publish", "Publish a file", "primary"), me.owner && go("#/contracts/accept", "Accept an offer")];
+    return empty("There are no assertions yet", advice, actions);
+  }
+  const columns = ["Domain", "From", "#Assertions", "Latest", ...(shared ? ["Who gets it"] : [])];
+  const rows = table(columns, domains, (one) => [
+    h("a", { href: `#/assertions${search({ domain: one.name, source: one.source })}` }, one.name),
+    site(one.source),
+    one.assertions,
+    time(one.latest),
+    ...(shared ? [whoGets(shared, one)] : []),
+  ]);
+  return card("What it holds", rows);
+}
+
+function draw(data) {
+  const { status, shared, rates, free, size } = data;
+  const found = worries(data);
+  const active = shared?.contracts.filter((one) => one.state === "active");
+  const rate = ({ name, mean, line }) =>
+    tile(name, mean === null ? "…" : [number(mean), h("small", " a minute")], spark(line, KEPT_SAMPLES - 1));
+  return [
+    found.length
+      ? note("warn", `${count(found.length, "thing needs", "things need")} attention`, bullets(found))
+      : note("good", me.owner ? "The site is running, and nothing needs attention" : "The site is running"),
+    h(
+      "div.tiles",
+      (may("read") || may("monitor")) && tile("Assertions", status.assertions),
+      active && [tile("Active contracts", active.length), tile("Waiting to be delivered", active.reduce((sum, one) => sum + one.lag, 0))],
+      free !== null && tile("Free on disk", bytes(free), h("small", `The log takes ${bytes(size)}`)),
+    ),
+    rates && [h("h2.over", "Rates ", h("small", "over the last two minutes of watching")), h("div.tiles", rates.map(rate))],
+    may("read") && held(data),
+  ];
+}
+
+export default async function health({ signal }) {
+  let samples = [];
+  async function load() {
+    const [status, domains, shared, pipelines, sum] = await Promise.all([
+      ask("v1/status"),
+      holdings(),
+      sharing(),
+      me.owner ? ask("v1/pipelines") : [],
+      may("monitor") ? metrics() : null,
+    ]);
+    const waiting = me.owner && status.suspended ? (await ask("v1/suspended"))[0]?.reason : null;
+    if (sum) samples = [...samples, { at: performance.now(), totals: Object.values(RATES).map(sum) }].slice(-KEPT_SAMPLES);
+    const [free, size] = [/^factmesh_disk_free_bytes /, /^factmesh_log_bytes /].map((one) => sum && sum(one));
+    return { status, domains, shared, pipelines, waiting, free, size, rates: sum && ratesOf(samples) };
+  }
+  const [status, watched] = await Promise.all([ask("v1/status"), live(signal, load, draw)]);
+  const about = facts({
+    "Site id": [h("code", status.id), " ", copier(status.id, "Copy the id"), h("small", "A partner needs this to offer you data. It is no secret.")],
+    Address: status.address && h("code", status.address),
+    "Your domains": me.domains && list(me.domains.map(domainName)),
+    Version: status.version,
+  });
+  return [heading("Overview", "How the site is doing, what it holds and who gets it."), watched, card("This site", about)];
+}

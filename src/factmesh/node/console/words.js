@@ -1,0 +1,63 @@
+// How numbers, times and ids are written. Times are in UTC, as in contracts and queries.
+
+import { me, path } from "./api.js";
+import { h } from "./dom.js";
+
+export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
+
+export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one : many}`;
+
+export function bytes(size) {
+  const power = Math.min(4, Math.floor(Math.log10(size || 1) / 3));
+  return `${number(size / 1000 ** power)} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
+}
+
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+export const list = (items) => new Intl.ListFormat("en-GB").format(items);
+
+export const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+export const instant = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 16)} UTC`;
+
+export const time = (iso) => iso && h("time", { datetime: iso, title: iso }, instant(iso));
+
+export function short(id) {
+  const bare = id.replace("did:key:", "");
+  return bare.length > 16 ? `${bare.slice(0, 8)}…${bare.slice(-6)}` : bare;
+}
+
+export const siteName = (id) => (id === me.site ? "This site" : short(id));
+
+export const site = (id) => h(id === me.site ? "span.whole" : "code.whole", { title: id }, siteName(id));
+
+export const domainName = ({ source, name }) =>
+  source === me.site ? name : `${name} (from ${short(source)})`;
+
+export const assertionPath = (cid) => path`#/assertions/${cid}`;
+
+export const assertionLink = (cid) =>
+  h("a", { href: assertionPath(cid), title: cid }, h("code.whole", short(cid)));
+
+/** An IRI from data. Only an assertion and a web page become links. */
+export function iri(value, text = value) {
+  const cid = value.match(/^ipfs:\/\/(baf[a-z2-7]{56})$/)?.[1];
+  if (cid) return assertionLink(cid);
+  if (/^did:key:\w+$/.test(value)) return site(value);
+  const outside = { href: value, title: value, target: "_blank", rel: "noopener noreferrer" };
+  return /^https?:\/\//i.test(value) ? h("a", outside, text) : h("span", { title: value }, text);
+}
+
+/** The last word of an IRI. */
+export function localName(value) {
+  const word = value.replace(/[#/]+$/, "").split(/[#/:]/).at(-1) || value;
+  try {
+    return decodeURIComponent(word);
+  } catch {
+    return word;
+  }
+}
+
+/** The site's messages mark commands with backticks. */
+export const message = (text) =>
+  h("span.message", text.split("`").map((part, at) => (at % 2 ? h("code", part) : part)));
