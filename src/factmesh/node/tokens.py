@@ -82,7 +82,7 @@ class Tokens:
 
     def bearer(self, secret: str) -> Bearer:
         digest = digest_of(secret)
-        if hmac.comparedigest_of(digest, self._owners):
+        if hmac.compare_digest(digest, self._owners):
             return self._owner
         rows = self._database.reader.execute(f"{_COLUMNS} WHERE digest = ?", (digest,)).fetchall()
         if not rows:

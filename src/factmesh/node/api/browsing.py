@@ -63,7 +63,9 @@ async def assertions(call: Call) -> Response:
 async def record(call: Call) -> Response:
     """An assertion's signature, verified now, with its versions and its custody."""
     rights, cid = call.rights, call.request.path_params["cid"]
-    return json_reply(await call.gate.catalogue.record(rights.domains, cid, owner=rights.token.owner))
+    return json_reply(
+        await call.gate.catalogue.record(rights.domains, cid, owner=rights.token.owner)
+    )
 
 
 @answers(Terms)
@@ -97,7 +99,9 @@ async def ticket(call: Call) -> Response:
     found = Ledger(call.site.database.reader).find(call.request.path_params["id"])
     if not found.outbound or found.acceptance or not found.in_force(times.now()):
         raise Conflict("Only an offer of this site's that is still open has a ticket.")
-    return json_reply(Offered(found.id, str(Ticket(found.statement, call.site.federation.addresses))))
+    return json_reply(
+        Offered(found.id, str(Ticket(found.statement, call.site.federation.addresses)))
+    )
 
 
 ROUTES = [

@@ -15,7 +15,12 @@ from factmesh.node.api.rights import needs
 from factmesh.replies.console import Code, Session
 
 _FOLDER = Path(__file__).parent.parent / "console"
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _POLICY = (
     "default-src 'none'",
     *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),

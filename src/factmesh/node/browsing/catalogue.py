@@ -66,7 +66,9 @@ class Catalogue:
         ).fetchall()
         self._counts.update({(source, name): count for source, name, count in rows})
         self._counted = head
-        latest = "SELECT issued FROM main.log WHERE (source, domain) = (?, ?) ORDER BY position DESC"
+        latest = (
+            "SELECT issued FROM main.log WHERE (source, domain) = (?, ?) ORDER BY position DESC"
+        )
         return [
             Holding(*pair, count, times.write(db.execute(f"{latest} LIMIT 1", pair).fetchone()[0]))
             for pair, count in sorted(self._counts.items(), key=lambda item: item[0][::-1])
