@@ -39,7 +39,7 @@ class Catalogue:
     async def page(
         self, domains: Domains | None, choices: list[Choice], before: str | None, size: int
     ) -> Page:
-        return await self._read(domains, lambda outlines: _page(outlines, choices, before, size))
+        return await self._read(domains, lambda outlines: page_of(outlines, choices, before, size))
 
     async def record(self, domains: Domains | None, cid: str, *, owner: bool) -> Record:
         own = self._site.keyring.identity.history
@@ -83,7 +83,7 @@ def _find(outlines: Outlines, text: str) -> Entry:
     raise NotFound(f"There is no assertion {excerpt(text)} in the domains that you may read.")
 
 
-def _page(outlines: Outlines, choices: list[Choice], before: str | None, size: int) -> Page:
+def page_of(outlines: Outlines, choices: list[Choice], before: str | None, size: int) -> Page:
     """Each choice is one backward walk of an index, so the log's length does not matter."""
     end = _find(outlines, before).cursor.position if before else 1 << 62
     found: set[int] = set()

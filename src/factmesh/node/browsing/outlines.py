@@ -10,19 +10,19 @@ from urllib.parse import unquote
 
 from factmesh import times
 from factmesh.assertion import Assertion, Quad, quads
-from factmesh.errors import Refused
 from factmesh.exchange import notices
+from factmesh.ipfs import file_cid
 from factmesh.replies.console import Linked, Listed
 from factmesh.store import Entry, Log, connect, remarks
 from factmesh.store.views import Domains
 
 _SMALL_BYTES = 32 << 10
-_LEFT_OUT = b"\n"
 _SUMMARY_CHARACTERS = 160
 # SQLite looks among temporary objects first, so `Log` reads this view in place of the table.
+# A large one keeps one byte, as empty data would mean that it is gone.
 _VIEW = f"""PRAGMA temp_store = MEMORY;
     CREATE TEMP VIEW log AS SELECT position, cid, history, source, domain, signer, header,
-        CASE WHEN length(data) <= {_SMALL_BYTES} THEN data ELSE x'{_LEFT_OUT.hex()}' END AS data
+        CASE WHEN length(data) <= {_SMALL_BYTES} THEN data ELSE x'00' END AS data
     FROM main.log;
     BEGIN"""
 
@@ -60,10 +60,7 @@ class Outlines:
     def listed(self, entry: Entry) -> Listed:
         assertion, header = entry.assertion, entry.assertion.header
         standing = notices.standing(self.log, entry._replace(assertion=_bare(assertion)))
-        summary = ""
-        if not entry.distrusted:
-            with suppress(ValueError, RecursionError):  # Damage shows in its record.
-                summary = _plain_summary(entry) or _graph_summary(content_of(entry))
+        summary = _plain_summary(entry) or _graph_summary(content_of(entry))
         return Listed(
             assertion.cid,
             header.source,
@@ -82,20 +79,22 @@ def _bare(assertion: Assertion) -> Assertion:
 
 
 def _is_read(entry: Entry) -> bool:
-    return entry.assertion.data != _LEFT_OUT and not entry.aged_out(times.now())
+    """Bytes that are left out, gone or damaged do not have the CID."""
+    whole = file_cid(entry.assertion.data) == entry.assertion.cid
+    return whole and not entry.distrusted and not entry.aged_out(times.now())
 
 
 def content_of(entry: Entry) -> list[Quad]:
-    """Nothing for one that is large, gone or damaged."""
-    if _is_read(entry):
-        with suppress(ValueError, Refused):
-            return entry.assertion.content()
-    return []
+    """Nothing for one that is large, gone, damaged or distrusted."""
+    return entry.assertion.content() if _is_read(entry) else []
 
 
 def _plain_summary(entry: Entry) -> str:
     """Plain JSON keeps the order of its keys, which its graph does not."""
-    message = json.loads(remarks.json_of(entry.assertion) or "0") if _is_read(entry) else None
+    message = None
+    if _is_read(entry):
+        with suppress(ValueError, RecursionError):  # A partner could have put any text there.
+            message = json.loads(remarks.json_of(entry.assertion) or "")
     if not isinstance(message, dict):
         return ""
     simple = (item for item in message.items() if isinstance(item[1], str | int | float))

@@ -28,24 +28,21 @@ def record_of(outlines: Outlines, entry: Entry, own: KeyHistory, *, owner: bool)
     header = entry.assertion.header
     checked, signature = _verified(outlines, entry, own)
     content = checked.content() if checked and not entry.distrusted else []
-    start, end = (None if at is None else times.write(at) for at in _period(entry))
+    period = header.valid_from, header.valid_until
+    start, end = (None if at is None else times.write(at) for at in period)
     chains = Receipts(outlines.db).standing(entry.cursor.position) if owner else []
     ways = ([offer.publisher for offer in chain.offers[1:]] for chain in chains)
     return Record(
         outlines.listed(entry),
         start,
         end,
-        remarks.files_of(checked) if checked and header.attachments else {},
+        remarks.files_of(checked) if checked else {},
         signature,
         _versions(outlines, entry),
         _custody(outlines, entry.assertion.cid, min(ways, key=len, default=[])),
         [(_cut(s), _cut(p), _cut(o)) for s, p, o, _ in content[:_MOST_STATEMENTS]],
         len(content),
     )
-
-
-def _period(entry: Entry) -> tuple[int | None, int | None]:
-    return entry.assertion.header.valid_from, entry.assertion.header.valid_until
 
 
 def _cut(term: str) -> str:
@@ -100,7 +97,7 @@ def _versions(outlines: Outlines, entry: Entry) -> list[Linked]:
 def _origins(outlines: Outlines, entry: Entry) -> list[tuple[str, Link]]:
     cid, derived = entry.assertion.cid, entry.assertion.header.derived_from
     links = {one: Link(one, cid, "derived") for one in derived[: _MOST_NEIGHBOURS + 1]}
-    for _, predicate, value, _ in [] if entry.distrusted else content_of(entry):
+    for _, predicate, value, _ in content_of(entry):
         cited = value.removeprefix("<ipfs://").removesuffix(">")
         if predicate.startswith(f"<{PROV}") and FILE_CID.fullmatch(cited):
             links.setdefault(cited, Link(cited, cid, "cited"))

@@ -42,7 +42,9 @@ export async function request(target, options = {}) {
     response = await fetch(target + search(parameters), { ...how, redirect: "error" });
   } catch (error) {
     if (error.name === "AbortError") throw error;
-    throw new Problem(0, { detail: "The site does not answer. It may be stopped or out of reach." });
+    throw new Problem(0, {
+      detail: "The site does not answer. It may be stopped or out of reach.",
+    });
   }
   if (response.ok) return response;
   if (response.status === 401 && !secret) forget("Your session has ended. Sign in again.");

@@ -8,7 +8,10 @@ let serial = 0;
 export function field(label, control, hint) {
   control.id = `field-${++serial}`;
   if (hint) control.setAttribute("aria-describedby", `hint-${serial}`);
-  const words = [h("label", { for: control.id }, label), hint && h("small", { id: `hint-${serial}` }, hint)];
+  const words = [
+    h("label", { for: control.id }, label),
+    hint && h("small", { id: `hint-${serial}` }, hint),
+  ];
   return control.type === "checkbox"
     ? h("div.choice", control, h("div", words))
     : h("div.field", words[0], control, words[1]);
@@ -23,17 +26,32 @@ export const textarea = (attributes, text) => h("textarea", { ...PLAIN, ...attri
 export const checkbox = (attributes) => h("input", { type: "checkbox", ...attributes });
 
 /** Each option is a value and its words. */
-export function select(options, chosen, attributes = {}) {
-  const all = options.map(([value, text]) => h("option", { value, selected: value === chosen }, text));
-  return h("select", attributes, all);
+export function setOptions(control, options, chosen) {
+  fill(
+    control,
+    options.map(([value, text]) => h("option", { value }, text)),
+  );
+  control.selectedIndex = Math.max(
+    0,
+    options.findIndex(([value]) => value === chosen),
+  );
+  return control;
 }
+
+export const select = (options, chosen) => setOptions(h("select"), options, chosen);
 
 /** A text field that suggests values. */
 export function suggesting(label, control, values, hint) {
   const id = `list-${++serial}`;
   control.setAttribute("list", id);
   const whole = field(label, control, hint);
-  whole.append(h("datalist", { id }, values.map((value) => h("option", { value }))));
+  whole.append(
+    h(
+      "datalist",
+      { id },
+      values.map((value) => h("option", { value })),
+    ),
+  );
   return whole;
 }
 
@@ -41,7 +59,11 @@ export const more = (title, ...body) => h("details", h("summary", title), h("div
 
 export const given = (control) => control.value.trim() || null;
 
-export const items = (control) => control.value.split(/[,\n]/).map((one) => one.trim()).filter(Boolean);
+export const items = (control) =>
+  control.value
+    .split(/[,\n]/)
+    .map((one) => one.trim())
+    .filter(Boolean);
 
 /** Runs one at a time, and shows a failure in `outcome`. A disabled button would lose the focus. */
 async function attempt(button, outcome, work) {
@@ -51,7 +73,8 @@ async function attempt(button, outcome, work) {
   try {
     await work();
   } catch (error) {
-    if (error.name !== "AbortError") fill(outcome, failure(error)).scrollIntoView({ block: "nearest" });
+    if (error.name !== "AbortError")
+      fill(outcome, failure(error)).scrollIntoView({ block: "nearest" });
   } finally {
     button.ariaBusy = null;
   }
@@ -75,7 +98,10 @@ export function form(text, work, ...fields) {
 
 export function copier(text, label = "Copy") {
   const onclick = async () => {
-    const done = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    const done = await navigator.clipboard?.writeText(text).then(
+      () => true,
+      () => false,
+    );
     button.textContent = done ? "Copied" : "Select it, and copy it by hand";
     setTimeout(() => (button.textContent = label), 3000);
   };

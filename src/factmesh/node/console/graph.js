@@ -1,9 +1,21 @@
 // Draws boxes and arrows in rows. An arrow always leads down, unless it closes a circle.
 
 import { h, svg } from "./dom.js";
-import { cut } from "./words.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [224, 54, 244, 104, 6];
+const [HEIGHT, DOWN, GAP, MARGIN] = [54, 104, 16, 4];
+const ruler = new OffscreenCanvas(0, 0).getContext("2d");
+
+const boxWidth = () => (innerWidth < 640 ? 168 : 232);
+
+/** As much of a text as fits in a box. SVG neither wraps nor shortens it. */
+function fitted(text, font) {
+  ruler.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
+  const fits = (one) => ruler.measureText(one).width <= boxWidth() - 18;
+  if (fits(text)) return text;
+  const letters = [...text.slice(0, 80)];
+  while (!fits(`${letters.join("")}…`)) letters.pop();
+  return `${letters.join("").replace(/[ ·]+$/, "")}…`;
+}
 
 /** Each node's row is below all that lead to it. */
 function rowsOf(nodes, edges) {
@@ -35,40 +47,37 @@ function placed(rows, edges) {
     return above.reduce((sum, edge) => sum + places.get(edge.from).x, 0) / above.length || Infinity;
   };
   rows.forEach((row, down) => {
-    row.toSorted((a, b) => under(a) - under(b) || 0).forEach((node, across) => {
-      const x = MARGIN + (across + (widest - row.length) / 2) * ACROSS;
-      places.set(node.id, { x, y: MARGIN + down * DOWN });
-    });
+    row
+      .toSorted((a, b) => under(a) - under(b) || 0)
+      .forEach((node, across) => {
+        const x = MARGIN + (across + (widest - row.length) / 2) * (boxWidth() + GAP);
+        places.set(node.id, { x, y: MARGIN + down * DOWN });
+      });
   });
-  const size = [(widest - 1) * ACROSS + WIDTH, (rows.length - 1) * DOWN + HEIGHT];
+  const size = [(widest - 1) * (boxWidth() + GAP) + boxWidth(), (rows.length - 1) * DOWN + HEIGHT];
   return [places, ...size.map((one) => one + 2 * MARGIN)];
 }
 
 function arrow(edge, from, to) {
   // Each end leans towards the other, so that arrows to one box do not share a tip.
-  const lean = Math.max(-90, Math.min(90, (to.x - from.x) / 7));
-  const [x1, y1] = [from.x + WIDTH / 2 + lean, from.y + HEIGHT];
-  const [x2, y2] = [to.x + WIDTH / 2 - lean, to.y - 7];
+  const lean = Math.max(-60, Math.min(60, (to.x - from.x) / 7));
+  const [x1, y1] = [from.x + boxWidth() / 2 + lean, from.y + HEIGHT];
+  const [x2, y2] = [to.x + boxWidth() / 2 - lean, to.y - 7];
   const middle = (y1 + y2) / 2;
   const line = `M${x1} ${y1}C${x1} ${middle} ${x2} ${middle} ${x2} ${y2}`;
   return [
     svg(`path.arrow.${edge.faint ? "faint" : ""}`, { d: line }),
     svg("path.tip", { d: `M${x2 - 4} ${y2 - 1}h8l-4 8z` }),
-    svg("text.relation", { x: (x1 + x2) / 2, y: middle + 4 }, cut(edge.label ?? "", 22)),
+    svg("text.relation", { x: (x1 + x2) / 2, y: middle + 4 }, fitted(edge.label ?? "", "12px")),
   ];
 }
 
 function box(node, { x, y }) {
   const shape = [
     svg("title", node.tip ?? node.title),
-    svg("rect", { x, y, width: WIDTH, height: HEIGHT, rx: node.round ? HEIGHT / 2 : 8 }),
-    // An inner svg clips a line of wide letters.
-    svg(
-      "svg",
-      { x: x + 10, y, width: WIDTH - 20, height: HEIGHT },
-      svg("text.title", { x: "50%", y: 23 }, cut(node.title, 27)),
-      svg("text", { x: "50%", y: 41 }, cut(node.detail, 32)),
-    ),
+    svg("rect", { x, y, width: boxWidth(), height: HEIGHT, rx: node.round ? HEIGHT / 2 : 8 }),
+    svg("text.title", { x: x + boxWidth() / 2, y: y + 23 }, fitted(node.title, "600 13px")),
+    svg("text", { x: x + boxWidth() / 2, y: y + 41 }, fitted(node.detail, "12px")),
   ];
   const look = `box.${node.tone ?? ""}`;
   return node.href ? svg(`a.${look}`, { href: node.href }, shape) : svg(`g.${look}`, shape);
@@ -84,8 +93,10 @@ export function graph(name, nodes, edges) {
     nodes.map((node) => box(node, places.get(node.id))),
   );
   // A wide drawing shrinks a little, and then scrolls from its middle.
-  picture.style.minWidth = `${width * 0.72}px`;
+  picture.style.minWidth = `${width * 0.8}px`;
   const whole = h("div.graph", { tabindex: 0, role: "group", "aria-label": name }, picture);
-  new ResizeObserver(() => (whole.scrollLeft = (whole.scrollWidth - whole.clientWidth) / 2)).observe(whole);
+  new ResizeObserver(
+    () => (whole.scrollLeft = (whole.scrollWidth - whole.clientWidth) / 2),
+  ).observe(whole);
   return whole;
 }

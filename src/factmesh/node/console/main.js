@@ -21,7 +21,14 @@ import { list, short } from "./words.js";
 
 const SECTIONS = [
   { name: "", title: "Overview", view: health },
-  { name: "contracts", title: "Contracts", needs: "owner", view: contracts, item: contract, below: { offer, accept } },
+  {
+    name: "contracts",
+    title: "Contracts",
+    needs: "owner",
+    view: contracts,
+    item: contract,
+    below: { offer, accept },
+  },
   { name: "publish", title: "Publish", needs: "publish", view: publish },
   { name: "assertions", title: "Assertions", needs: "read", view: assertions, item: assertion },
   { name: "query", title: "Query", needs: "read", view: query },
@@ -45,7 +52,11 @@ function frame() {
     h("span", me.owner ? "Signed in as the owner" : `${me.name} may ${list(me.rights)}`),
     h("button.small", { onclick: signOut }, "Sign out"),
   );
-  const skip = h("button.skip", { onclick: () => main.querySelector("h1")?.focus() }, "Skip the menu");
+  const skip = h(
+    "button.skip",
+    { onclick: () => main.querySelector("h1")?.focus() },
+    "Skip the menu",
+  );
   const side = h("header.side", brand(), h("nav", { "aria-label": "Views" }, links), who);
   fill(document.body, h("div.frame", skip, side, main));
   framed = true;
@@ -73,8 +84,15 @@ function chosen(signal) {
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${name}` ? "page" : null;
   }
-  const view = id ? Object.entries(section?.below ?? {}).find(([key]) => key === id)?.[1] ?? section?.item : section?.view;
-  if (view) return view({ id: id && decodeURIComponent(id), given: new URLSearchParams(parameters), signal });
+  const view = id
+    ? (Object.entries(section?.below ?? {}).find(([key]) => key === id)?.[1] ?? section?.item)
+    : section?.view;
+  if (view)
+    return view({
+      id: id && decodeURIComponent(id),
+      given: new URLSearchParams(parameters),
+      signal,
+    });
   const advice = "There is no such page, or your token is not for it.";
   return [heading("Not found"), empty("Nothing to show", advice, go("#/", "Go to the overview"))];
 }
@@ -99,7 +117,11 @@ async function route() {
   try {
     content = await chosen(signal);
   } catch (error) {
-    content = [heading("This cannot be shown"), failure(error), h("div", h("button", { onclick: route }, "Try again"))];
+    content = [
+      heading("This cannot be shown"),
+      failure(error),
+      h("div", h("button", { onclick: route }, "Try again")),
+    ];
   }
   if (signal.aborted) return;
   main.ariaBusy = null;

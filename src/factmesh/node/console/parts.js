@@ -35,23 +35,42 @@ export const note = (tone, title, ...body) =>
 
 export const failure = (error) => note("bad", "That did not work", h("p", message(error.message)));
 
-export const bullets = (items) => h("ul", items.filter(Boolean).map((one) => h("li", one)));
+export const bullets = (items) =>
+  h(
+    "ul",
+    items.filter(Boolean).map((one) => h("li", one)),
+  );
 
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value || value === 0);
-  return h("dl", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 export const tile = (name, value, ...more) =>
-  h("div.tile", h("span.quiet", name), h("strong", typeof value === "number" ? number(value) : value), more);
+  h(
+    "div.tile",
+    h("span.quiet", name),
+    h("strong", typeof value === "number" ? number(value) : value),
+    more,
+  );
 
 /** A column whose name starts with # holds numbers. On a narrow screen each row is a block. */
 export function table(columns, items, cellsOf) {
   const kinds = columns.map((name) => (name[0] === "#" ? "numeric" : ""));
   const names = columns.map((name) => name.replace(/^#/, ""));
   const cell = (value, at) =>
-    h(`td.${kinds[at]}`, { "data-name": names[at] }, h("div", typeof value === "number" ? number(value) : value));
-  const head = h("tr", names.map((name, at) => h(`th.${kinds[at]}`, { scope: "col" }, name)));
+    h(
+      `td.${kinds[at]}`,
+      { "data-name": names[at] },
+      h("div", typeof value === "number" ? number(value) : value),
+    );
+  const head = h(
+    "tr",
+    names.map((name, at) => h(`th.${kinds[at]}`, { scope: "col" }, name)),
+  );
   const body = h("tbody");
   const more = h("button", { type: "button", onclick: extend });
   function extend() {
@@ -75,17 +94,28 @@ export async function live(signal, load, draw, seconds = 2) {
     const selecting = !getSelection().isCollapsed && place.contains(getSelection().anchorNode);
     if (selecting || JSON.stringify(data) === shown) return;
     shown = JSON.stringify(data);
-    const stops = () => [...place.querySelectorAll("a, button")];
+    const stops = () => [...place.querySelectorAll("a, button, textarea")];
     const name = (one) => one.getAttribute("href") ?? one.textContent;
     const focused = place.contains(document.activeElement) && name(document.activeElement);
-    fill(place, draw(data));
-    stops().find((one) => name(one) === focused)?.focus({ preventScroll: true });
+    // A block that is unchanged stays, so that no click on it is lost and it is not read out anew.
+    const blocks = [...h("div", draw(data)).children];
+    for (const old of [...place.children].slice(blocks.length)) old.remove();
+    blocks.forEach((block, at) => {
+      const old = place.children[at];
+      if (!old) place.append(block);
+      else if (!old.isEqualNode(block)) old.replaceWith(block);
+    });
+    if (place.contains(document.activeElement)) return;
+    stops()
+      .find((one) => name(one) === focused)
+      ?.focus({ preventScroll: true });
   }
   async function again() {
     if (signal.aborted) return;
     if (!document.hidden && !document.querySelector("dialog[open]")) {
       await refresh().catch((error) => {
-        if (!trouble.firstChild) fill(trouble, note("bad", "This is out of date", h("p", error.message)));
+        if (!trouble.firstChild)
+          fill(trouble, note("bad", "This is out of date", h("p", error.message)));
       });
     }
     setTimeout(again, seconds * 1000);

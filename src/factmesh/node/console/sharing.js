@@ -19,7 +19,9 @@ export async function sharing() {
 }
 
 export const sends = (contract, source, name) =>
-  contract.role === "publisher" && contract.sources.includes(source) && contract.domains.includes(name);
+  contract.role === "publisher" &&
+  contract.sources.includes(source) &&
+  contract.domains.includes(name);
 
 export function audience({ contracts, open }, source, name) {
   const partners = (state) => {
@@ -35,12 +37,15 @@ const named = (ids) => (ids.length > 3 ? count(ids.length, "site") : list(ids.ma
 /** Sentences on where something that is stored in one of this site's domains will go. */
 export async function whereItGoes(name) {
   const known = await sharing();
-  if (!known) return [`It goes to whoever the site's owner shares “${name}” with.`];
+  if (!known) return [`The data goes to whoever the site's owner shares “${name}” with.`];
   const { isPublic, partners, invited } = audience(known, me.site, name);
   if (isPublic) return [`“${name}” is public: anyone may take a copy and pass it on.`];
   const sentences = [
-    partners.length && `It is sent at once to ${named(partners)}, as far as the contracts' terms allow.`,
-    invited.length && `It also goes to ${named(invited)}, once the open offer is accepted.`,
+    partners.length &&
+      `The data is sent at once to ${named(partners)}, as far as the contracts' terms allow.`,
+    invited.length && `The data goes to ${named(invited)}, once the open offer is accepted.`,
   ].filter(Boolean);
-  return sentences.length ? sentences : [`It stays on this site until you share “${name}”.`];
+  return sentences.length
+    ? sentences
+    : [`No contract covers “${name}” yet, so no partner is sent it.`];
 }

@@ -16,8 +16,6 @@ export const capital = (text) => text[0].toUpperCase() + text.slice(1);
 
 export const list = (items) => new Intl.ListFormat("en-GB").format(items);
 
-export const cut = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-
 export const instant = (iso) => `${iso.slice(0, 10)} ${iso.slice(11, 16)} UTC`;
 
 export const time = (iso) => iso && h("time", { datetime: iso, title: iso }, instant(iso));
@@ -29,7 +27,8 @@ export function short(id) {
 
 export const siteName = (id) => (id === me.site ? "This site" : short(id));
 
-export const site = (id) => h(id === me.site ? "span.whole" : "code.whole", { title: id }, siteName(id));
+export const site = (id) =>
+  h(id === me.site ? "span.whole" : "code.whole", { title: id }, siteName(id));
 
 export const domainName = ({ source, name }) =>
   source === me.site ? name : `${name} (from ${short(source)})`;
@@ -50,7 +49,11 @@ export function iri(value, text = value) {
 
 /** The last word of an IRI. */
 export function localName(value) {
-  const word = value.replace(/[#/]+$/, "").split(/[#/:]/).at(-1) || value;
+  const word =
+    value
+      .replace(/[#/]+$/, "")
+      .split(/[#/:]/)
+      .at(-1) || value;
   try {
     return decodeURIComponent(word);
   } catch {
@@ -60,4 +63,7 @@ export function localName(value) {
 
 /** The site's messages mark commands with backticks. */
 export const message = (text) =>
-  h("span.message", text.split("`").map((part, at) => (at % 2 ? h("code", part) : part)));
+  h(
+    "span.message",
+    text.split("`").map((part, at) => (at % 2 ? h("code", part) : part)),
+  );

@@ -4,7 +4,20 @@ import { ask, may, me, path, request, search } from "../api.js";
 import { h, save } from "../dom.js";
 import { action, confirm, copier } from "../forms.js";
 import { back, badge, card, facts, go, heading, note, show, table } from "../parts.js";
-import { assertionLink, assertionPath, capital, count, iri, localName, message, number, short, site, siteName, time } from "../words.js";
+import {
+  assertionLink,
+  assertionPath,
+  capital,
+  count,
+  iri,
+  localName,
+  message,
+  number,
+  short,
+  site,
+  siteName,
+  time,
+} from "../words.js";
 import { gist } from "./assertions.js";
 import { custody, deliveries } from "./custody.js";
 
@@ -22,13 +35,26 @@ const KEYS = {
 };
 
 function verdict({ state, key_state: keyState, reason }, source) {
-  if (state === "gone") return note("", "Its content is no longer held", h("p", "It has aged out or was purged, so its signature cannot be checked."));
+  if (state === "gone")
+    return note(
+      "",
+      "Its content is no longer held",
+      h("p", "It has aged out or was purged, so its signature cannot be checked."),
+    );
   if (state === "invalid") {
-    return note("bad", "The signature does not hold", h("p", message(reason), " The copy on this site is damaged. Tell the administrator."));
+    return note(
+      "bad",
+      "The signature does not hold",
+      h("p", message(reason), " The copy on this site is damaged. Tell the administrator."),
+    );
   }
   const signer = source === me.site ? "this site" : siteName(source);
   const text = `Checked just now: ${signer} signed it, and nothing in it has changed. ${KEYS[keyState] ?? ""}`;
-  return note(["stolen", "distrusted"].includes(keyState) ? "warn" : "good", "The signature is valid", h("p", text));
+  return note(
+    ["stolen", "distrusted"].includes(keyState) ? "warn" : "good",
+    "The signature is valid",
+    h("p", text),
+  );
 }
 
 /** An N-Triples term. A very long one comes cut short, and is shown as it is. */
@@ -39,7 +65,11 @@ function term(text) {
   try {
     const value = JSON.parse(quoted);
     // A double is signed as 6.14E1.
-    return h("bdi.message", { title: suffix }, suffix?.endsWith("#double>") && isFinite(value) ? String(Number(value)) : value);
+    return h(
+      "bdi.message",
+      { title: suffix },
+      suffix?.endsWith("#double>") && isFinite(value) ? String(Number(value)) : value,
+    );
   } catch {
     return text;
   }
@@ -47,17 +77,30 @@ function term(text) {
 
 function content({ statements, triples }) {
   const telling = statements.filter(([, , value]) => value !== "<urn:factmesh:Message>");
-  const single = new Set(statements.map(([about]) => about)).size === 1 && statements[0][0].startsWith("_:");
+  const single =
+    new Set(statements.map(([about]) => about)).size === 1 && statements[0][0].startsWith("_:");
   const rows = single
-    ? h("dl", telling.map(([, property, value]) => [h("dt", term(property)), h("dd", term(value))]))
+    ? h(
+        "dl",
+        telling.map(([, property, value]) => [h("dt", term(property)), h("dd", term(value))]),
+      )
     : table(["About", "Property", "Value"], telling, (statement) => statement.map(term));
-  const rest = triples > statements.length && h("p.quiet", `These are the first ${statements.length} of ${number(triples)} statements. Download it to see all.`);
+  const rest =
+    triples > statements.length &&
+    h(
+      "p.quiet",
+      `These are the first ${statements.length} of ${number(triples)} statements. Download it to see all.`,
+    );
   return triples > 0 && card("What it says", rows, rest);
 }
 
 function versions(all, cid) {
   const rows = table(["Version", "Issued", "State"], all.toReversed(), ({ cid: id, assertion }) => [
-    id === cid ? h("strong.gist", `This one: ${gist(assertion)}`) : assertion ? h("a.gist", { href: assertionPath(id) }, gist(assertion)) : h("code", short(id)),
+    id === cid
+      ? [h("span.gist", gist(assertion)), h("small", "This version")]
+      : assertion
+        ? h("a.gist", { href: assertionPath(id) }, gist(assertion))
+        : h("code", short(id)),
     time(assertion?.issued),
     badge(assertion?.state ?? "not here"),
   ]);
@@ -72,8 +115,12 @@ function recipients({ explained, complete, isPublic }) {
   return card(
     "Who gets it",
     isPublic && h("p", "Its domain is public, so anyone may take it."),
-    explained.length ? rows : !isPublic && h("p.quiet", "No contract covers its domain, so it has not left this site."),
-    !complete && h("p.quiet", `These are the latest ${count(explained.length, "contract")} for its domain. Contracts lists them all.`),
+    explained.length ? rows : !isPublic && h("p.quiet", "No contract covers its domain."),
+    !complete &&
+      h(
+        "p.quiet",
+        `These are the latest ${count(explained.length, "contract")} for its domain. Contracts lists them all.`,
+      ),
   );
 }
 
@@ -94,11 +141,23 @@ export default async function assertion({ id }) {
   const { assertion: it, signature } = record;
   const delivered = await deliveries(it);
   const outcome = h("div");
-  const download = (target, name, headers) => async () => save(name, await (await request(target, { headers })).blob());
-  const changeable = may("publish") && it.source === me.site && ["current", "expired", "not yet valid"].includes(it.state);
+  const download = (target, name, headers) => async () =>
+    save(name, await (await request(target, { headers })).blob());
+  const changeable =
+    may("publish") &&
+    it.source === me.site &&
+    ["current", "expired", "not yet valid"].includes(it.state);
   const actions = [
-    signature.state === "valid" && action("Download", outcome, download(path`v1/assertions/${it.cid}`, `${it.cid}.jsonld`, { Accept: "application/ld+json" })),
-    changeable && go(`#/publish${search({ supersedes: it.cid, domain: it.domain })}`, "New version"),
+    signature.state === "valid" &&
+      action(
+        "Download",
+        outcome,
+        download(path`v1/assertions/${it.cid}`, `${it.cid}.jsonld`, {
+          Accept: "application/ld+json",
+        }),
+      ),
+    changeable &&
+      go(`#/publish${search({ supersedes: it.cid, domain: it.domain })}`, "New version"),
     changeable && action("Retract…", outcome, () => retract(it), "danger"),
   ];
   const files = Object.entries(record.attachments).map(([cid, name]) =>
@@ -119,8 +178,15 @@ export default async function assertion({ id }) {
     Id: [h("code", it.cid), " ", copier(it.cid)],
   });
   return [
-    back(`#/assertions${search({ domain: it.domain, source: it.source })}`, `Assertions in ${it.domain}`),
-    heading(it.retracts ? "Notice" : "Assertion", [badge(it.state), " ", h("bdi", gist(it))], actions),
+    back(
+      `#/assertions${search({ domain: it.domain, source: it.source })}`,
+      `Assertions in ${it.domain}`,
+    ),
+    heading(
+      it.retracts ? "Notice" : "Assertion",
+      [badge(it.state), " ", h("bdi", gist(it))],
+      actions,
+    ),
     outcome,
     verdict(signature, it.source),
     custody(record, delivered),

@@ -23,34 +23,52 @@ async function end(contract) {
     ? ["Its ticket stops working.", "To share with this partner later, make a new offer."]
     : [
         `${sending ? "Sending" : "Receiving"} stops at once, also for what has yet to be delivered.`,
-        sending ? "The partner keeps what it has received." : "This site keeps what it has received.",
+        sending
+          ? "The partner keeps what it has received."
+          : "This site keeps what it has received.",
         contract.forwarding && "The leave to pass it on ends.",
         "Retractions are still delivered.",
         "This cannot be undone. To resume, you need a new contract.",
       ];
-  const [question, verb] = offered ? ["Take back this offer?", "Take it back"] : ["End this contract?", "End it"];
+  const [question, verb] = offered
+    ? ["Take back this offer?", "Take it back"]
+    : ["End this contract?", "End it"];
   if (!(await confirm(question, consequences, verb, "danger"))) return;
   await ask(path`v1/contracts/${contract.id}/end`, { method: "POST" });
-  show(path`#/contracts/${contract.id}`, note("good", offered ? "The offer is taken back" : "The contract is ended"));
+  show(
+    path`#/contracts/${contract.id}`,
+    note("good", offered ? "The offer is taken back" : "The contract is ended"),
+  );
 }
 
 function ticketCard(ticket) {
   const text = textarea({ readonly: true, rows: 4, onfocus: () => text.select() }, ticket);
-  const hint = "Send it to the partner, by email for instance. It is no secret: only that site can accept it.";
-  return card("Waiting for the partner to accept", field("Ticket", text, hint), h("div", copier(ticket, "Copy the ticket")));
+  const hint =
+    "Send it to the partner, by email for instance. It is no secret: only that site can accept it.";
+  return card(
+    "Waiting for the partner to accept",
+    field("Ticket", text, hint),
+    h("div", copier(ticket, "Copy the ticket")),
+  );
 }
 
 export default async function contract({ id, signal }) {
   const load = () => ask(path`v1/contracts/${id}`);
   const first = await load();
   const sending = first.role === "publisher";
-  const { ticket } = sending && first.state === "offered" ? await ask(path`v1/contracts/${id}/ticket`) : {};
+  const { ticket } =
+    sending && first.state === "offered" ? await ask(path`v1/contracts/${id}/ticket`) : {};
   const outcome = h("div");
   const draw = (now) => [
     now.last_error && note("warn", "The last error", h("p", message(now.last_error))),
     now.state === "offered" && ticket
       ? ticketCard(ticket)
-      : h("div.tiles", tile("Delivered", now.delivered), tile("Lag", now.lag ?? "Unknown"), tile("Refused", now.refused)),
+      : h(
+          "div.tiles",
+          tile("Delivered", now.delivered),
+          tile("Lag", now.lag ?? "Unknown"),
+          tile("Refused", now.refused),
+        ),
     card(
       "Terms",
       bullets(plainTerms(now.terms)),
@@ -61,9 +79,23 @@ export default async function contract({ id, signal }) {
         "Contract id": h("code", now.id),
       }),
     ),
-    inForce(now) && h("div", action(now.state === "offered" ? "Take back the offer…" : "End the contract…", outcome, () => end(now), "danger")),
+    inForce(now) &&
+      h(
+        "div",
+        action(
+          now.state === "offered" ? "Take back the offer…" : "End the contract…",
+          outcome,
+          () => end(now),
+          "danger",
+        ),
+      ),
   ];
   const title = capital(`${sending ? "sending" : "receiving"} ${list(first.domains)}`);
   const lead = `${sending ? "To" : "From"} the site ${short(first.partner)}`;
-  return [back("#/contracts", "Contracts"), heading(title, lead), await live(signal, load, draw), outcome];
+  return [
+    back("#/contracts", "Contracts"),
+    heading(title, lead),
+    await live(signal, load, draw),
+    outcome,
+  ];
 }

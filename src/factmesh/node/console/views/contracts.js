@@ -9,17 +9,29 @@ import { list, message, site, time } from "../words.js";
 export const inForce = (contract) => ["active", "offered"].includes(contract.state);
 
 export const state = (contract) =>
-  h("div.actions", badge(contract.state), contract.state === "active" && !contract.connected && badge("not connected"));
+  h(
+    "div.actions",
+    badge(contract.state),
+    contract.state === "active" && !contract.connected && badge("not connected"),
+  );
 
 function listing(title, partner, contracts) {
-  const rows = table(["Domains", partner, "State", "#Delivered", "#Lag", "Last error"], contracts, (one) => [
-    h("a", { href: path`#/contracts/${one.id}` }, list(one.domains)),
-    [partner === "Partner" && (one.role === "publisher" ? "To " : "From "), site(one.partner)],
-    state(one),
-    one.delivered,
-    one.lag ?? h("span.quiet", "Unknown"),
-    one.last_error ? h("span.wrong", message(one.last_error)) : h("span.quiet", "None"),
-  ]);
+  const rows = table(
+    ["Domains", partner, "State", "#Delivered", "#Lag", "Last error"],
+    contracts,
+    (one) => [
+      h("a", { href: path`#/contracts/${one.id}` }, list(one.domains)),
+      h(
+        "span.whole",
+        partner === "Partner" && (one.role === "publisher" ? "To " : "From "),
+        site(one.partner),
+      ),
+      state(one),
+      one.delivered,
+      one.lag ?? h("span.quiet", "Unknown"),
+      one.last_error ? h("span.wrong", message(one.last_error)) : h("span.quiet", "None"),
+    ],
+  );
   rows.classList.add("contracts");
   return contracts.length > 0 && card(title, rows);
 }
@@ -28,20 +40,33 @@ function draw({ contracts, open }) {
   const newest = contracts.toReversed();
   const as = (role) => newest.filter((one) => inForce(one) && one.role === role);
   if (!contracts.length && !open.length) {
-    const advice = "Nothing leaves this site without one. Offer a domain to a partner, or accept a ticket that a partner has sent you.";
+    const advice =
+      "Nothing leaves this site without one. Offer a domain to a partner, or accept a ticket that a partner has sent you.";
     return empty("There are no contracts yet", advice);
   }
-  const domains = table(["Domain", "From", "Public since"], open, (one) => [one.domain, site(one.source), time(one.since)]);
+  const domains = table(["Domain", "From", "Public since"], open, (one) => [
+    one.domain,
+    site(one.source),
+    time(one.since),
+  ]);
   return [
     listing("This site sends", "To", as("publisher")),
     listing("This site receives", "From", as("subscriber")),
-    open.length > 0 && card("Public domains", h("p.quiet", "Anyone may take these, with no offer."), domains),
-    listing("Over", "Partner", newest.filter((one) => !inForce(one))),
+    open.length > 0 &&
+      card("Public domains", h("p.quiet", "Anyone may take these, with no offer."), domains),
+    listing(
+      "Over",
+      "Partner",
+      newest.filter((one) => !inForce(one)),
+    ),
   ];
 }
 
 export default async function contracts({ signal }) {
   const lead = "Who gets what. The lag is how many assertions have yet to be delivered.";
-  const actions = [go("#/contracts/accept", "Accept an offer"), go("#/contracts/offer", "Offer data", "primary")];
+  const actions = [
+    go("#/contracts/accept", "Accept an offer"),
+    go("#/contracts/offer", "Offer data", "primary"),
+  ];
   return [heading("Contracts", lead, actions), await live(signal, sharing, draw)];
 }

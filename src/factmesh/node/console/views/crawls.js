@@ -8,12 +8,19 @@ import { ownDomains, whereItGoes } from "../sharing.js";
 import { time } from "../words.js";
 
 export const outcomeOf = (crawl) =>
-  crawl.state === "done" ? badge(crawl.passed ? "passed" : "has faults", crawl.passed ? "good" : "bad") : badge(crawl.state);
+  crawl.state === "done"
+    ? badge(crawl.passed ? "passed" : "has faults", crawl.passed ? "good" : "bad")
+    : badge(crawl.state);
 
-export const shortUrl = (url) => url.replace(/^ipfs:\/\/(\w{6})\w+(\w{5})/, "$1…$2").replace(/^https?:\/\//, "");
+export const shortUrl = (url) =>
+  url.replace(/^ipfs:\/\/(\w{6})\w+(\w{5})/, "$1…$2").replace(/^https?:\/\//, "");
 
 function draw(crawls) {
-  if (!crawls.length) return empty("There are no crawls yet", "Paste the address of a report or a claim above, to check all that it rests on.");
+  if (!crawls.length)
+    return empty(
+      "There are no crawls yet",
+      "Paste the address of a report or a claim above, to check all that it rests on.",
+    );
   const rows = table(["Starts at", "Outcome", "#Documents", "Domain", "Started"], crawls, (one) => [
     h("a.gist", { href: path`#/crawls/${one.id}`, title: one.url }, shortUrl(one.url)),
     outcomeOf(one),
@@ -29,7 +36,11 @@ export default async function crawls({ signal }) {
   const domain = input({ required: true, value: "crawled" });
   const [gateways, grounded] = [input({ placeholder: "https://…" }), checkbox()];
   async function start() {
-    const json = { url: given(url), domain: domain.value.trim().toLowerCase(), grounded: grounded.checked };
+    const json = {
+      url: given(url),
+      domain: domain.value.trim().toLowerCase(),
+      grounded: grounded.checked,
+    };
     if (items(gateways).length) json.gateways = items(gateways);
     const consequences = [
       "This site fetches that document and those that it cites. The servers that hold them see its requests.",
@@ -40,11 +51,23 @@ export default async function crawls({ signal }) {
     show(path`#/crawls/${(await ask("v1/crawls", { json })).id}`);
   }
   const fields = [
-    h("div.row", field("Address to start at", url), suggesting("Domain to store it in", domain, await ownDomains())),
+    h(
+      "div.row",
+      field("Address to start at", url),
+      suggesting("Domain to store it in", domain, await ownDomains()),
+    ),
     more(
       "More options",
-      field("Only start at an ipfs:// address", grounded, "What such an address names can never change."),
-      field("IPFS gateways", gateways, "In place of the site's usual ones, with commas between them."),
+      field(
+        "Only start at an ipfs:// address",
+        grounded,
+        "What such an address names can never change.",
+      ),
+      field(
+        "IPFS gateways",
+        gateways,
+        "In place of the site's usual ones, with commas between them.",
+      ),
     ),
   ];
   return [

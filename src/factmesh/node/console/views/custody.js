@@ -15,16 +15,26 @@ export async function deliveries({ cid, source, domain, state }) {
   const known = state === "gone" ? null : await sharing();
   if (!known) return { explained: [], complete: true };
   const contracts = known.contracts.filter((one) => sends(one, source, domain)).toReversed();
-  const explain = async (contract) => ({ contract, ...(await ask(path`v1/contracts/${contract.id}/explain/${cid}`)) });
+  const explain = async (contract) => ({
+    contract,
+    ...(await ask(path`v1/contracts/${contract.id}/explain/${cid}`)),
+  });
   return {
-    explained: await Promise.all(contracts.slice(0, MOST_CONTRACTS).map((one) => explain(one).catch((error) => ({ contract: one, sent: null, reason: error.message })))),
+    explained: await Promise.all(
+      contracts
+        .slice(0, MOST_CONTRACTS)
+        .map((one) =>
+          explain(one).catch((error) => ({ contract: one, sent: null, reason: error.message })),
+        ),
+    ),
     complete: contracts.length <= MOST_CONTRACTS,
     isPublic: audience(known, source, domain).isPublic,
   };
 }
 
 function assertionNode({ cid, assertion }, focus) {
-  if (!assertion) return { id: cid, title: short(cid), detail: "Not here, or not yours to read", tip: cid, tone: "absent" };
+  if (!assertion)
+    return { id: cid, title: short(cid), detail: "Not available here", tip: cid, tone: "absent" };
   const withdrawn = !["current", "notice"].includes(assertion.state);
   return {
     id: cid,
@@ -36,21 +46,44 @@ function assertionNode({ cid, assertion }, focus) {
   };
 }
 
-export function custody({ assertion, custody: { nodes: linked, links, complete, forwarders }, signature }, delivered) {
+export function custody(
+  { assertion, custody: { nodes: linked, links, complete, forwarders }, signature },
+  delivered,
+) {
   const nodes = linked.map((one) => assertionNode(one, assertion.cid));
-  const edges = links.map((one) => ({ from: one.origin, to: one.result, label: one.relation === "cited" ? "is cited by" : "gave" }));
+  const edges = links.map((one) => ({
+    from: one.origin,
+    to: one.result,
+    label: one.relation === "cited" ? "is cited by" : "led to",
+  }));
   function site(role, id, detail, more) {
     const key = `${role} ${id}`;
-    if (!nodes.some((one) => one.id === key)) nodes.push({ id: key, title: siteName(id), tip: id, detail, round: true, tone: "site", ...more });
+    if (!nodes.some((one) => one.id === key))
+      nodes.push({
+        id: key,
+        title: siteName(id),
+        tip: id,
+        detail,
+        round: true,
+        tone: "site",
+        ...more,
+      });
     return key;
   }
   // A source is drawn at the first of its assertions in each line of descent.
   const sourceOf = new Map(linked.map((one) => [one.cid, one.assertion?.source]));
   for (const [cid, source] of sourceOf) {
-    if (!source || links.some((one) => one.result === cid && sourceOf.get(one.origin) === source)) continue;
-    if (source === me.site && cid !== assertion.cid && links.some((one) => one.result === cid)) continue;
+    if (!source || links.some((one) => one.result === cid && sourceOf.get(one.origin) === source))
+      continue;
+    if (source === me.site && cid !== assertion.cid && links.some((one) => one.result === cid))
+      continue;
     const doubtful = cid === assertion.cid && signature.state !== "valid";
-    edges.push({ from: site("source", source, "Source"), to: cid, label: doubtful ? "is named by" : "signed", faint: doubtful });
+    edges.push({
+      from: site("source", source, "Source"),
+      to: cid,
+      label: doubtful ? "is named by" : "signed",
+      faint: doubtful,
+    });
   }
   let holder = assertion.cid;
   for (const id of assertion.source === me.site ? [] : [...forwarders, me.site]) {
@@ -58,11 +91,20 @@ export function custody({ assertion, custody: { nodes: linked, links, complete, 
     edges.push({ from: holder, to: next, label: "came to" });
     holder = next;
   }
-  for (const { contract, sent, fits } of delivered.explained.toSorted((a, b) => (b.sent === true) - (a.sent === true))) {
+  for (const { contract, sent, fits } of delivered.explained.toSorted(
+    (a, b) => (b.sent === true) - (a.sent === true),
+  )) {
     const drawn = nodes.some((one) => one.id === `partner ${contract.partner}`);
     if (drawn || (sent === false && !fits)) continue;
-    const detail = sent ? "Has received it" : sent === null ? "May have received it" : "Has not received it";
-    const to = site("partner", contract.partner, detail, { href: path`#/contracts/${contract.id}`, tone: sent ? "site" : "absent" });
+    const detail = sent
+      ? "Has received it"
+      : sent === null
+        ? "May have received it"
+        : "Has not received it";
+    const to = site("partner", contract.partner, detail, {
+      href: path`#/contracts/${contract.id}`,
+      tone: sent ? "site" : "absent",
+    });
     edges.push({ from: holder, to, label: sent ? "was sent to" : "is for", faint: !sent });
   }
   return card(

@@ -3,7 +3,19 @@
 import { ask, may, me, path, request, search } from "../api.js";
 import { h } from "../dom.js";
 import { copier } from "../forms.js";
-import { badge, bullets, card, empty, facts, go, heading, live, note, table, tile } from "../parts.js";
+import {
+  badge,
+  bullets,
+  card,
+  empty,
+  facts,
+  go,
+  heading,
+  live,
+  note,
+  table,
+  tile,
+} from "../parts.js";
 import { spark } from "../plot.js";
 import { audience, holdings, sharing } from "../sharing.js";
 import { bytes, count, domainName, list, message, number, short, site, time } from "../words.js";
@@ -11,16 +23,19 @@ import { bytes, count, domainName, list, message, number, short, site, time } fr
 const KEPT_SAMPLES = 60;
 const LOW_DISK_BYTES = 1e9;
 const RATES = {
-  "Assertions stored": /^factmesh_assertions_total /,
+  Stored: /^factmesh_assertions_total /,
   "Sent to partners": /^factmesh_contract_delivered_total\{.*role="publisher"/,
-  "Queries answered": /^factmesh_http_requests_total\{.*route="\/sparql",status="200"/,
+  Queries: /^factmesh_http_requests_total\{.*route="\/sparql",status="200"/,
   Refused: /^factmesh_(messages_total\{outcome="refused"|peer_refused_total )/,
 };
 
 /** A function that sums the metrics whose lines match. */
 async function metrics() {
   const lines = (await (await request("metrics")).text()).split("\n");
-  return (pattern) => lines.filter((line) => pattern.test(line)).reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+  return (pattern) =>
+    lines
+      .filter((line) => pattern.test(line))
+      .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }
 
 /** Each rate, a minute, between one sample and the next. */
@@ -35,35 +50,77 @@ function ratesOf(samples) {
   });
 }
 
-function worries({ status, shared, pipelines, waiting, free }) {
-  const about = (one) => h("a", { href: path`#/contracts/${one.id}` }, `${list(one.domains)} with ${short(one.partner)}`);
-  const troubled = (shared?.contracts ?? []).filter((one) => one.state === "active" && one.last_error);
-  const full = Object.entries(status.stages).filter(([, stage]) => stage.waiting > stage.capacity * 0.8);
+const isUnfinished = (recovery) =>
+  recovery &&
+  (recovery.key_outdated ||
+    ["awaited", "held_domains", "held_tokens"].some((name) => recovery[name].length));
+
+function worries({ status, shared, pipelines, recovery, waiting, free }) {
+  const about = (one) =>
+    h(
+      "a",
+      { href: path`#/contracts/${one.id}` },
+      `${list(one.domains)} with ${short(one.partner)}`,
+    );
+  const troubled = (shared?.contracts ?? []).filter(
+    (one) => one.state === "active" && one.last_error,
+  );
+  const full = Object.entries(status.stages).filter(
+    ([, stage]) => stage.waiting > stage.capacity * 0.8,
+  );
   return [
-    free !== null && free < LOW_DISK_BYTES && `The disk has only ${bytes(free)} free. Tell the administrator.`,
-    ...troubled.slice(0, 10).map((one) => ["The contract for ", about(one), ": ", message(one.last_error)]),
+    isUnfinished(recovery) &&
+      message(
+        "The site was restored from a backup, and is not yet as it was. The administrator finds what is left to do with `factmesh recovery`.",
+      ),
+    free !== null &&
+      free < LOW_DISK_BYTES &&
+      `The disk has only ${bytes(free)} free. Tell the administrator.`,
+    ...troubled
+      .slice(0, 10)
+      .map((one) => ["The contract for ", about(one), ": ", message(one.last_error)]),
     troubled.length > 10 && `${number(troubled.length - 10)} more contracts have an error.`,
-    ...pipelines.filter((one) => one.last_error).map((one) => [
-      `${one.kind === "rules" ? "The rules" : `The pipeline ${one.name}`} in ${one.domain} (${one.state}): `,
-      message(one.last_error),
-    ]),
-    status.suspended > 0 && [`${count(status.suspended, "message waits", "messages wait")} to be published. `, waiting && message(waiting)],
+    ...pipelines
+      .filter((one) => one.last_error)
+      .map((one) => [
+        `${one.kind === "rules" ? "The rules" : `The pipeline ${one.name}`} in ${one.domain} (${one.state}): `,
+        message(one.last_error),
+      ]),
+    status.suspended > 0 && [
+      `${count(status.suspended, "message waits", "messages wait")} to be published. `,
+      waiting && message(waiting),
+    ],
     ...full.map(([name]) => `The ${name} queue is nearly full, so senders may be asked to wait.`),
   ].filter(Boolean);
 }
 
-function whoGets(shared, { source, name }) {
+function whoGets(shared, tokens, { source, name }) {
   const { isPublic, partners, invited } = audience(shared, source, name);
   if (isPublic) return badge("public: anyone", "warn");
-  const named = [...partners.map(site), ...invited.map((id) => h("span.quiet", site(id), " (offered)"))];
-  if (!named.length) return h("span.quiet", "Nobody else");
-  return h("div.actions", named.slice(0, 4), named.length > 4 && `and ${named.length - 4} more`);
+  const covers = (token) =>
+    token.domains?.some((one) => one.source === source && one.name === name) ?? true;
+  const readers = tokens.filter((one) => one.rights.includes("read") && !one.held && covers(one));
+  const named = [
+    ...partners.map(site),
+    ...invited.map((id) => h("span", site(id), h("span.quiet", " (offered)"))),
+    ...readers.map((one) => h("span", one.name, h("span.quiet", " (token)"))),
+  ];
+  if (!named.length) return h("span.quiet", "No partner or token");
+  return [
+    named.slice(0, 4).map((one) => h("div", one)),
+    named.length > 4 && `and ${named.length - 4} more`,
+  ];
 }
 
-function held({ domains, shared }) {
+function held({ domains, shared, tokens }) {
   if (!domains.length) {
-    const advice = me.owner ? "Publish a file of your own, or accept a partner's offer." : "What is published in your domains will show here.";
-    const actions = [may("publish") && go("#/publish", "Publish a file", "primary"), me.owner && go("#/contracts/accept", "Accept an offer")];
+    const advice = me.owner
+      ? "Publish a file of your own, or accept a partner's offer."
+      : "What is published in your domains will show here.";
+    const actions = [
+      may("publish") && go("#/publish", "Publish a file", "primary"),
+      me.owner && go("#/contracts/accept", "Accept an offer"),
+    ];
     return empty("There are no assertions yet", advice, actions);
   }
   const columns = ["Domain", "From", "#Assertions", "Latest", ...(shared ? ["Who gets it"] : [])];
@@ -72,7 +129,7 @@ function held({ domains, shared }) {
     site(one.source),
     one.assertions,
     time(one.latest),
-    ...(shared ? [whoGets(shared, one)] : []),
+    ...(shared ? [whoGets(shared, tokens, one)] : []),
   ]);
   return card("What it holds", rows);
 }
@@ -82,18 +139,39 @@ function draw(data) {
   const found = worries(data);
   const active = shared?.contracts.filter((one) => one.state === "active");
   const rate = ({ name, mean, line }) =>
-    tile(name, mean === null ? "…" : [number(mean), h("small", " a minute")], spark(line, KEPT_SAMPLES - 1));
+    tile(
+      name,
+      mean === null ? h("small", "Measuring…") : [number(mean), h("small", " a minute")],
+      spark(line, KEPT_SAMPLES - 1),
+    );
   return [
     found.length
-      ? note("warn", `${count(found.length, "thing needs", "things need")} attention`, bullets(found))
-      : note("good", me.owner ? "The site is running, and nothing needs attention" : "The site is running"),
+      ? note(
+          "warn",
+          `${count(found.length, "thing needs", "things need")} attention`,
+          bullets(found),
+        )
+      : note(
+          "good",
+          me.owner ? "The site is running, and nothing needs attention" : "The site is running",
+        ),
     h(
       "div.tiles",
       (may("read") || may("monitor")) && tile("Assertions", status.assertions),
-      active && [tile("Active contracts", active.length), tile("Waiting to be delivered", active.reduce((sum, one) => sum + one.lag, 0))],
-      free !== null && tile("Free on disk", bytes(free), h("small", `The log takes ${bytes(size)}`)),
+      active && [
+        tile("Active contracts", active.length),
+        tile(
+          "Yet to deliver",
+          active.reduce((sum, one) => sum + one.lag, 0),
+        ),
+      ],
+      free !== null &&
+        tile("Free on disk", bytes(free), h("small", `The log takes ${bytes(size)}`)),
     ),
-    rates && [h("h2.over", "Rates ", h("small", "over the last two minutes of watching")), h("div.tiles", rates.map(rate))],
+    rates && [
+      h("h2.over", "Rates ", h("small", "while this page is open, over two minutes at most")),
+      h("div.tiles", rates.map(rate)),
+    ],
     may("read") && held(data),
   ];
 }
@@ -101,24 +179,52 @@ function draw(data) {
 export default async function health({ signal }) {
   let samples = [];
   async function load() {
-    const [status, domains, shared, pipelines, sum] = await Promise.all([
+    const [status, domains, shared, pipelines, tokens, recovery, sum] = await Promise.all([
       ask("v1/status"),
       holdings(),
       sharing(),
       me.owner ? ask("v1/pipelines") : [],
+      me.owner ? ask("v1/tokens") : [],
+      me.owner ? ask("v1/recovery") : null,
       may("monitor") ? metrics() : null,
     ]);
     const waiting = me.owner && status.suspended ? (await ask("v1/suspended"))[0]?.reason : null;
-    if (sum) samples = [...samples, { at: performance.now(), totals: Object.values(RATES).map(sum) }].slice(-KEPT_SAMPLES);
-    const [free, size] = [/^factmesh_disk_free_bytes /, /^factmesh_log_bytes /].map((one) => sum && sum(one));
-    return { status, domains, shared, pipelines, waiting, free, size, rates: sum && ratesOf(samples) };
+    if (sum)
+      samples = [
+        ...samples,
+        { at: performance.now(), totals: Object.values(RATES).map(sum) },
+      ].slice(-KEPT_SAMPLES);
+    const [free, size] = [/^factmesh_disk_free_bytes /, /^factmesh_log_bytes /].map(
+      (one) => sum && sum(one),
+    );
+    return {
+      status,
+      domains,
+      shared,
+      pipelines,
+      tokens,
+      recovery,
+      waiting,
+      free,
+      size,
+      rates: sum && ratesOf(samples),
+    };
   }
   const [status, watched] = await Promise.all([ask("v1/status"), live(signal, load, draw)]);
   const about = facts({
-    "Site id": [h("code", status.id), " ", copier(status.id, "Copy the id"), h("small", "A partner needs this to offer you data. It is no secret.")],
+    "Site id": [
+      h("code", status.id),
+      " ",
+      copier(status.id, "Copy the id"),
+      h("small", "A partner needs this to offer you data. It is no secret."),
+    ],
     Address: status.address && h("code", status.address),
     "Your domains": me.domains && list(me.domains.map(domainName)),
     Version: status.version,
   });
-  return [heading("Overview", "How the site is doing, what it holds and who gets it."), watched, card("This site", about)];
+  return [
+    heading("Overview", "How the site is doing, what it holds and who gets it."),
+    watched,
+    card("This site", about),
+  ];
 }

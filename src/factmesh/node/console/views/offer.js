@@ -2,7 +2,19 @@
 
 import { ask, me, path } from "../api.js";
 import { h } from "../dom.js";
-import { checkbox, confirm, field, form, given, input, items, more, select, suggesting, textarea } from "../forms.js";
+import {
+  checkbox,
+  confirm,
+  field,
+  form,
+  given,
+  input,
+  items,
+  more,
+  select,
+  suggesting,
+  textarea,
+} from "../forms.js";
 import { back, card, heading, note, show } from "../parts.js";
 import { holdings } from "../sharing.js";
 import { count, list } from "../words.js";
@@ -13,6 +25,20 @@ const PASSING = {
   public: ["Yes, and make it public", "The partner may pass it on, and may make it public."],
 };
 
+/** A misspelt property would hold nothing back. */
+async function doubtsOn(property) {
+  if (/["{}|^`\\*]/.test(property) || !property.includes(":")) return null;
+  const headers = {
+    "Content-Type": "application/sparql-query",
+    Accept: "application/sparql-results+json",
+  };
+  const { boolean } = await ask("sparql", { body: `ASK { ?s <${property}> ?o }`, headers });
+  return (
+    !boolean &&
+    h("strong.wrong", `No current assertion uses ${property}. Check its spelling and letter case.`)
+  );
+}
+
 export default async function offer() {
   const [held, contracts] = await Promise.all([holdings(), ask("v1/contracts")]);
   const own = held.filter((one) => one.source === me.site);
@@ -20,7 +46,10 @@ export default async function offer() {
   const boxes = own.map((one) => checkbox({ value: one.name }));
   const others = input();
   const until = input({ type: "date" });
-  const passing = select(Object.entries(PASSING).map(([key, [text]]) => [key, text]), "no");
+  const passing = select(
+    Object.entries(PASSING).map(([key, [text]]) => [key, text]),
+    "no",
+  );
   const since = input({ type: "date" });
   const barred = textarea({ rows: 2, placeholder: "http://schema.org/email" });
   const address = input({ placeholder: "/dns/facts.example.org/tcp/4737/p2p/12D3KooW…" });
@@ -29,16 +58,24 @@ export default async function offer() {
     const ticked = boxes.filter((box) => box.checked).map((box) => box.value);
     const domains = [...new Set([...ticked, ...items(others).map((name) => name.toLowerCase())])];
     if (!domains.length) throw new Error("Choose at least one domain to offer.");
-    if (!/^did:key:\w+$/.test(given(to))) throw new Error("A site id starts with did:key: and has no spaces. Copy it again.");
+    if (!/^did:key:\w+$/.test(given(to)))
+      throw new Error("A site id starts with did:key: and has no spaces. Copy it again.");
     const total = own.reduce((sum, one) => sum + domains.includes(one.name) * one.assertions, 0);
-    const withheld = barred.value.split(/\s+/).filter(Boolean);
+    const withheld = barred.value.split(/[\s<>]+/).filter(Boolean);
     const consequences = [
-      ["The partner is ", h("code", given(to)), ". Check this id with them in a way that you trust."],
+      [
+        "The partner is ",
+        h("code", given(to)),
+        ". Check this id with them in a way that you trust.",
+      ],
       `Once it accepts, it gets the ${count(total, "assertion")} there now, retracted ones too, and each new one.`,
       since.value && `Those issued before ${since.value} are held back.`,
       withheld.length > 0 && `Those that use ${list(withheld)} are held back.`,
+      ...(await Promise.all(withheld.map(doubtsOn))),
       PASSING[passing.value][1],
-      until.value ? `The contract ends as ${until.value} begins, in UTC.` : "The contract lasts until either side ends it.",
+      until.value
+        ? `The contract ends as ${until.value} begins, in UTC.`
+        : "The contract lasts until either side ends it.",
       "What has been sent cannot be fetched back.",
     ];
     const json = {
@@ -52,21 +89,51 @@ export default async function offer() {
     };
     if (!(await confirm(`Offer ${list(domains)}?`, consequences, "Make the offer"))) return;
     const { id } = await ask("v1/contracts/offer", { json });
-    show(path`#/contracts/${id}`, note("good", "The offer is made", h("p", "Now send its ticket to the partner.")));
+    show(
+      path`#/contracts/${id}`,
+      note("good", "The offer is made", h("p", "Now send its ticket to the partner.")),
+    );
   }
 
   const fields = [
-    suggesting("The partner's site id", to, [...new Set(contracts.map((one) => one.partner))].slice(0, 100), "The partner finds it on its own overview."),
-    own.length > 0 && h("fieldset", h("legend", "Domains to send"), own.map((one, n) => field(one.name, boxes[n], count(one.assertions, "assertion")))),
-    field(own.length ? "Other domains" : "Domains to send", others, "Names of domains that hold nothing yet, with commas between them."),
-    h("div.row", field("May the partner pass it on?", passing), field("End date", until, "Leave it empty for no end.")),
+    suggesting(
+      "The partner's site id",
+      to,
+      [...new Set(contracts.map((one) => one.partner))].slice(0, 100),
+      "The partner finds it on its own overview.",
+    ),
+    own.length > 0 &&
+      h(
+        "fieldset",
+        h("legend", "Domains to send"),
+        own.map((one, n) => field(one.name, boxes[n], count(one.assertions, "assertion"))),
+      ),
+    field(
+      own.length ? "Other domains" : "Domains to send",
+      others,
+      "Names of domains that hold nothing yet, with commas between them.",
+    ),
+    h(
+      "div.row",
+      field("May the partner pass it on?", passing),
+      field("End date", until, "Leave it empty for no end."),
+    ),
     more(
       "More terms",
       field("Only what was issued from", since),
-      field("Hold back whatever uses these properties", barred, "Whole IRIs, one on each line. A column C of a table in the domain D is urn:factmesh:domain:D#C."),
+      field(
+        "Hold back whatever uses these properties",
+        barred,
+        "Whole IRIs, one on each line. The column email in the domain water is urn:factmesh:domain:water#email.",
+      ),
       field("The partner's address", address, "Needed only if the partner cannot reach this site."),
     ),
   ];
-  const lead = "You get a ticket to send to the partner. Nothing leaves until the partner accepts it.";
-  return [back("#/contracts", "Contracts"), heading("Offer data", lead), card(null, form("Review the offer…", submit, fields))];
+  const lead =
+    "You get a ticket to send to the partner. Nothing leaves until the partner accepts it.";
+  return [
+    back("#/contracts", "Contracts"),
+    heading("Offer data", lead),
+    card(null, form("Review the offer…", submit, fields)),
+  ];
 }

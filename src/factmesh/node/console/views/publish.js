@@ -2,7 +2,18 @@
 
 import { ask, may, me, search } from "../api.js";
 import { fill, h } from "../dom.js";
-import { action, confirm, field, form, given, input, items, more, select, suggesting } from "../forms.js";
+import {
+  action,
+  confirm,
+  field,
+  form,
+  given,
+  input,
+  items,
+  more,
+  select,
+  suggesting,
+} from "../forms.js";
 import { card, empty, go, heading, note, table } from "../parts.js";
 import { ownDomains, whereItGoes } from "../sharing.js";
 import { assertionLink, assertionPath, count, message } from "../words.js";
@@ -24,8 +35,10 @@ const LARGEST_BYTES = 1 << 30; // A browser cannot hold much more. The site has 
 
 async function read(file) {
   const type = TYPES[file.name.toLowerCase().match(/\.\w+$/)?.[0]];
-  if (!type) throw new Error(`${file.name} is not named as ${KINDS}. Save a spreadsheet as “CSV UTF-8”.`);
-  if (file.size > LARGEST_BYTES) throw new Error(`${file.name} is too large. Split it into several files.`);
+  if (!type)
+    throw new Error(`${file.name} is not named as ${KINDS}. Save a spreadsheet as “CSV UTF-8”.`);
+  if (file.size > LARGEST_BYTES)
+    throw new Error(`${file.name} is too large. Split it into several files.`);
   try {
     return { type, body: await file.arrayBuffer() };
   } catch {
@@ -36,7 +49,8 @@ async function read(file) {
 async function send({ type, body, parameters, key }, dry) {
   const headers = { "Content-Type": type, ...(!dry && { "Idempotency-Key": key }) };
   try {
-    return (await ask("v1/publish", { body, headers, parameters: { ...parameters, dry_run: dry } })).results;
+    return (await ask("v1/publish", { body, headers, parameters: { ...parameters, dry_run: dry } }))
+      .results;
   } catch (error) {
     if (error.results) return error.results;
     throw error;
@@ -45,11 +59,21 @@ async function send({ type, body, parameters, key }, dry) {
 
 function remarks(results) {
   const rows = results.flatMap((one) => [
-    ...(one.error ? [[one.line, one.suspended ? "Waiting" : h("span.wrong", "Refused"), one.error]] : []),
-    ...(one.warnings ?? []).map((text) => [one.line, "Warning", text]),
+    ...(one.error
+      ? [[one.line, one.suspended ? "Waiting" : h("span.wrong", "Refused"), one.error]]
+      : []),
+    ...(one.warnings ?? []).map((text) => {
+      // A warning about the whole table comes with its first row, and may name another line.
+      const [, line = one.line, rest] = text.match(/^(?:Line (\d+): )?(.*)/s);
+      return [line, "Warning", rest];
+    }),
   ]);
   const cells = ([line, what, why]) => [line ? `Line ${line}` : "The file", what, message(why)];
-  const listed = table(["Where", "Outcome", "Why"], rows, cells);
+  const listed = table(
+    ["Where", "Outcome", "Why"],
+    rows.sort((a, b) => a[0] - b[0]),
+    cells,
+  );
   listed.classList.add("remarks");
   return rows.length > 0 && card(null, listed);
 }
@@ -58,14 +82,31 @@ function published(results, domain) {
   const stored = results.filter((one) => one.cid);
   const waiting = results.filter((one) => one.suspended).length;
   const refused = results.length - stored.length - waiting;
-  const where = stored.length === 1 ? assertionPath(stored[0].cid) : `#/assertions${search({ domain, source: me.site })}`;
+  const where =
+    stored.length === 1
+      ? assertionPath(stored[0].cid)
+      : `#/assertions${search({ domain, source: me.site })}`;
   return [
     note(
       !stored.length && !waiting ? "bad" : refused || waiting ? "warn" : "good",
-      stored.length ? `Published ${count(stored.length, "assertion")} in ${domain}` : "Nothing is published",
-      waiting > 0 && h("p", `${count(waiting, "message waits", "messages wait")}, and will go in when the site can. Do not send ${waiting > 1 ? "them" : "it"} again.`),
-      refused > 0 && stored.length > 0 && h("p", "Put the refused lines in a file of their own when you have mended them. The whole file would publish the rest twice."),
-      stored.length > 0 && (may("read") ? h("p", go(where, stored.length > 1 ? "See them" : "See it")) : stored.length === 1 && h("p", h("code", stored[0].cid))),
+      stored.length
+        ? `Published ${count(stored.length, "assertion")} in ${domain}`
+        : "Nothing is published",
+      waiting > 0 &&
+        h(
+          "p",
+          `${count(waiting, "message waits", "messages wait")}, and will go in when the site can. Do not send ${waiting > 1 ? "them" : "it"} again.`,
+        ),
+      refused > 0 &&
+        stored.length > 0 &&
+        h(
+          "p",
+          "Put the refused lines in a file of their own when you have mended them. The whole file would publish the rest twice.",
+        ),
+      stored.length > 0 &&
+        (may("read")
+          ? h("p", go(where, stored.length > 1 ? "See them" : "See it"))
+          : stored.length === 1 && h("p", h("code", stored[0].cid))),
     ),
     remarks(results),
   ];
@@ -84,13 +125,30 @@ function checked(results, job, outcome) {
       ...(await whereItGoes(domain)),
       "You can retract an assertion later, but partners keep the copies that they have.",
     ];
-    if (!(await confirm(`Publish ${count(good, "assertion")} in ${domain}?`, consequences, "Publish"))) return;
+    if (
+      !(await confirm(`Publish ${count(good, "assertion")} in ${domain}?`, consequences, "Publish"))
+    )
+      return;
     fill(outcome, published(await send(job, false), domain)).focus();
   }
-  const title = !good ? "This file cannot be published" : bad ? `${count(good, "line is", "lines are")} ready, and ${count(bad, "is", "are")} refused` : `${count(good, "assertion is", "assertions are")} ready`;
-  const advice = !good ? "Mend it and choose it again." : bad ? "Mend the file and choose it again, or publish only the good lines." : "";
+  const title = !good
+    ? "This file cannot be published"
+    : bad
+      ? `${count(good, "line is", "lines are")} ready, and ${count(bad, "is", "are")} refused`
+      : `${count(good, "assertion is", "assertions are")} ready`;
+  const advice = !good
+    ? "Mend it and choose it again."
+    : bad
+      ? "Mend the file and choose it again, or publish only the good lines."
+      : "";
   return [
-    note(!good ? "bad" : bad ? "warn" : "good", title, h("p", `Nothing is published yet. ${advice}`), good > 0 && h("p", action(`Publish ${count(good, "assertion")}…`, trouble, publish, "primary"))),
+    note(
+      !good ? "bad" : bad ? "warn" : "good",
+      title,
+      h("p", `Nothing is published yet. ${advice}`),
+      good > 0 &&
+        h("p", action(`Publish ${count(good, "assertion")}…`, trouble, publish, "primary")),
+    ),
     trouble,
     remarks(results),
   ];
@@ -100,14 +158,31 @@ export default async function publish({ given: asked }) {
   const known = await ownDomains();
   const supersedes = asked.get("supersedes");
   const top = supersedes
-    ? heading("Publish a new version", ["It replaces ", assertionLink(supersedes), ". The file must hold one message or row."])
-    : heading("Publish", "A file is checked first. Each row of a table becomes one signed assertion.");
-  if (me.domains && !known.length) return [top, empty("You cannot publish here", "Your token is only for partners' domains.")];
+    ? heading("Publish a new version", [
+        "It replaces ",
+        assertionLink(supersedes),
+        ". The file must hold one message or row.",
+      ])
+    : heading(
+        "Publish",
+        "A file is checked first. Each row of a table becomes one signed assertion.",
+      );
+  if (me.domains && !known.length)
+    return [top, empty("You cannot publish here", "Your token is only for partners' domains.")];
   const file = input({ type: "file", required: true, onclick: () => (file.value = "") });
-  const domain = me.domains ? select(known.map((name) => [name, name]), asked.get("domain")) : input({ required: true, value: asked.get("domain") });
+  const domain = me.domains
+    ? select(
+        known.map((name) => [name, name]),
+        asked.get("domain"),
+      )
+    : input({ required: true, value: asked.get("domain") });
   const [series, text] = [input(), input()];
   const [from, until] = [input({ type: "date" }), input({ type: "date" })];
-  const decimal = select([["", "As the file shows"], [".", "A point, as in 1.5"], [",", "A comma, as in 1,5"]]);
+  const decimal = select([
+    ["", "As the file shows"],
+    [".", "A point, as in 1.5"],
+    [",", "A comma, as in 1,5"],
+  ]);
   const outcome = h("div.stack", { tabindex: -1 });
   let edits = 0;
 
@@ -136,13 +211,21 @@ export default async function publish({ given: asked }) {
     field("File", file, `${KINDS}.`),
     h(
       "div.row",
-      suggesting("Domain", domain, known, "A named collection, such as water. Contracts share whole domains."),
+      suggesting("Domain", domain, known, "The collection that it goes into, such as water."),
       field("Series name", series, "Only for measurements with a time column, to plot them."),
     ),
     more(
       "More options",
-      h("div.row", field("Valid from", from), field("No longer valid from", until, "Days begin at 00:00 UTC.")),
-      h("div.row", field("Decimal mark", decimal), field("Columns to keep as text", text, "Their names, with commas between them.")),
+      h(
+        "div.row",
+        field("Valid from", from),
+        field("No longer valid from", until, "Days begin at 00:00 UTC."),
+      ),
+      h(
+        "div.row",
+        field("Decimal mark", decimal),
+        field("Columns to keep as text", text, "Their names, with commas between them."),
+      ),
     ),
   );
   whole.addEventListener("input", () => {

@@ -12,7 +12,8 @@ const SHOWN_CHARACTERS = 200_000;
 const NUMERIC = /XMLSchema#(integer|decimal|double|float)$/;
 const EXAMPLES = {
   "Some statements": "SELECT ?about ?property ?value {\n  ?about ?property ?value\n}\nLIMIT 100",
-  "Properties in use": "SELECT ?property (COUNT(*) AS ?uses) {\n  ?about ?property ?value\n}\nGROUP BY ?property\nORDER BY DESC(?uses)",
+  "Properties in use":
+    "SELECT ?property (COUNT(*) AS ?uses) {\n  ?about ?property ?value\n}\nGROUP BY ?property\nORDER BY DESC(?uses)",
   "Who said what":
     "SELECT ?property ?value ?source ?assertion {\n  GRAPH ?assertion { ?about ?property ?value }\n" +
     "  GRAPH <urn:factmesh:provenance> { ?assertion prov:wasAttributedTo ?source }\n}\nLIMIT 100",
@@ -25,7 +26,8 @@ const FRESH = { text: EXAMPLES["Some statements"], domain: null, day: "" };
 let draft = FRESH; // It outlasts a look at another view, and not the session.
 addEventListener("signedout", () => (draft = FRESH));
 
-const textOf = (term) => (typeof term?.value === "object" ? JSON.stringify(term.value) : (term?.value ?? ""));
+const textOf = (term) =>
+  typeof term?.value === "object" ? JSON.stringify(term.value) : (term?.value ?? "");
 
 function cell(term) {
   if (term?.type === "uri") return iri(term.value, term.value.replace(/^urn:factmesh:domain:/, ""));
@@ -42,27 +44,59 @@ function csv(names, rows) {
   return `\ufeff${lines.map((line) => `${line.map(quoted).join(",")}\r\n`).join("")}`;
 }
 
-const saver = (label, name, content) => h("button.small", { onclick: () => save(name, content()) }, label);
+const saver = (label, name, content) =>
+  h("button.small", { onclick: () => save(name, content()) }, label);
 
 function answer(type, text, took) {
   if (!type.startsWith(RESULTS)) {
-    const shown = text.length > SHOWN_CHARACTERS ? `${text.slice(0, SHOWN_CHARACTERS)}\n… Download it to see the rest.` : text;
-    return card("The graph", h("pre", shown || "It is empty."), h("div", saver("Download as Turtle", "answer.ttl", () => text)));
+    const shown =
+      text.length > SHOWN_CHARACTERS
+        ? `${text.slice(0, SHOWN_CHARACTERS)}\n… Download it to see the rest.`
+        : text;
+    return card(
+      "The graph",
+      h("pre", shown || "It is empty."),
+      h(
+        "div",
+        saver("Download as Turtle", "answer.ttl", () => text),
+      ),
+    );
   }
   const { head, results, boolean } = JSON.parse(text);
   if (!results) return note("", boolean ? "Yes" : "No");
   const rows = results.bindings;
-  if (!rows.length) return empty("No rows match", "Check the spelling, and that the right domain is chosen for names such as :well. “Properties in use” lists the names.");
-  const names = head.vars.map((name) => (rows.every((row) => NUMERIC.test(row[name]?.datatype)) ? `#${name}` : name));
-  const tally = h("span.quiet", { role: "status" }, `${count(rows.length, "row")} in ${count(took, "ms", "ms")}`);
+  if (!rows.length)
+    return empty(
+      "No rows match",
+      "Check the spelling, and that the right domain is chosen for names such as :well. “Properties in use” lists the names.",
+    );
+  const names = head.vars.map((name) =>
+    rows.every((row) => NUMERIC.test(row[name]?.datatype)) ? `#${name}` : name,
+  );
+  const tally = h(
+    "span.quiet",
+    { role: "status" },
+    `${count(rows.length, "row")} in ${count(took, "ms", "ms")}`,
+  );
   const listed = table(names, rows, (row) => head.vars.map((name) => cell(row[name])));
-  return card(null, h("div.actions.apart", tally, saver("Download as CSV", "answer.csv", () => csv(head.vars, rows))), listed);
+  return card(
+    null,
+    h(
+      "div.actions.apart",
+      tally,
+      saver("Download as CSV", "answer.csv", () => csv(head.vars, rows)),
+    ),
+    listed,
+  );
 }
 
 export default async function query({ signal }) {
   const names = [...new Set((await holdings()).map((one) => one.name))];
   const editor = textarea({ rows: 9, required: true }, draft.text);
-  const domain = select((names.length ? names : ["default"]).map((name) => [name, name]), draft.domain);
+  const domain = select(
+    (names.length ? names : ["default"]).map((name) => [name, name]),
+    draft.domain,
+  );
   const day = input({ type: "date", value: draft.day });
   const outcome = h("div");
   const keep = () => (draft = { text: editor.value, domain: domain.value, day: day.value });
@@ -71,12 +105,18 @@ export default async function query({ signal }) {
     const began = performance.now();
     const response = await request("sparql", {
       body: editor.value,
-      headers: { "Content-Type": "application/sparql-query", Accept: `${RESULTS}, text/turtle;q=0.9` },
+      headers: {
+        "Content-Type": "application/sparql-query",
+        Accept: `${RESULTS}, text/turtle;q=0.9`,
+      },
       parameters: { domain: domain.value, as_of: given(day) },
       signal,
     });
     const text = await response.text();
-    fill(outcome, answer(response.headers.get("Content-Type"), text, Math.round(performance.now() - began)));
+    fill(
+      outcome,
+      answer(response.headers.get("Content-Type"), text, Math.round(performance.now() - began)),
+    );
   }
   const example = ([name, text]) => {
     const onclick = () => {
@@ -91,7 +131,11 @@ export default async function query({ signal }) {
     "Run",
     run,
     h("div.actions", h("span.quiet", "Examples"), Object.entries(EXAMPLES).map(example)),
-    field("SPARQL query", editor, "Ctrl+Enter runs it. The prefixes rdf:, rdfs:, xsd:, prov: and fm: need no declaration."),
+    field(
+      "SPARQL query",
+      editor,
+      "Ctrl+Enter runs it. The prefixes rdf:, rdfs:, xsd:, prov: and fm: need no declaration.",
+    ),
     h(
       "div.row",
       field("Names such as :well are of", domain, "This does not narrow what the query sees."),

@@ -2,7 +2,7 @@
 
 import { ask, may, path, request } from "../api.js";
 import { fill, h, save } from "../dom.js";
-import { action, field, given, input, more, select } from "../forms.js";
+import { action, field, given, input, more, select, setOptions } from "../forms.js";
 import { card, empty, failure, go, heading, table } from "../parts.js";
 import { COLOURS, figure, plot, roundSpan } from "../plot.js";
 import { holdings } from "../sharing.js";
@@ -10,13 +10,25 @@ import { count, domainName, time } from "../words.js";
 
 const DAY = 86_400_000;
 const [MOST_POINTS, BUCKETS, SEARCHED_DOMAINS] = [2000, 400, 20];
-const AGGREGATES = [["mean", "Mean"], ["min", "Lowest"], ["max", "Highest"], ["sum", "Sum"], ["count", "Count"]];
-const UNITS = [[DAY, "day"], [3_600_000, "hour"], [60_000, "minute"], [1000, "second"]];
+const AGGREGATES = [
+  ["mean", "Mean"],
+  ["min", "Lowest"],
+  ["max", "Highest"],
+  ["sum", "Sum"],
+  ["count", "Count"],
+];
+const UNITS = [
+  [DAY, "day"],
+  [3_600_000, "hour"],
+  [60_000, "minute"],
+  [1000, "second"],
+];
 
 const target = (domain) => path`v1/series/${domain.name}`;
 
 /** Each name and field of a domain, once. */
-const measuresIn = (domain) => ask(target(domain), { parameters: { source: domain.source, aggregate: "count", by: "" } });
+const measuresIn = (domain) =>
+  ask(target(domain), { parameters: { source: domain.source, aggregate: "count", by: "" } });
 
 /** The site also matches a field by its end, so `temp` would bring `air.temp` too. */
 async function fetched(domain, parameters) {
@@ -31,12 +43,14 @@ function spanInWords(span) {
 
 /** The span that gives a few hundred points, from how many there are on each day. */
 async function bucketFor(domain, parameters) {
-  const counted = async (every) => (await fetched(domain, { ...parameters, by: "", aggregate: "count", every }))[0]?.points ?? [];
+  const counted = async (every) =>
+    (await fetched(domain, { ...parameters, by: "", aggregate: "count", every }))[0]?.points ?? [];
   const length = (points, each) => Date.parse(points.at(-1)[0]) - Date.parse(points[0][0]) + each;
   const days = await counted("1d");
   const total = days.reduce((sum, [, n]) => sum + n, 0);
   if (total <= MOST_POINTS) return { total };
-  const whole = length(days, DAY) > 2 * DAY ? length(days, DAY) : length(await counted("1m"), 60_000);
+  const whole =
+    length(days, DAY) > 2 * DAY ? length(days, DAY) : length(await counted("1m"), 60_000);
   return { total, span: roundSpan(whole / BUCKETS) };
 }
 
@@ -45,25 +59,50 @@ async function drawn(domain, chosen, tag, aggregate) {
   if (!total) return empty("There are no points in this period", "Clear the dates to see all.");
   const parameters = { ...chosen, by: tag, ...(span && { every: `${span / 1000}s`, aggregate }) };
   const found = await fetched(domain, parameters);
-  const lines = found.slice(0, COLOURS).map((one) => ({
-    name: Object.values(one.tags).join(", ") || one.field,
-    points: one.points.filter(([, value]) => value !== null).map(([at, value]) => [Date.parse(at), value]),
-  })).filter((line) => line.points.length);
-  if (!lines.length) return empty("These numbers are too large to plot", "Choose another way to combine them.");
-  const how = span ? `, drawn as the ${new Map(AGGREGATES).get(aggregate).toLowerCase()} of each ${spanInWords(span)}` : "";
-  const rows = found.flatMap((one) => one.points.map((point) => [Object.values(one.tags).join(", "), ...point]));
+  const lines = found
+    .slice(0, COLOURS)
+    .map((one) => ({
+      name: Object.values(one.tags).join(", ") || one.field,
+      points: one.points
+        .filter(([, value]) => value !== null)
+        .map(([at, value]) => [Date.parse(at), value]),
+    }))
+    .filter((line) => line.points.length);
+  if (!lines.length)
+    return empty("These numbers are too large to plot", "Choose another way to combine them.");
+  const how = span
+    ? `, drawn as the ${new Map(AGGREGATES).get(aggregate).toLowerCase()} of each ${spanInWords(span)}`
+    : "";
+  const rows = found.flatMap((one) =>
+    one.points.map((point) => [Object.values(one.tags).join(", "), ...point]),
+  );
   const outcome = h("div");
   const download = async () => {
-    const response = await request(target(domain), { parameters: chosen, headers: { Accept: "text/csv" } });
+    const response = await request(target(domain), {
+      parameters: chosen,
+      headers: { Accept: "text/csv" },
+    });
     save(`${chosen.field}.csv`, await response.blob());
   };
   return card(
     chosen.field,
-    h("div.actions.apart", h("span.quiet", `${count(total, "point")}${how}. Times are in UTC.`), action("Download as CSV", outcome, download, "small")),
+    h(
+      "div.actions.apart",
+      h("span.quiet", `${count(total, "point")}${how}. Times are in UTC.`),
+      action("Download as CSV", outcome, download, "small"),
+    ),
     outcome,
     plot(`A plot of ${chosen.field}`, lines),
-    found.length > COLOURS && h("p.quiet", `Only the first ${COLOURS} of ${found.length} lines are drawn.`),
-    more("Show the numbers", table(["Time", "Line", "#Value"], rows, ([name, at, value]) => [time(at), name, value === null ? "" : figure(value, 15)])),
+    found.length > COLOURS &&
+      h("p.quiet", `Only the first ${COLOURS} of ${found.length} lines are drawn.`),
+    more(
+      "Show the numbers",
+      table(["Time", "Line", "#Value"], rows, ([name, at, value]) => [
+        time(at),
+        name,
+        value === null ? "" : figure(value, 15),
+      ]),
+    ),
   );
 }
 
@@ -74,35 +113,52 @@ export default async function series() {
   for (const [n, one] of held.slice(0, SEARCHED_DOMAINS).entries()) {
     if (first < 0 && (await measuresIn(one)).length) first = n;
   }
-  const advice = "Publish a table that has a time column, and give it a series name. Its numbers are then plotted here.";
+  const advice =
+    "Publish a table that has a time column, and give it a series name. Its numbers are then plotted here.";
   if (first < 0 && held.length <= SEARCHED_DOMAINS) {
-    return [top, empty("There are no measurements yet", advice, may("publish") && go("#/publish", "Publish a file", "primary"))];
+    return [
+      top,
+      empty(
+        "There are no measurements yet",
+        advice,
+        may("publish") && go("#/publish", "Publish a file", "primary"),
+      ),
+    ];
   }
-  const domain = select(held.map((one, n) => [n, domainName(one)]), first);
+  const domain = select(
+    held.map((one, n) => [n, domainName(one)]),
+    first,
+  );
   const [measure, tag, aggregate] = [select([]), select([]), select(AGGREGATES)];
   const [from, until] = [input({ type: "date" }), input({ type: "date" })];
   const outcome = h("div");
-  const offer = (control, options, chosen) => fill(control, [...select(options, chosen).children]);
   let [measures, turn] = [[], 0];
 
   /** A choice resets those that depend on it. A later choice overtakes an earlier one. */
   async function update(changed) {
     const [mine, place] = [++turn, held[domain.value]];
-    const still = (value) => (mine === turn ? value : Promise.reject(new DOMException("", "AbortError")));
+    const still = (value) =>
+      mine === turn ? value : Promise.reject(new DOMException("", "AbortError"));
     try {
       if (changed === domain || !measures.length) {
         measures = [];
         measures = await measuresIn(place).then(still);
-        offer(measure, measures.map((one, n) => [n, `${one.name}: ${one.field}`]));
+        setOptions(
+          measure,
+          measures.map((one, n) => [n, `${one.name}: ${one.field}`]),
+        );
       }
-      if (changed === domain || changed === measure) offer(tag, []);
+      if (changed === domain || changed === measure) setOptions(tag, []);
       if (!measures.length) return fill(outcome, empty("This domain has no measurements", advice));
       const { source, name, field: key } = measures[measure.value];
       if (!tag.length) {
-        const all = await fetched(place, { source, name, field: key, aggregate: "count" }).then(still);
+        const all = await fetched(place, { source, name, field: key, aggregate: "count" }).then(
+          still,
+        );
         const keys = [...new Set(all.flatMap((one) => Object.keys(one.tags)))];
-        const few = keys.find((one) => [...Array(COLOURS + 1).keys()].slice(2).includes(new Set(all.map(({ tags }) => tags[one])).size));
-        offer(tag, [["", "Nothing: one line"], ...keys.map((one) => [one, one])], few);
+        const lines = (one) => new Set(all.map(({ tags }) => tags[one])).size;
+        const few = keys.find((one) => lines(one) > 1 && lines(one) <= COLOURS);
+        setOptions(tag, [["", "Nothing: one line"], ...keys.map((one) => [one, one])], few);
       }
       const chosen = { source, name, field: key, from: given(from), until: given(until) };
       fill(outcome, await drawn(place, chosen, tag.value, aggregate.value).then(still));

@@ -16,16 +16,22 @@ export default function welcome(reason, enter) {
     try {
       await signIn(secret);
     } catch (error) {
-      throw error.status === 401 && error.message.includes("Authorization") ? new Error(WRONG) : error;
+      throw error.status === 401 && error.message.includes("Authorization")
+        ? new Error(WRONG)
+        : error;
     }
     await enter();
   }
-  const hint = "The site's administrator gives you one. This page uses it once and does not keep it.";
+  const hint =
+    "The site's administrator gives you one. This page uses it once and does not keep it.";
   return card(
     null,
     heading("Sign in", "See what this site holds, and who gets it."),
     reason && note("", message(reason)),
     form("Sign in", submit, field("Token", token, hint)),
-    h("p.quiet", message("At the site's own machine, `factmesh console` signs you in with no token.")),
+    h(
+      "p.quiet",
+      message("At the site's own machine, `factmesh console` signs you in with no token."),
+    ),
   );
 }
