@@ -79,6 +79,7 @@ class Tokens:
         self._owners, self._owner = digest_of(owners), Bearer(_OWNER)
         self._bearers: dict[bytes, Bearer] = {}
         self._changed()
+        database.when_others_write({"tokens"}, self._changed)
 
     def bearer(self, secret: str) -> Bearer:
         digest = digest_of(secret)
@@ -129,8 +130,8 @@ class Tokens:
                 raise Conflict(f"There is a token {name}. Revoke it, or choose another name.")
             if len(_views(db)) > self._most_views:
                 raise Conflict(
-                    f"Tokens may read {self._most_views} different sets of domains, as each set has an "
-                    "index of its own. Revoke one, or use a set that another token has."
+                    f"Tokens may read {self._most_views} different sets of domains, as each set "
+                    "has an index of its own. Revoke one, or use a set that another token has."
                 )
 
         await self._database.write(write)

@@ -11,6 +11,7 @@ import msgspec
 from factmesh import times
 from factmesh.assertion import Assertion, Header
 from factmesh.keys import KeyHistory
+from factmesh.store.objects import note_if_large
 
 _read_header = msgspec.msgpack.Decoder(Header).decode
 
@@ -118,6 +119,7 @@ class Log:
                 continue
             position, history = position + 1, following
             self._link(position, header)
+            note_if_large(self._db, assertion.cid, assertion.data)
         return position - start
 
     def rewrite(self, position: int, assertion: Assertion) -> None:
@@ -204,6 +206,18 @@ class Log:
         query = """SELECT position FROM log WHERE domain = ? AND source = ? AND position > ?
             ORDER BY position LIMIT ?"""
         return self._positions(query, (domain, source, position, count))
+
+    def domains(self) -> list[tuple[str, str]]:
+        """Each source and name that has an entry. It skips from one to the next in the index."""
+        query = """SELECT source, domain FROM log INDEXED BY log_domain
+            WHERE {} ORDER BY domain, source LIMIT 1"""
+        found, last = [], ("", "")
+        while last := (
+            self._db.execute(query.format("source > ? AND domain = ?"), last).fetchone()
+            or self._db.execute(query.format("domain > ?"), last[1:]).fetchone()
+        ):
+            found.append(last)
+        return found
 
     def position_of(self, cid: str) -> int | None:
         found = self._positions("SELECT position FROM log WHERE cid = ?", (cid,))

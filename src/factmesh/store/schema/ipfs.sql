@@ -25,11 +25,5 @@ CREATE TABLE pieces (
     PRIMARY KEY (hash, file)
 );
 
--- What has been pinned to a Kubo, for each public entry of the log.
-CREATE TABLE pins (
-    kubo     TEXT NOT NULL,
-    position INTEGER NOT NULL,
-    root     TEXT NOT NULL,
-    PRIMARY KEY (kubo, position, root)
-) WITHOUT ROWID;
-CREATE INDEX pins_root ON pins (root);
+-- Those whose blocks are yet to be worked out.
+CREATE TABLE uncut (file TEXT PRIMARY KEY) WITHOUT ROWID;
