@@ -11,6 +11,24 @@ _WELLS = {"North Field": 12.4, "Old Mill": 9.8, "Quarry Road": 14.1}
 _ALARM = """CONSTRUCT { [] :alarm "nitrate too high" ; :well ?well }
     WHERE { ?result :well ?well ; :nitrate ?mg FILTER (?mg > 50) }"""
 
+NDN = {
+    "enabled": True,
+    "prefix": "/study",
+    "addresses": ["tcp://127.0.0.1:6363"],
+    "receiver": "127.0.0.1:15000",
+    "queue": 12,
+    "queue_bytes": 18_400,
+    "dropped": {"unsolicited": 3},
+    "streams": [
+        {"name": f"/study/p7/{name}", "rows": rows, "refused": 0, "last_row": "2027-03-01T09:30Z"}
+        for name, rows in (("watch/pulse", 86_400), ("semantic_location", 41))
+    ],
+    "grants": [
+        {"reader": "/lab/analyst", "policy": "1", "state": "active", "granted": "2027-02-20T10:00Z"}
+    ],
+}
+"""What `GET /v1/ndn` might say, for a site that runs no producer."""
+
 
 def levels(days):
     """One message a day for each well, with a reading an hour."""

@@ -24,6 +24,8 @@ def _every_view(page, made, shoot):
     ]
     for number, view in enumerate([*list(VIEWS)[::-1], *more]):
         visit(page, view)
+        if view == "":
+            page.wait_for_selector(".spark .line", state="attached")
         if view == "query":
             press(page, "Who said what")
             page.wait_for_selector("table")
@@ -50,8 +52,9 @@ def main(folder=None):
             site.ready()
         made = scene.build(*sites)
         for look, (width, scheme) in _LOOKS.items():
-            page = browser.new_page(viewport={"width": width, "height": 720}, color_scheme=scheme)
+            page = browser.new_page(viewport={"width": width, "height": 690}, color_scheme=scheme)
             page.on("pageerror", print)
+            page.route("**/v1/ndn", lambda route: route.fulfill(json=scene.NDN))
             page.goto(link(sites[1]))
             if folder is None:
                 visit(page, f"assertions/{made.corrected}")

@@ -3,10 +3,12 @@
 import csv
 import re
 
+import msgspec
 from playwright.sync_api import expect
 
 from factmesh import formats
 from factmesh.assertion import read_export
+from factmesh.replies.cluster import Cluster, Member
 from tests.console import scene
 from tests.console.browser import agree, choose_file, press, visit
 from tests.support import ROOT, identity, wait_for
@@ -102,6 +104,19 @@ def test_lag_and_the_last_error_show_when_a_partner_is_away(site, new_site, cons
     visit(page, "")
     page.locator(f".note a[href$='{contract.id}']").click()
     expect(page.locator(".note")).to_contain_text("The last error")
+
+
+def test_a_member_of_the_cluster_that_is_down_needs_attention(site, console):
+    members = [
+        Member(name, state, None, 9, lag, 0, (), "", (), "1", "")
+        for name, state, lag in (("a", "up", 0), ("b", "down", 4))
+    ]
+    reply = msgspec.to_builtins(Cluster("c", "a", True, None, members))
+    page = console(site)
+    page.route("**/v1/cluster", lambda route: route.fulfill(json=reply))
+    page.reload()
+    expect(page.locator(".note")).to_contain_text("member b is down")
+    expect(row(page, "Down").locator("[data-name=Lag]")).to_have_text("4")
 
 
 def test_a_file_is_checked_by_line_and_then_published(site, console):

@@ -33,6 +33,7 @@ def test_the_custody_graph_runs_from_the_source_to_the_recipients(busy, console)
 def test_every_view_fits_a_narrow_screen_and_names_its_controls(busy, console):
     (_, utility, _), made = busy
     page = console(utility, width=360)
+    page.route("**/v1/ndn", lambda route: route.fulfill(json=scene.NDN))
     details = [f"contracts/{made.offered}", f"assertions/{made.corrected}", f"crawls/{made.crawl}"]
     for view in [*VIEWS, *details]:
         visit(page, view)

@@ -1,6 +1,6 @@
 // The overview: what needs attention, rates, and who gets each domain.
 
-import { ask, may, me, path, request, search } from "../api.js";
+import { ask, may, me, path, search } from "../api.js";
 import { h } from "../dom.js";
 import { copier } from "../forms.js";
 import {
@@ -16,46 +16,18 @@ import {
   table,
   tile,
 } from "../parts.js";
-import { spark } from "../plot.js";
 import { audience, holdings, sharing } from "../sharing.js";
 import { bytes, count, domainName, list, message, number, short, site, time } from "../words.js";
+import { meter, rateTiles } from "./rates.js";
 
-const KEPT_SAMPLES = 60;
 const LOW_DISK_BYTES = 1e9;
-const RATES = {
-  Stored: /^factmesh_assertions_total /,
-  "Sent to partners": /^factmesh_contract_delivered_total\{.*role="publisher"/,
-  Queries: /^factmesh_http_requests_total\{.*route="\/sparql",status="200"/,
-  Refused: /^factmesh_(messages_total\{outcome="refused"|peer_refused_total )/,
-};
-
-/** A function that sums the metrics whose lines match. */
-async function metrics() {
-  const lines = (await (await request("metrics")).text()).split("\n");
-  return (pattern) =>
-    lines
-      .filter((line) => pattern.test(line))
-      .reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
-}
-
-/** Each rate, a minute, between one sample and the next. */
-function ratesOf(samples) {
-  return Object.keys(RATES).map((name, n) => {
-    const each = samples.slice(1).map((sample, at) => {
-      const grown = Math.max(0, sample.totals[n] - samples[at].totals[n]);
-      return [grown, (sample.at - samples[at].at) / 60_000];
-    });
-    const [grown, minutes] = each.reduce((sum, one) => [sum[0] + one[0], sum[1] + one[1]], [0, 0]);
-    return { name, mean: minutes ? grown / minutes : null, line: each.map(([a, b]) => a / b) };
-  });
-}
 
 const isUnfinished = (recovery) =>
   recovery &&
   (recovery.key_outdated ||
     ["awaited", "held_domains", "held_tokens"].some((name) => recovery[name].length));
 
-function worries({ status, shared, pipelines, recovery, waiting, free }) {
+function worries({ status, shared, pipelines, recovery, cluster, waiting, free }) {
   const about = (one) =>
     h(
       "a",
@@ -69,6 +41,11 @@ function worries({ status, shared, pipelines, recovery, waiting, free }) {
     ([, stage]) => stage.waiting > stage.capacity * 0.8,
   );
   return [
+    cluster &&
+      !cluster.writable && ["The cluster takes no writes. ", message(cluster.reason ?? "")],
+    ...(cluster?.members ?? [])
+      .filter((one) => one.state !== "up")
+      .map((one) => `The cluster's member ${one.name} is ${one.state}.`),
     isUnfinished(recovery) &&
       message(
         "The site was restored from a backup, and is not yet as it was. The administrator finds what is left to do with `factmesh recovery`.",
@@ -134,16 +111,23 @@ function held({ domains, shared, tokens }) {
   return card("What it holds", rows);
 }
 
+function members(cluster) {
+  const cells = (one) => [
+    one.name,
+    badge(one.state, one.state === "up" ? "good" : "warn"),
+    one.assertions,
+    one.lag,
+  ];
+  return card(
+    "The machines of this site",
+    table(["Member", "State", "#Assertions", "#Lag"], cluster.members, cells),
+  );
+}
+
 function draw(data) {
   const { status, shared, rates, free, size } = data;
   const found = worries(data);
   const active = shared?.contracts.filter((one) => one.state === "active");
-  const rate = ({ name, mean, line }) =>
-    tile(
-      name,
-      mean === null ? h("small", "Measuring…") : [number(mean), h("small", " a minute")],
-      spark(line, KEPT_SAMPLES - 1),
-    );
   return [
     found.length
       ? note(
@@ -168,47 +152,30 @@ function draw(data) {
       free !== null &&
         tile("Free on disk", bytes(free), h("small", `The log takes ${bytes(size)}`)),
     ),
-    rates && [
-      h("h2.over", "Rates ", h("small", "while this page is open, over two minutes at most")),
-      h("div.tiles", rates.map(rate)),
-    ],
+    rates && rateTiles(rates),
     may("read") && held(data),
+    data.cluster && members(data.cluster),
   ];
 }
 
 export default async function health({ signal }) {
-  let samples = [];
+  const measure = meter();
+  const alone = (error) => (error.status === 404 ? null : Promise.reject(error));
+  const clustered = may("monitor") && (await ask("v1/cluster").catch(alone));
   async function load() {
-    const [status, domains, shared, pipelines, tokens, recovery, sum] = await Promise.all([
-      ask("v1/status"),
-      holdings(),
-      sharing(),
-      me.owner ? ask("v1/pipelines") : [],
-      me.owner ? ask("v1/tokens") : [],
-      me.owner ? ask("v1/recovery") : null,
-      may("monitor") ? metrics() : null,
-    ]);
-    const waiting = me.owner && status.suspended ? (await ask("v1/suspended"))[0]?.reason : null;
-    if (sum)
-      samples = [
-        ...samples,
-        { at: performance.now(), totals: Object.values(RATES).map(sum) },
-      ].slice(-KEPT_SAMPLES);
-    const [free, size] = [/^factmesh_disk_free_bytes /, /^factmesh_log_bytes /].map(
-      (one) => sum && sum(one),
-    );
-    return {
-      status,
-      domains,
-      shared,
-      pipelines,
-      tokens,
-      recovery,
-      waiting,
-      free,
-      size,
-      rates: sum && ratesOf(samples),
-    };
+    const [status, domains, shared, pipelines, tokens, recovery, cluster, measured] =
+      await Promise.all([
+        ask("v1/status"),
+        holdings(),
+        sharing(),
+        me.owner ? ask("v1/pipelines") : [],
+        me.owner ? ask("v1/tokens") : [],
+        me.owner && ask("v1/recovery"),
+        clustered && ask("v1/cluster"),
+        may("monitor") ? measure() : { free: null },
+      ]);
+    const waiting = me.owner && status.suspended > 0 && (await ask("v1/suspended"))[0]?.reason;
+    return { status, domains, shared, pipelines, tokens, recovery, cluster, waiting, ...measured };
   }
   const [status, watched] = await Promise.all([ask("v1/status"), live(signal, load, draw)]);
   const about = facts({
