@@ -112,13 +112,15 @@ export async function live(signal, load, draw, seconds = 2) {
   }
   async function again() {
     if (signal.aborted) return;
+    const began = performance.now();
     if (!document.hidden && !document.querySelector("dialog[open]")) {
       await refresh().catch((error) => {
         if (!trouble.firstChild)
           fill(trouble, note("bad", "This is out of date", h("p", error.message)));
       });
     }
-    setTimeout(again, seconds * 1000);
+    // A site that is slow to answer is asked less often, so that watching it does not hold it up.
+    setTimeout(again, Math.max(seconds * 1000, Math.min(30_000, 5 * (performance.now() - began))));
   }
   await refresh();
   setTimeout(again, seconds * 1000);
