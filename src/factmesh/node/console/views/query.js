@@ -92,7 +92,7 @@ function answer(type, text, took) {
 
 export default async function query({ signal }) {
   const names = [...new Set((await holdings()).map((one) => one.name))];
-  const editor = textarea({ rows: 9, required: true }, draft.text);
+  const editor = textarea({ rows: 9, required: true, wrap: "off" }, draft.text);
   const domain = select(
     (names.length ? names : ["default"]).map((name) => [name, name]),
     draft.domain,
