@@ -1,9 +1,8 @@
 """A crawl's report as one HTML page, which loads nothing and runs nothing."""
 
-from html import escape
 from importlib import resources
 
-from factmesh.crawler.drawing import drawing_of, trouble_of
+from factmesh.crawler.drawing import drawing_of, escape, trouble_of
 from factmesh.replies.crawls import Document, Report, Violation
 
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -12,7 +11,8 @@ _MOST_ROWS = 10_000
 _MOST_FAULTS = 1000
 _LEGEND = (
     "Grounded: reached from the root by CIDs alone, so every byte is what was cited. Published: "
-    "reached by way of the web, where a document can change. Secondary: outside the chain."
+    "reached by way of the web, where a document can change. Secondary: outside the chain. "
+    "An arrow leads to what a document cites."
 )
 
 
@@ -95,8 +95,8 @@ def _row(trouble: str | None, number: int, document: Document) -> str:
         _code(document.url) + small,
         escape(document.grade),
         status,
-        document.depth,
-        document.triples,
+        f"{document.depth:,}",
+        f"{document.triples:,}",
     )
     return f'<tr id="d{number}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
