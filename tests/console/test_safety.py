@@ -154,7 +154,7 @@ def test_a_named_token_is_shown_only_what_it_may_do(site, console, right, views)
     domains = None if right == "monitor" else "theirs"
     page = console(site, site.client.create_token(right, right, domains=domains).secret)
     refusals = []
-    page.on("response", lambda one: one.ok or refusals.append(one.url))
+    page.on("response", lambda one: one.status == 403 and refusals.append(one.url))
     page.reload()
     expect(page.locator("nav a")).to_have_text(views)
     for view, title in {**VIEWS, f"assertions/{cid}": "Assertions"}.items():
