@@ -1,0 +1,197 @@
+// The overview: what needs attention, rates, and who gets each domain.
+
+import { ask, may, me, path, search } from "../api.js";
+import { h } from "../dom.js";
+import { copier } from "../forms.js";
+import {
+  badge,
+  bullets,
+  card,
+  empty,
+  facts,
+  go,
+  heading,
+  live,
+  note,
+  table,
+  tile,
+} from "../parts.js";
+import { audience, holdings, sharing } from "../sharing.js";
+import { bytes, count, domainName, list, message, number, short, site, time } from "../words.js";
+import { meter, rateTiles } from "./rates.js";
+
+const LOW_DISK_BYTES = 1e9;
+
+const isUnfinished = (recovery) =>
+  recovery &&
+  (recovery.key_outdated ||
+    ["awaited", "held_domains", "held_tokens"].some((name) => recovery[name].length));
+
+function worries({ status, shared, pipelines, recovery, cluster, waiting, free }) {
+  const about = (one) =>
+    h(
+      "a",
+      { href: path`#/contracts/${one.id}` },
+      `${list(one.domains)} with ${short(one.partner)}`,
+    );
+  const troubled = (shared?.contracts ?? []).filter(
+    (one) => one.state === "active" && one.last_error,
+  );
+  const full = Object.entries(status.stages).filter(
+    ([, stage]) => stage.waiting > stage.capacity * 0.8,
+  );
+  return [
+    cluster &&
+      !cluster.writable && ["The cluster takes no writes. ", message(cluster.reason ?? "")],
+    ...(cluster?.members ?? [])
+      .filter((one) => one.state !== "up")
+      .map((one) => `The cluster's member ${one.name} is ${one.state}.`),
+    isUnfinished(recovery) &&
+      message(
+        "The site was restored from a backup, and is not yet as it was. The administrator finds what is left to do with `factmesh recovery`.",
+      ),
+    free !== null &&
+      free < LOW_DISK_BYTES &&
+      `The disk has only ${bytes(free)} free. Tell the administrator.`,
+    ...troubled
+      .slice(0, 10)
+      .map((one) => ["The contract for ", about(one), ": ", message(one.last_error)]),
+    troubled.length > 10 && `${number(troubled.length - 10)} more contracts have an error.`,
+    ...pipelines
+      .filter((one) => one.last_error)
+      .map((one) => [
+        `${one.kind === "rules" ? "The rules" : `The pipeline ${one.name}`} in ${one.domain} (${one.state}): `,
+        message(one.last_error),
+      ]),
+    status.suspended > 0 && [
+      `${count(status.suspended, "message waits", "messages wait")} to be published. `,
+      waiting && message(waiting),
+    ],
+    ...full.map(([name]) => `The ${name} queue is nearly full, so senders may be asked to wait.`),
+  ].filter(Boolean);
+}
+
+function whoGets(shared, tokens, { source, name }) {
+  const { isPublic, partners, invited } = audience(shared, source, name);
+  if (isPublic) return badge("public: anyone", "warn");
+  const covers = (token) =>
+    token.domains?.some((one) => one.source === source && one.name === name) ?? true;
+  const readers = tokens.filter((one) => one.rights.includes("read") && !one.held && covers(one));
+  const named = [
+    ...partners.map(site),
+    ...invited.map((id) => h("span", site(id), h("span.quiet", " (offered)"))),
+    ...readers.map((one) => h("span", one.name, h("span.quiet", " (token)"))),
+  ];
+  if (!named.length) return h("span.quiet", "No partner or token");
+  return [
+    named.slice(0, 4).map((one) => h("div", one)),
+    named.length > 4 && `and ${named.length - 4} more`,
+  ];
+}
+
+function held({ domains, shared, tokens }) {
+  if (!domains.length) {
+    const advice = me.owner
+      ? "Publish a file of your own, or accept a partner's offer."
+      : "What is published in your domains will show here.";
+    const actions = [
+      may("publish") && go("#/publish", "Publish a file", "primary"),
+      me.owner && go("#/contracts/accept", "Accept an offer"),
+    ];
+    return empty("There are no assertions yet", advice, actions);
+  }
+  const columns = ["Domain", "From", "#Assertions", "Latest", ...(shared ? ["Who gets it"] : [])];
+  const rows = table(columns, domains, (one) => [
+    h("a", { href: `#/assertions${search({ domain: one.name, source: one.source })}` }, one.name),
+    site(one.source),
+    one.assertions,
+    time(one.latest),
+    ...(shared ? [whoGets(shared, tokens, one)] : []),
+  ]);
+  return card("What it holds", rows);
+}
+
+function members(cluster) {
+  const cells = (one) => [
+    one.name,
+    badge(one.state, one.state === "up" ? "good" : "warn"),
+    one.assertions,
+    one.lag,
+  ];
+  return card(
+    "The machines of this site",
+    table(["Member", "State", "#Assertions", "#Lag"], cluster.members, cells),
+  );
+}
+
+function draw(data) {
+  const { status, shared, rates, free, size } = data;
+  const found = worries(data);
+  const active = shared?.contracts.filter((one) => one.state === "active");
+  return [
+    found.length
+      ? note(
+          "warn",
+          `${count(found.length, "thing needs", "things need")} attention`,
+          bullets(found),
+        )
+      : note(
+          "good",
+          me.owner ? "The site is running, and nothing needs attention" : "The site is running",
+        ),
+    h(
+      "div.tiles",
+      (may("read") || may("monitor")) && tile("Assertions", status.assertions),
+      active && [
+        tile("Active contracts", active.length),
+        tile(
+          "Yet to deliver",
+          active.reduce((sum, one) => sum + one.lag, 0),
+        ),
+      ],
+      free !== null &&
+        tile("Free on disk", bytes(free), h("small", `The log takes ${bytes(size)}`)),
+    ),
+    rates && rateTiles(rates),
+    may("read") && held(data),
+    data.cluster && members(data.cluster),
+  ];
+}
+
+export default async function health({ signal }) {
+  const measure = meter();
+  const alone = (error) => (error.status === 404 ? null : Promise.reject(error));
+  const clustered = may("monitor") && (await ask("v1/cluster").catch(alone));
+  async function load() {
+    const [status, domains, shared, pipelines, tokens, recovery, cluster, measured] =
+      await Promise.all([
+        ask("v1/status"),
+        holdings(),
+        sharing(),
+        me.owner ? ask("v1/pipelines") : [],
+        me.owner ? ask("v1/tokens") : [],
+        me.owner && ask("v1/recovery"),
+        clustered && ask("v1/cluster"),
+        may("monitor") ? measure() : { free: null },
+      ]);
+    const waiting = me.owner && status.suspended > 0 && (await ask("v1/suspended"))[0]?.reason;
+    return { status, domains, shared, pipelines, tokens, recovery, cluster, waiting, ...measured };
+  }
+  const [status, watched] = await Promise.all([ask("v1/status"), live(signal, load, draw)]);
+  const about = facts({
+    "Site id": [
+      h("code", status.id),
+      " ",
+      copier(status.id, "Copy the id"),
+      h("small", "A partner needs this to offer you data. It is no secret."),
+    ],
+    Address: status.address && h("code", status.address),
+    "Your domains": me.domains && list(me.domains.map(domainName)),
+    Version: status.version,
+  });
+  return [
+    heading("Overview", "How the site is doing, what it holds and who gets it."),
+    watched,
+    card("This site", about),
+  ];
+}
