@@ -11,7 +11,7 @@ from factmesh.exchange.derivers import Deriver, Derivers
 from factmesh.exchange.parts import Parts
 from factmesh.exchange.purging import purge_aged
 from factmesh.exchange.scrubbing import keep_scrubbed
-from factmesh.store import Database, Log, Objects
+from factmesh.store import Database, Log, Objects, cautious_now
 from factmesh.waiting import persist
 
 _PAUSE_SECONDS = 10
@@ -34,19 +34,19 @@ async def _keep_age_limits(database: Database) -> None:
     """What is too old is hidden at once. A purge costs a new index, so those are made seldom."""
     swept: dict[tuple[str, str, int], int] = {}
     while True:
-        limits = Log(database.reader).age_limits()
+        limits, now = Log(database.reader).age_limits(), cautious_now()
         swept = {limit: swept.get(limit, 0) for limit in limits}
         for limit in limits:
             source, domain, span = limit
             delay = min(max(span, database.head * _DELAY_AN_ENTRY), _LONGEST_DELAY)
-            if abs((now := times.now()) - swept[limit]) >= delay:
-                await _sweep(database, source, domain, span)
+            if abs(now - swept[limit]) >= delay:
+                await _sweep(database, source, domain, now - span)
                 swept[limit] = now
         await trio.sleep(1)
 
 
-async def _sweep(database: Database, source: str, domain: str, span: int) -> None:
-    log, last, before = Log(database.reader), 0, times.now() - span
+async def _sweep(database: Database, source: str, domain: str, before: int) -> None:
+    log, last = Log(database.reader), 0
     query = """SELECT position FROM log INDEXED BY log_domain
         WHERE domain = ? AND source = ? AND position > ? AND position <= ?
         AND position NOT IN (SELECT position FROM purged)

@@ -1,5 +1,6 @@
 """What a site keeps: the log, which is the only truth, and the index that is built from it."""
 
+from factmesh.store.clock import cautious_now
 from factmesh.store.database import Database, connect
 from factmesh.store.events import Events
 from factmesh.store.index import Index
@@ -18,5 +19,6 @@ __all__ = [
     "Objects",
     "Query",
     "SeriesQuery",
+    "cautious_now",
     "connect",
 ]

@@ -7,6 +7,7 @@ import trio
 
 from factmesh import times
 from factmesh.limits import Limits
+from factmesh.store.clock import cautious_now
 from factmesh.store.database import Database
 from factmesh.store.events import Events
 from factmesh.store.objects import Objects
@@ -28,7 +29,7 @@ async def keep_house(database: Database, limits: Limits) -> None:
 
 
 async def _sweep(database: Database, limits: Limits) -> None:
-    now = times.now()
+    now = cautious_now()
     before = now - int(limits.event_seconds * times.SECOND)
     while last := Events(database.reader).outdated(before, limits.kept_events):
         await database.write(partial(_remove_events, last))

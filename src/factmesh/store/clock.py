@@ -1,0 +1,41 @@
+"""The time by which things are removed for good.
+
+A clock that is a year ahead for a minute must not purge all that has an age limit. So a jump ahead
+counts only once it has lasted an hour. A jump back counts at once, as that removes nothing.
+"""
+
+import logging
+import time
+
+from factmesh import times
+
+_logger = logging.getLogger(__name__)
+
+_DOUBT = 3600 * times.SECOND
+_DRIFT = 5 * times.SECOND
+
+
+class CautiousClock:
+    def __init__(self) -> None:
+        self._offset = times.FOREVER
+        """Of the clock from the monotonic one, when it was last believed."""
+        self._believed = 0
+        self._doubting = False
+
+    def now(self) -> int:
+        elapsed = time.monotonic_ns() // 1000
+        ahead = times.now() - elapsed - self._offset
+        if ahead <= _DRIFT or elapsed - self._believed > _DOUBT:
+            self._offset += ahead
+            self._believed, self._doubting = elapsed, False
+        elif not self._doubting:
+            self._doubting = True
+            _logger.warning(
+                "The clock has jumped ahead by %d s. For an hour, nothing is removed by that time.",
+                ahead // times.SECOND,
+            )
+        return elapsed + self._offset
+
+
+cautious_now = CautiousClock().now
+"""The daemon asks every second, so it knows when a jump began."""
