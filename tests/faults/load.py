@@ -13,7 +13,7 @@ from factmesh.errors import Conflict, NoDaemon, Unavailable
 from tests.crawler.mocks import entity
 from tests.faults.shim import now_at
 from tests.ndn.study import NOON, rows
-from tests.node.steps import EX, message, share, started
+from tests.node.steps import EX, message, share
 from tests.support import wait_for
 
 SEED = int(os.environ.get("FAULTS_SEED", "1"))
@@ -46,8 +46,8 @@ class Mesh:
     """A publishes and derives. B subscribes, derives too and forwards. C subscribes to B."""
 
     def __init__(self, sites, web, study=None):
-        self.sites = self.a, self.b, self.c = a, b, c = started(*sites)
-        self.source = a.id
+        self.sites = self.a, self.b, self.c = a, b, c = [site.start() for site in sites]
+        self.source, _, _ = [patiently(site.client.status).id for site in sites]
         self.messages = {}
         """The CID of each acknowledged message by its number, or None if it was suspended."""
         self.readings = set()

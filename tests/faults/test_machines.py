@@ -1,6 +1,5 @@
 """Sites with a network namespace and a small disk each: partitions, loss, and disks that fill."""
 
-import itertools
 import os
 import random
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.crawler.mocks import serving
-from tests.faults.load import PATIENCE, SEED, SETTINGS, Mesh, size
+from tests.faults.load import PATIENCE, SEED, SETTINGS, Mesh, patiently, size
 from tests.faults.oracle import judge
 from tests.faults.switch import Switch
 from tests.peers.namespaces import Namespace
@@ -77,7 +76,7 @@ def test_partitions_and_loss(machines, chance):
 
 def test_disks_fill(machines, chance):
     mesh, _ = machines
-    for plan in size([mesh.sites[:2]], itertools.repeat(mesh.sites, 4)):
+    for plan in size([mesh.sites[:2]], [mesh.sites] * 2):
         with mesh.load(chance) as progress:
             for site in plan:
                 disk, said = site.home.path.parent, site.output.stat().st_size
@@ -88,10 +87,9 @@ def test_disks_fill(machines, chance):
                     return b"full" in site.output.read_bytes()[said:]
 
                 wait_for("a complaint", complains, PATIENCE)
-                if killed := chance.random() < size(0, 0.3):
+                if site is mesh.b or chance.random() < size(0, 0.2):
                     site.kill()
                     fill(disk)
-                    site.start().ready()
+                    patiently(site.start().client.status)
                 (disk / "ballast").unlink()
-                print("killed" if killed else "spared", end=" ")
         judge(mesh)

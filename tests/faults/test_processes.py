@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 import re
 import shutil
 from collections import Counter
@@ -23,6 +24,7 @@ pytestmark = [
     pytest.mark.timeout(size(300, 7200)),
 ]
 
+ROUNDS = int(os.environ.get("FAULTS_ROUNDS", "10"))
 DAY = 86_400
 WAL = "log.sqlite-wal"
 
@@ -64,14 +66,15 @@ def test_kills(mesh, chance):
     """No kill waits for a start, so some overlap and some strike a process that is starting."""
     a, b, _ = mesh.sites
     victims = [
-        *itertools.product(mesh.sites, ["daemon", "index_process", "index_process", "worker"]),
+        *itertools.product(mesh.sites, ["daemon", "index_process", "index_process"]),
+        *itertools.product([a, b, b], ["worker"]),  # C has no work for one.
         *itertools.product([a], ["daemon", "index_process", "index_process", "worker", "worker"]),
         *itertools.product([a], ["ndn.process"] * 2),
         (b, "index_process"),
     ]
     quick = [(a, "worker"), (a, "ndn.process"), (b, "index_process"), (b, "daemon"), (a, "daemon")]
     killed = Counter()
-    for plan in size([quick], [chance.sample(victims, len(victims)) for _ in range(10)]):
+    for plan in size([quick], [chance.sample(victims, len(victims)) for _ in range(ROUNDS)]):
         with mesh.load(chance) as progress:
             for site, module in plan:
                 if chance.random() < 0.3:

@@ -14,6 +14,7 @@ import trio
 
 from factmesh.duties import Duties
 from factmesh.errors import Refused, Unavailable
+from factmesh.home import sync
 from factmesh.waiting import Bell
 
 FORMAT_VERSION = 1
@@ -209,5 +210,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     )
     if version == 0:
         db.executescript(f"BEGIN; {schema()} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-    # A killed daemon may have left a commit that is readable but was never synced.
-    db.execute("PRAGMA wal_checkpoint(FULL)")
+    # A killed daemon may have left a commit that is readable but was never synced. A checkpoint
+    # would sync it too, but needs room, and a site must start on a full disk.
+    with suppress(FileNotFoundError):
+        sync(path.with_name(f"{path.name}-wal"))
