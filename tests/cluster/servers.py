@@ -15,7 +15,8 @@ PROGRAM = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/
 
 
 class Nats:
-    def __init__(self, folder: Path, count=3):
+    def __init__(self, folder: Path, count=3, options=()):
+        self.options = options
         self.folder = folder
         self.ports = [(free_port(), free_port(), free_port()) for _ in range(count)]
         self.processes = {}
@@ -40,7 +41,7 @@ class Nats:
             line += f"--cluster_name test --cluster nats://127.0.0.1:{route}".split()
             line += ["--routes", routes]
         self.processes[number] = subprocess.Popen(
-            [PROGRAM, *line, "-sd", store, "-l", store / "log"]
+            [PROGRAM, *line, *self.options, "-sd", store, "-l", store / "log"]
         )
 
     def kill(self, number):

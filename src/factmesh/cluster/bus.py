@@ -15,7 +15,7 @@ from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
 from factmesh.cluster.membership import Membership
-from factmesh.cluster.settings import FILES, ClusterSettings, nats_urls
+from factmesh.cluster.settings import FILES, ClusterSettings, nats_urls, split_login
 from factmesh.errors import Refused, Unavailable
 from factmesh.home import Home
 
@@ -42,13 +42,16 @@ class Bus:
         self.membership = membership
         self.prefix = f"factmesh.{membership.cluster}"
         self.client = Client()
-        self.js: JetStreamContext = self.client.jetstream(timeout=ANSWER_SECONDS)
         self._options = options
         self._loop = asyncio.new_event_loop()
         self._trio = trio.lowlevel.current_trio_token()
         self._why = "it has yet to answer"
         self._listeners: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self._connected = trio.Event()
+
+    @property
+    def js(self) -> JetStreamContext:
+        return self.client.jetstream(timeout=ANSWER_SECONDS)
 
     @property
     def piece_bytes(self) -> int:
@@ -79,7 +82,12 @@ class Bus:
     async def announce(self, topic: str, data: bytes) -> None:
         """Tell every member that is listening. Nothing depends on its arrival."""
         with suppress(NoQuorum):
-            await self.send(f"{self.prefix}.{topic}", self.membership.seal(topic, data))
+            await self.do(lambda: self.announce_from_loop(topic, data))
+
+    async def announce_from_loop(self, topic: str, data: bytes) -> None:
+        """The same, inside a coroutine that `do` runs."""
+        with suppress(nats.errors.Error, OSError):
+            await self.client.publish(f"{self.prefix}.{topic}", self.membership.seal(topic, data))
 
     async def send(self, subject: str, data: bytes) -> None:
         await self.do(lambda: self.client.publish(subject, data))
@@ -124,10 +132,16 @@ class Bus:
         async def note(error: Exception) -> None:
             self._why = str(error).removeprefix("nats: ") or "it does not answer"
 
-        while not self.client.is_connected:
+        async def close() -> None:
+            closed.set()
+
+        # nats-py reconnects by itself, but gives up for good at most errors that a server sends.
+        while True:
+            closed = asyncio.Event()
             try:
                 await self.client.connect(
                     error_cb=note,
+                    closed_cb=close,
                     name=f"factmesh {self.membership.member}",
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -136,12 +150,15 @@ class Bus:
                     no_echo=True,
                     **self._options,
                 )
+                for subject, take in self._listeners.items():
+                    await self.client.subscribe(subject, cb=take)
+                self._soon(self._connected.set)
+                await closed.wait()
+                await note(self.client.last_error or OSError("it has hung up"))
             except Exception as error:  # noqa: BLE001
                 await note(error)  # Ill-formed credentials raise all sorts.
-                await asyncio.sleep(1)
-        for subject, take in self._listeners.items():
-            await self.client.subscribe(subject, cb=take)
-        self._soon(self._connected.set)
+            await asyncio.sleep(1)
+            self.client = Client()
 
     async def _close(self) -> None:
         try:
@@ -173,11 +190,9 @@ def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bu
     paths = {name: str(home.path / text) for name in FILES if (text := getattr(settings, name))}
     for path in paths.values():
         open(path).close()  # So that a missing one is named.
-    servers = nats_urls(settings.nats or membership.nats)
-    options: dict[str, Any] = {
-        "servers": list(servers),
-        "user_credentials": paths.get("credentials"),
-    }
+    servers, login = split_login(nats_urls(settings.nats or membership.nats))
+    options: dict[str, Any] = {"servers": servers, "user_credentials": paths.get("credentials")}
+    options |= login
     if paths.keys() - {"credentials"} or any(url.startswith("tls:") for url in servers):
         try:
             options["tls"] = tls = ssl.create_default_context(cafile=paths.get("tls_ca"))
@@ -185,6 +200,5 @@ def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bu
                 tls.load_cert_chain(paths["tls_certificate"], paths.get("tls_key"), password="")
         except ssl.SSLError as error:
             raise Refused(f"The TLS files in [cluster] cannot be used: {error}.") from None
-        # nats-py turns TLS on only if the server asks for it, or the URL says so.
         options["servers"] = [url.replace("nats://", "tls://") for url in servers]
     return Bus(membership, options)

@@ -10,6 +10,11 @@ from typing import Any, NamedTuple
 _LOCAL = ("replica", "pieces", "uncut")
 """Where this member stands, and what it works out for itself."""
 
+_FORGET_PIECES = """CREATE TEMP TRIGGER "unpiece {0} {1}" AFTER {0} ON main.{1}
+    WHEN length(old.data) > 262144 {2}
+    BEGIN DELETE FROM pieces WHERE file = old.cid; DELETE FROM uncut WHERE file = old.cid; END"""
+"""Another member's sweep does not reach this one's tables."""
+
 
 class Change(NamedTuple):
     table: str
@@ -29,6 +34,9 @@ class Recorder:
         self._db = db
         db.execute("PRAGMA recursive_triggers = ON")  # Or a row that REPLACE evicts goes unnoticed.
         db.execute("CREATE TEMP TABLE touched (name, k0, k1, k2, k3)")
+        for table in ("log", "objects"):
+            db.execute(_FORGET_PIECES.format("DELETE", table, ""))
+            db.execute(_FORGET_PIECES.format("UPDATE", table, "AND NOT length(new.data)"))
         query = """SELECT name, wr FROM pragma_table_list
             WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite_%'"""
         tables = [row for row in db.execute(query) if row[0] not in _LOCAL]

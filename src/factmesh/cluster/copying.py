@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import sqlite3
 import tempfile
 from contextlib import closing
@@ -23,6 +24,7 @@ _logger = logging.getLogger(__name__)
 _PART_BYTES = 8 << 20
 _KEPT_SECONDS = 60
 _RETRY_SECONDS = 0.5
+_GREETING_SECONDS = 5
 
 
 class Donor:
@@ -33,6 +35,8 @@ class Donor:
 
     async def run(self) -> None:
         """Drop each copy that nobody is fetching any more."""
+        for left in self._log.parent.glob("copy-*"):  # By a crash. No purge would reach it.
+            await trio.to_thread.run_sync(shutil.rmtree, left, True)
         try:
             while True:
                 await trio.sleep(_KEPT_SECONDS / 4)
@@ -52,7 +56,7 @@ class Donor:
         return name
 
     def _snapshot(self) -> IO[bytes]:
-        """The file has no name once this returns, so no crash leaves it behind."""
+        """The file has no name once this returns."""
         with tempfile.TemporaryDirectory(dir=self._log.parent, prefix="copy-") as folder:
             path = Path(folder, "log")
             with closing(connect(self._log)) as source, closing(sqlite3.connect(path)) as copy:
@@ -73,6 +77,9 @@ class Donor:
 async def fetch_copy(home: Home, roster: Roster, calls: Calls) -> None:
     """It waits for as long as no other member runs."""
     draft, told = home.log.with_suffix(".new"), ""
+    with trio.move_on_after(_GREETING_SECONDS):
+        while not roster.in_good_standing:
+            await roster.changed.next_ring.wait()
     while True:
         version = roster.describe().version
         donors = [one for one in roster.alive.values() if one.serving and one.version == version]

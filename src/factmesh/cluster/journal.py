@@ -8,15 +8,18 @@ import asyncio
 import logging
 import secrets
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import takewhile
 
 import msgspec
 import trio
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from factmesh.cluster.bus import Bus, NoQuorum, Unanswered
-from factmesh.cluster.order import Diverged, Order, Piece, Tip, Won, cut
+from factmesh.cluster.bus import ANSWER_SECONDS, Bus, NoQuorum, Unanswered
+from factmesh.cluster.order import Claim, Diverged, Order, Piece, Tip, Won, cut
 from factmesh.errors import Unavailable
 from factmesh.limits import Limits
 from factmesh.waiting import Bell
@@ -28,6 +31,9 @@ _RETRY_SECONDS = 0.2
 _AT_ONCE = 8
 _UNAPPLIED_BYTES = 16 << 20
 _TURN_SECONDS = 0.1
+_STOPPING_SECONDS = 1
+_ANNOUNCED_BYTES = 256 << 10
+_ANNOUNCED_AHEAD = 64
 _REFUSAL = "The cluster takes no writes for now, and has stored nothing of this."
 _read_piece = msgspec.msgpack.Decoder(Piece).decode
 
@@ -46,7 +52,7 @@ class Uncertain(Unavailable):
 
 
 def _has_dropped(state: api.StreamState, tip: Tip) -> bool:
-    return state.first_seq > max(1, tip.sequence)
+    return state.first_seq > tip.sequence + 1
 
 
 class Journal:
@@ -62,14 +68,16 @@ class Journal:
         self.order = Order(Tip())
         self._bus = bus
         self._subject = f"{bus.prefix}.log"
-        self._limits = limits
+        self._patience = limits.quorum_seconds
         self._announcements = bus.listen("grown")
         self._troubled_since = trio.current_time()
-        self._own: dict[int, Piece] = {}
+        self._failing = 0.0, 0.0
+        """From when to when NATS has last failed to take a piece."""
+        self._known: dict[int, Piece] = {}
+        """Messages that need not be fetched."""
         self._anchored = False
         self._looking = trio.Lock()
         self._looked = 0.0
-        self._yielding: tuple[str, float] = ("", 0)
 
     async def create(self, replicas: int) -> None:
         config = api.StreamConfig(
@@ -85,13 +93,22 @@ class Journal:
         return _has_dropped(await self._state(), tip)
 
     async def _state(self) -> api.StreamState:
-        info = await self._bus.do(lambda: self._bus.js.stream_info(self.name))
+        async def ask() -> api.StreamInfo:
+            with suppress(NotFoundError):
+                return await self._bus.js.stream_info(self.name)
+            raise NoQuorum("NATS has lost the cluster's stream. docs/cluster.md says how to go on.")
+
+        info = await self._bus.do(ask)
         if info.cluster and info.cluster.replicas and not info.cluster.leader:
             raise NoQuorum("JetStream has no quorum: most of its servers must be up.")
         return info.state
 
-    async def follow(self, tip: Tip) -> None:
-        self.order = Order(tip)
+    def hurry(self) -> None:
+        """The daemon is stopping, and a write cannot be cancelled."""
+        self._patience = min(self._patience, _STOPPING_SECONDS)
+        self.news.ring()
+
+    async def follow(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._hear)
             while True:
@@ -113,69 +130,83 @@ class Journal:
             self._grown(state.last_seq)
             return state
 
+    async def sit_out_trouble(self, seconds: float) -> None:
+        """Wait for it to pass, unless it has lasted that long already."""
+        await self._until(lambda: not self.trouble, self._troubled_since, seconds)
+
     async def wait_for_quorum(self) -> None:
         """An election is sat out. After that, each write is refused at once."""
-        with trio.move_on_at(self._troubled_since + self._limits.quorum_seconds):
-            while self.trouble:
-                await self.news.next_ring.wait()
+        await self.sit_out_trouble(self._patience)
         if self.trouble:
             raise NoQuorum(f"{_REFUSAL} {self.trouble}")
 
     async def wait_for_turn(self) -> None:
         """Those who have lost go first, or a busy member could win every time."""
-        while (first := next(iter(self.order.losers), None)) not in (
-            None,
-            self._bus.membership.member,
-        ):
-            if self._yielding[0] != first:
-                needs = _TURN_SECONDS + 2 * self.order.losers[first]
-                self._yielding = (
-                    first,
-                    trio.current_time() + min(needs, self._limits.quorum_seconds),
-                )
-            with trio.move_on_at(self._yielding[1]) as waiting:
+        while not self.trouble and (claims := self.order.claims):
+            member, claim = next(iter(claims.items()))
+            if member == self._bus.membership.member:
+                return
+            if not await self._until(
+                partial(self._is_past, member, claim),
+                trio.current_time(),
+                _TURN_SECONDS + 2 * claim.seconds,
+            ):
+                del claims[member]
+
+    def _is_past(self, member: str, claim: Claim) -> bool:
+        return bool(self.trouble) or self.order.claims.get(member) != claim
+
+    async def _until(self, holds: Callable[[], object], since: float, seconds: float) -> bool:
+        while not holds():
+            if trio.current_time() >= (deadline := since + min(seconds, self._patience)):
+                return False
+            with trio.move_on_at(deadline):
                 await self.news.next_ring.wait()
-            if waiting.cancelled_caught:
-                self.order.losers.pop(first, None)
-            if first not in self.order.losers:
-                self._yielding = "", 0
+        return True
 
     async def append(self, base: Tip, data: bytes, seconds: float) -> Tip | None:
         """None if another transaction has come first. Raises `NoQuorum` only if it cannot count."""
         bus, id_ = self._bus, secrets.token_bytes(16)
+        if self.won:  # It has lost, and all that is left to do is to claim the next turn.
+            data = b"-"
         pieces = cut(id_, base, bus.membership.member, data, bus.piece_bytes, seconds)
         for piece in pieces:
-            # A piece of one that has lost still tells the others to wait.
             await self._send(piece, doubtful=piece is pieces[-1])
             if self.won:
                 break
-        with trio.move_on_after(self._limits.quorum_seconds):
-            while not self.won:
-                await self.news.next_ring.wait()
+        if await self._until(lambda: self.won, trio.current_time(), self._patience):
             return self.won[0].tip if self.won[0].tip.id == id_ else None
         raise Uncertain(self.trouble or "NATS has taken it, but does not give it back.")
 
     async def _send(self, piece: Piece, *, doubtful: bool) -> None:
         bus, unanswered = self._bus, False
         sealed = bus.membership.seal("log", msgspec.msgpack.encode(piece))
-        give_up = trio.current_time() + self._limits.quorum_seconds
+
+        async def send() -> int:
+            sequence = (await bus.js.publish(self._subject, sealed)).seq
+            along = sealed if len(sealed) <= _ANNOUNCED_BYTES else b""
+            await bus.announce_from_loop("grown", sequence.to_bytes(8) + along)
+            return sequence
+
+        # A leader that has lost its followers answers looks for a while, so no trouble is known.
+        since, now = self._failing[0], trio.current_time()
+        if now > self._failing[1] + ANSWER_SECONDS:
+            since = now
         while True:
             try:
-                sequence = (await bus.do(lambda: bus.js.publish(self._subject, sealed))).seq
-                break
+                self._hear_of(await bus.do(send), piece)
+                self._failing = 0, 0
+                return
             except NoQuorum as error:
                 unanswered |= isinstance(error, Unanswered)
+                self._failing = since, trio.current_time()
                 if self.won:
                     return
-                if trio.current_time() > give_up:
+                if trio.current_time() > since + self._patience:
                     if unanswered and doubtful:
                         raise Uncertain(error) from None
                     raise NoQuorum(f"{_REFUSAL} {error}") from None
                 await trio.sleep(_RETRY_SECONDS)
-        if sequence > self.order.seen:
-            self._own[sequence] = piece
-        self._grown(sequence)
-        await bus.announce("grown", sequence.to_bytes(8))
 
     def applied(self, count: int) -> None:
         for _ in range(count):
@@ -184,7 +215,16 @@ class Journal:
 
     async def _hear(self) -> None:
         async for data, _ in self._announcements:
-            self._grown(int.from_bytes(data))
+            self._hear_of(int.from_bytes(data[:8]), self._open(data[8:]))
+
+    def _hear_of(self, sequence: int, piece: Piece | None) -> None:
+        if piece and self.order.seen < sequence <= self.order.seen + _ANNOUNCED_AHEAD:
+            self._known[sequence] = piece
+        self._grown(sequence)
+
+    def _open(self, sealed: bytes | None) -> Piece | None:
+        data = self._bus.membership.unseal("log", sealed) if sealed else None
+        return None if data is None else _read_piece(data)
 
     def _grown(self, sequence: int) -> None:
         if sequence > self.last:
@@ -201,6 +241,7 @@ class Journal:
                     order.seen + 1, min(self.last, order.seen + _AT_ONCE)
                 ):
                     self.won.extend(filter(None, [order.take(piece)]))
+                    self._known.pop(order.seen, None)
                     self.news.ring()
             else:
                 with trio.move_on_at(self._looked + _LOOK_SECONDS):
@@ -210,41 +251,39 @@ class Journal:
 
     async def _anchor(self) -> None:
         """See that the stream still holds the transaction at which this member stands."""
-        self._own.clear()
+        self._known.clear()
         self._looked, self.last, tip = 0, 0, self.order.tip
         while (state := await self.look()) is None:
             continue
         if _has_dropped(state, tip):
             raise LeftBehind
-        if tip.sequence:
-            found = (
-                await self._read(tip.sequence, tip.sequence) if tip.sequence <= self.last else []
-            )
-            if not (found and found[0] and found[0].id == tip.id):
+        if tip.sequence > state.last_seq:
+            raise Diverged(tip.sequence)
+        if tip.sequence >= max(1, state.first_seq):
+            (found,) = await self._read(tip.sequence, tip.sequence)
+            if not found or found.id != tip.id:
                 raise Diverged(tip.sequence)
         self.order, self._anchored = Order(tip), True
 
     async def _read(self, first: int, last: int) -> list[Piece | None]:
-        bus = self._bus
+        """At least the first of those messages."""
 
         async def one(sequence: int) -> Piece | None:
-            if piece := self._own.pop(sequence, None):
-                return piece
-            data = bus.membership.unseal("log", (await bus.js.get_msg(self.name, sequence)).data)
-            return None if data is None else _read_piece(data)
+            return self._open((await self._bus.js.get_msg(self.name, sequence)).data)
 
         async def all_() -> list[Piece | None]:
             with suppress(NotFoundError):
-                return await asyncio.gather(*map(one, range(first, last + 1)))
+                return await asyncio.gather(*map(one, missing))
             raise NoQuorum(f"NATS does not give message {first:,} of the stream.")
 
-        if first in self._own:
-            return [self._own.pop(first)]
-        return await bus.do(all_)
+        missing = list(takewhile(lambda at: at not in self._known, range(first, last + 1)))
+        return await self._bus.do(all_) if missing else [self._known[first]]
 
     def _note(self, trouble: Unavailable | None) -> None:
         if trouble and not self.trouble:
-            self._troubled_since = trio.current_time()
+            since, until = self._failing
+            now = trio.current_time()
+            self._troubled_since = since if now < until + 2 * ANSWER_SECONDS else now
             _logger.warning("Writes are held up. %s", trouble)
         elif self.trouble and not trouble:
             _logger.info("The cluster takes writes.")

@@ -4,12 +4,14 @@ import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import astuple
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
 from factmesh import times
+from factmesh.assertion import domain_name
 from factmesh.cluster.bus import NoQuorum, bus_for
 from factmesh.cluster.calls import Calls
 from factmesh.cluster.copying import Donor, fetch_copy
@@ -34,6 +36,11 @@ _TRIM_SECONDS = 5
 _LISTED_DUTIES = 50
 
 
+def _note_trim(floor: int, db: sqlite3.Connection) -> None:
+    """When NATS 2.9 restarts, it drops all that came before a trim. This comes after it."""
+    db.execute("UPDATE trimmed SET sequence = ?", (floor,))
+
+
 class Member:
     replica: Replica
     others: Others
@@ -47,11 +54,13 @@ class Member:
         version: str,
     ) -> None:
         self.membership = membership
-        self.domains = frozenset(map(str.lower, settings.domains))
+        self.domains = frozenset(map(domain_name, settings.domains))
         self.describe_site: Callable[[Card], Card] = lambda card: card
         self._home = home
         self._limits = limits
-        self._card = Card(membership.member, version, domains=tuple(sorted(self.domains)))
+        self._card = Card(
+            membership.member, version, membership.joined, domains=tuple(sorted(self.domains))
+        )
         self._bus = bus = bus_for(home, membership, settings)
         self.journal = Journal(bus, limits)
         self.roster = Roster(bus, lambda: self.describe_site(self._card), limits)
@@ -63,6 +72,7 @@ class Member:
         """A member that has its log starts whether or not NATS answers."""
         async with self._bus.connect(_CONNECT_SECONDS), trio.open_nursery() as nursery:
             nursery.start_soon(persist, "Renewing this member's card", self.roster.keep)
+            nursery.start_soon(self._give_way_to_namesake)
             if await self._needs_copy():
                 await fetch_copy(self._home, self.roster, self._calls)
             cluster = self.membership.cluster
@@ -86,7 +96,7 @@ class Member:
 
     def _start(self, nursery: trio.Nursery) -> None:
         for what, task in {
-            "Following the cluster": lambda: self.journal.follow(self.replica.tip),
+            "Following the cluster": self.journal.follow,
             "Taking in the cluster's writes": self.replica.keep_up,
             "Giving back leases": self.leases.run,
             "Serving other members": self._calls.serve,
@@ -104,6 +114,13 @@ class Member:
     async def until_left_behind(self) -> None:
         while not isinstance(self.journal.trouble, LeftBehind):
             await self.journal.news.next_ring.wait()
+
+    async def _give_way_to_namesake(self) -> None:
+        await self.roster.name_taken.wait()
+        raise Conflict(
+            f"A member named {self.membership.member} is running already. "
+            "Join anew with an empty home and another --name."
+        )
 
     async def _needs_copy(self) -> bool:
         if self.membership.founding:
@@ -142,17 +159,17 @@ class Member:
 
     async def _trim(self) -> None:
         """What every member has on its own disk need not stay in NATS."""
-        trimmed = 0
+        log = self.replica
         while True:
-            await trio.sleep(_TRIM_SECONDS)
+            await trio.sleep(min(_TRIM_SECONDS, self._limits.lease_seconds / 2))
             since = times.now() - self._limits.absence_seconds * times.SECOND
             present = [card.applied for card in self.roster.cards.values() if card.at > since]
-            if (
-                floor := min([self.replica.tip.sequence, *present])
-            ) > trimmed and not self.journal.trouble:
-                with suppress(NoQuorum):
+            floor = min([log.tip.sequence, *present])
+            (trimmed,) = log.reader.execute("SELECT sequence FROM trimmed").fetchone()
+            if floor > trimmed + 1 and not self.journal.trouble:  # One is the note of that trim.
+                with suppress(Unavailable):
                     await self.journal.trim(floor)
-                    trimmed = floor
+                    await log.write(partial(_note_trim, floor))
 
     async def _clear_after_purges(self) -> None:
         """One member scrubs the shared log, but each has old pages of its own."""
@@ -205,5 +222,10 @@ class Member:
 
         reason = str(trouble) if trouble else None
         return replies.Cluster(
-            self.membership.cluster, own.name, not trouble, reason, list(map(described, cards))
+            self.membership.cluster,
+            own.name,
+            not trouble,
+            reason,
+            list(map(described, cards)),
+            *astuple(self.replica.tally),
         )

@@ -22,6 +22,8 @@ class Membership(Struct, frozen=True):
     member: str
     founding: bool = False
     """Whether this member's log is yet to be marked as the one that the cluster begins with."""
+    joined: int = 0
+    """When. It tells two members of one name apart."""
 
     @classmethod
     def found(cls, nats: tuple[str, ...], name: str | None) -> "Membership":

@@ -30,7 +30,7 @@ class Piece(Struct, frozen=True):
     count: int
     data: bytes
     seconds: float = 0
-    """How long the transaction took to work out, which it will again if it loses."""
+    """How long its member has been trying, from which the others know how long to give way."""
     format: int = FORMAT_VERSION
 
 
@@ -38,6 +38,13 @@ class Won(NamedTuple):
     tip: Tip
     member: str
     data: bytes
+
+
+class Claim(NamedTuple):
+    """A member has lost, or is amid a transaction of many pieces, as of that message."""
+
+    sequence: int
+    seconds: float
 
 
 class Diverged(Unavailable):
@@ -61,8 +68,8 @@ class Order:
     def __init__(self, tip: Tip) -> None:
         self.tip = tip
         self.seen = tip.sequence
-        self.losers: dict[str, float] = {}
-        """The members that have lost and not won since, in order, and the time that each needs."""
+        self.claims: dict[str, Claim] = {}
+        """The members that have tried and not won since, in order. No verdict depends on it."""
         self._pieces: dict[bytes, dict[int, bytes]] = {}
 
     def take(self, piece: Piece | None) -> Won | None:
@@ -74,13 +81,13 @@ class Order:
         self.seen += 1
         if piece is None or piece.id == self.tip.id:
             return None
+        self.claims[piece.member] = Claim(self.seen, piece.seconds)
         if piece.base != self.tip:
-            self.losers.setdefault(piece.member, piece.seconds)
             return None
         held = self._pieces.setdefault(piece.id, {})
         held[piece.number] = piece.data
         if len(held) < piece.count:
             return None
         self.tip, self._pieces = Tip(self.seen, piece.id), {}
-        self.losers.pop(piece.member, None)
+        del self.claims[piece.member]
         return Won(self.tip, piece.member, b"".join(held[number] for number in range(piece.count)))

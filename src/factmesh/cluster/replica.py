@@ -1,9 +1,11 @@
 """A member's log. A write reaches the stream before it is committed, and others' writes come in."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -13,12 +15,25 @@ import zstandard
 from factmesh.cluster.bus import NoQuorum
 from factmesh.cluster.changes import Change, Recorder
 from factmesh.cluster.journal import Journal, Uncertain
-from factmesh.cluster.order import Tip, Won
+from factmesh.cluster.order import Order, Tip, Won
 from factmesh.errors import Unavailable
 from factmesh.store.database import Database, Write, connect, fail
 
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
-_LOOK_SECONDS = 1
+_logger = logging.getLogger(__name__)
+
+_BRIEF_SECONDS = 1
+_HICCUP_SECONDS = 2
+
+
+@dataclass
+class Tally:
+    """Since this member started."""
+
+    won: int = 0
+    lost: int = 0
+    turn_seconds: float = 0
+    following_seconds: float = 0
 
 
 def tip_in(db: sqlite3.Connection, cluster: str) -> Tip | None:
@@ -41,9 +56,11 @@ class Replica(Database):
         self.tip = tip_in(self._writer, cluster) or Tip()
         self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
         """It ends each transaction."""
+        self.tally = Tally()
         self._cluster = cluster
         self._patience = patience
         self._journal = journal
+        journal.order = Order(self.tip)
         self._recorder = Recorder(self._writer)
 
     async def keep_up(self) -> None:
@@ -59,14 +76,24 @@ class Replica(Database):
     async def barrier(self, *, strict: bool = True) -> None:
         """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
         journal = self._journal
-        with trio.move_on_after(_LOOK_SECONDS), suppress(NoQuorum):
-            if not journal.trouble:
-                await journal.look()
-        with trio.move_on_after(self._patience if strict else _LOOK_SECONDS):
+        with trio.move_on_after(self._patience if strict else _BRIEF_SECONDS):
+            with trio.move_on_after(2 * _HICCUP_SECONDS):
+                await self._look()
             return await self.reach(journal.last)
         if strict:
             raise Unavailable("This member is behind the others. Try again, or ask another.")
         return None
+
+    async def _look(self) -> None:
+        """A member that has just started or woken must not take that for a lost quorum."""
+        journal = self._journal
+        while True:
+            await journal.sit_out_trouble(_HICCUP_SECONDS)
+            with suppress(NoQuorum):
+                if not journal.trouble:
+                    await journal.look()
+                return
+            await journal.news.next_ring.wait()
 
     async def reach(self, sequence: int) -> None:
         journal = self._journal
@@ -77,28 +104,38 @@ class Replica(Database):
             await journal.news.next_ring.wait()
 
     async def _commit_group(self, group: list[Write]) -> None:
+        spent = 0.0
         try:
-            while not await self._attempt(group):
-                continue
+            while True:
+                await self._journal.wait_for_turn()
+                began = time.monotonic()
+                if await self._attempt(group, began - spent):
+                    return
+                spent += time.monotonic() - began
+                await self._journal.wait_for_quorum()
         except Unavailable as error:
             fail(group, error)
+        except Exception:  # No write may keep the result of an attempt that did not count.
+            _logger.exception("A write has failed.")
+            fail(group, Uncertain("This member met a fault of its own. Its log has the details."))
         finally:
             if self._writer.in_transaction:
                 self._writer.rollback()
 
-    async def _attempt(self, group: list[Write]) -> bool:
+    async def _attempt(self, group: list[Write], since: float) -> bool:
         journal = self._journal
-        await journal.wait_for_turn()
         while journal.won:
             await self._catch_up()
         began = time.monotonic()
         data = await trio.to_thread.run_sync(self._work_out, group)
         tip = None if data else self.tip
         if data and not journal.trouble:
-            tip = await journal.append(self.tip, data, time.monotonic() - began)
+            tip = await journal.append(self.tip, data, time.monotonic() - since)
+            self.tally.lost += tip is None
+            self.tally.won += tip is not None
+            self.tally.turn_seconds += time.monotonic() - began if tip else 0
         if tip is None:
             await trio.to_thread.run_sync(self._writer.rollback)
-            await journal.wait_for_quorum()
             return False
         try:
             head = await trio.to_thread.run_sync(self._finish, tip)
@@ -124,13 +161,18 @@ class Replica(Database):
 
     async def _catch_up(self) -> None:
         if won := list(self._journal.won):
+            began = time.monotonic()
             head, changed = await trio.to_thread.run_sync(self._apply, won)
+            self.tally.following_seconds += time.monotonic() - began
             self.tip = won[-1].tip
             self._journal.applied(len(won))
             self._ring(head)
             for tables, react in self._reactions:
                 if tables & changed:
-                    react()
+                    try:
+                        react()
+                    except Exception:  # The others must run: one of them revokes tokens.
+                        _logger.exception("Following another member's change has failed.")
 
     def _apply(self, won: list[Won]) -> tuple[int, set[str]]:
         tables = set()

@@ -31,6 +31,7 @@ _OWN_SHARE = 0.8
 class Card(Struct, frozen=True):
     name: str
     version: str
+    joined: int = 0
     run: str = ""
     """Empty once it has stopped."""
     at: int = 0
@@ -60,7 +61,10 @@ class Bucket:
         self._bus = bus
         self._name = f"factmesh-{bus.membership.cluster}"
         self._subjects = f"$KV.{self._name}."
-        self._kv = KeyValue(self._name, f"KV_{self._name}", self._subjects, bus.js, direct=False)
+
+    @property
+    def _kv(self) -> KeyValue:
+        return KeyValue(self._name, f"KV_{self._name}", self._subjects, self._bus.js, direct=False)
 
     async def create(self, replicas: int) -> None:
         config = api.StreamConfig(
@@ -112,6 +116,8 @@ class Roster:
         self.run = ""
         self.changed = Bell()
         """Rings when a run begins or ends."""
+        self.name_taken = trio.Event()
+        """Set when an older member of this one's name turns out to be running."""
         self._name = bus.membership.member
         self._lease = limits.lease_seconds
         self._until = 0.0
@@ -146,7 +152,8 @@ class Roster:
                     await due.wait()
         finally:
             with shielded_for(1), suppress(NoQuorum):
-                await self._put(replace(self.describe(), at=times.now(), duties=()))
+                if not self.name_taken.is_set():
+                    await self._put(replace(self.describe(), at=times.now(), duties=()))
 
     def renew_soon(self) -> None:
         self._due.ring()
@@ -156,14 +163,17 @@ class Roster:
         await self.read()
 
     async def _renew(self) -> None:
+        if self.run and (found := (await self.bucket.get(f"member.{self._name}")).value):
+            card = msgspec.json.decode(found, type=Card)
+            if card.run and card.joined < self.describe().joined:
+                self.name_taken.set()
+                return
         run, sent = self.run if self.in_good_standing else secrets.token_hex(8), trio.current_time()
         await self._put(replace(self.describe(), run=run, at=times.now()))
         if run == self.run and not self.in_good_standing:
             return
         if run != self.run:
-            await (
-                self.read()
-            )  # So that no lease is taken for free only because its run is new to us.
+            await self.read()  # Or a lease would seem free only because its run is new to us.
             self.changed.ring()
         self.run, self._until = run, sent + _OWN_SHARE * self._lease
         for scope in self._scopes:

@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated
+from urllib.parse import unquote
 
 from msgspec import Meta, Struct
 
@@ -11,7 +12,10 @@ from factmesh.errors import BadRequest
 FILES = ("credentials", "tls_ca", "tls_certificate", "tls_key")
 """The settings that name a file."""
 
-_URL = re.compile(r"(?:(nats|tls)://)?([^@/\s]+@)?(\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::([0-9]{1,5}))?/?")
+_URL = re.compile(
+    r"(?:(nats|tls)://)?([^@/\s]+@)?(\[[0-9a-f:]+\]|[\w.-]+)(?::([0-9]{1,5}))?/?", re.IGNORECASE
+)
+_LOGIN = re.compile("(?<=://)([^@]+)@")
 
 
 def _about(description: str) -> Meta:
@@ -44,8 +48,25 @@ class ClusterSettings(Struct, frozen=True, forbid_unknown_fields=True):
 def nats_urls(written: tuple[str, ...]) -> tuple[str, ...]:
     urls = []
     for text in filter(None, re.split(r"[,\s]+", ",".join(written))):
-        if not (match := _URL.fullmatch(text)) or int(match[4] or 0) >= 1 << 16:
+        if not (match := _URL.fullmatch(text)) or not 0 < int(match[4] or 1) < 1 << 16:
             # It is not quoted, as it may hold a password.
-            raise BadRequest("Write each NATS server as nats://HOST:PORT or tls://HOST:PORT.")
-        urls.append(f"{match[1] or 'nats'}://{match[2] or ''}{match[3]}:{match[4] or 4222}")
+            raise BadRequest(
+                "Write each NATS server as nats://[USER:PASSWORD@]HOST:PORT, or with tls://. "
+                "In a password, write , as %2C, / as %2F and @ as %40."
+            )
+        urls.append(
+            f"{(match[1] or 'nats').lower()}://{match[2] or ''}{match[3]}:{match[4] or 4222}"
+        )
+    if len({found[1] for url in urls if (found := _LOGIN.search(url))}) > 1:
+        raise BadRequest(
+            "The NATS servers must share one user and password. In a password, write , as %2C."
+        )
     return tuple(urls)
+
+
+def split_login(urls: tuple[str, ...]) -> tuple[list[str], dict[str, str]]:
+    """In a URL, nats-py would take `#` for its end, and not use it for servers that it finds."""
+    login = next((found[1] for url in urls if (found := _LOGIN.search(url))), "")
+    user, colon, password = map(unquote, login.partition(":"))
+    options = {"user": user, "password": password} if colon else {"token": user} if user else {}
+    return [_LOGIN.sub("", url) for url in urls], options

@@ -37,7 +37,8 @@ class Others:
 
     def offer(self, name: str, job: Callable[..., Any]) -> None:
         async def caught_up(sequence: int, *arguments: object) -> object:
-            await self._replica.reach(sequence)
+            with trio.move_on_after(_GONE_SECONDS):
+                await self._replica.reach(sequence)
             if self._replica.tip.sequence < sequence:
                 raise Gone("The other member is behind.")
             return await job(*arguments)

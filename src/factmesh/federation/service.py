@@ -97,6 +97,12 @@ class Federation:
         for session in self.sessions.values():
             session.stop()
 
+    def relink_partners(self) -> None:
+        """They learn this site's addresses as a link begins, and need them when a member dies."""
+        for partner, session in self.sessions.items():
+            if self._ledger.is_partner(partner):
+                session.stop()
+
     def relink_guests(self) -> None:
         """They subscribe again, to a domain that was held."""
         for guest in {record.partner for record in self._ledger.guests()} & self.sessions.keys():

@@ -1,6 +1,7 @@
 """What a site's members tell each other of themselves, so that they show as one."""
 
 from contextlib import suppress
+from itertools import chain, zip_longest
 
 import trio
 from msgspec.structs import replace
@@ -23,11 +24,24 @@ async def take_part(site: Site, member: Member, transport: Transport) -> None:
 
     async def announce_all() -> None:
         """Members share the transport key, so a partner may dial any of them."""
+        known: dict[str, tuple[str, ...]] = {}
         while True:
             changed = member.roster.changed.next_ring
-            others = (one for card in member.roster.cards.values() for one in card.addresses)
-            transport.addresses = tuple(dict.fromkeys([*own, *others]))
+            cards = member.roster.cards.values()  # That of a member which is starting has none.
+            known = {card.name: card.addresses or known.get(card.name, ()) for card in cards}
+            before = set(transport.addresses)
+            # A partner keeps only so many, so the first of each member come first.
+            in_turn = chain.from_iterable(zip_longest(own, *known.values()))
+            transport.addresses = tuple(dict.fromkeys(filter(None, in_turn)))
+            if set(transport.addresses) - before:
+                site.federation.relink_partners()
             await changed.wait()
+
+    async def hurry_at_the_end() -> None:
+        try:
+            await site.stopping.wait()
+        finally:
+            member.journal.hurry()
 
     member.others.offer("links", links)
     member.describe_site = lambda card: replace(
@@ -36,6 +50,7 @@ async def take_part(site: Site, member: Member, transport: Transport) -> None:
     member.roster.renew_soon()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(announce_all)
+        nursery.start_soon(hurry_at_the_end)
         await member.until_left_behind()
         site.restarting.set()
 

@@ -25,6 +25,8 @@ from factmesh.waiting import first_of
 
 _logger = logging.getLogger(__name__)
 
+_START_MICROSECONDS = 90_000_000
+
 
 def run(home: Home) -> None:
     """Serve until SIGTERM or SIGINT."""
@@ -59,11 +61,31 @@ async def _open(
     listeners: Listeners,
     supervisor: Supervisor,
 ) -> bool:
-    """Returns whether to start again. A member that still waits for its log dies of a signal."""
-    async with open_log(home, settings, keyring) as (database, member):
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-            async with open_site(home, settings, keyring, database, member, listeners.url) as site:
-                return await _serve(Gate(site, token), listeners, supervisor, signals)
+    """Returns whether to start again."""
+
+    async def until_signalled() -> None:
+        while await anext(signals) == signal.SIGHUP:
+            _logger.warning("Not reloaded, as the site is still starting.")
+        whole.cancel_scope.cancel()
+
+    async def wait_for_log(task_status: trio.TaskStatus[trio.CancelScope]) -> None:
+        """A member's copy of the log may take hours."""
+        async with trio.open_nursery() as nursery:
+            task_status.started(nursery.cancel_scope)
+            nursery.start_soon(until_signalled)
+            while True:
+                await trio.sleep(1)
+                supervisor.tell(EXTEND_TIMEOUT_USEC=_START_MICROSECONDS, WATCHDOG=1)
+
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with trio.open_nursery() as whole:
+            waiting = await whole.start(wait_for_log)
+            async with open_log(home, settings, keyring) as (database, member):
+                waiting.cancel()
+                url = listeners.url
+                async with open_site(home, settings, keyring, database, member, url) as site:
+                    return await _serve(Gate(site, token), listeners, supervisor, signals)
+    return False
 
 
 async def _serve(

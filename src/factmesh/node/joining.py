@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from factmesh import times
 from factmesh.cluster.bus import NoQuorum, bus_for
 from factmesh.cluster.journal import Journal
 from factmesh.cluster.membership import Membership, member_name, path_of
@@ -101,7 +102,7 @@ def _invitation(home: Home, membership: Membership, settings: Settings) -> bytes
         cluster=replace(settings.cluster, domains=(), **paths),
         limits=settings.limits,
     )
-    anyone = replace(membership, member="", founding=False)
+    anyone = replace(membership, member="", founding=False, joined=0)
     return msgspec.json.encode(_JoinFile(1, anyone, shared, files)) + b"\n"
 
 
@@ -115,14 +116,16 @@ def join(
 ) -> Membership:
     try:
         given = msgspec.json.decode(data.decode("utf-8-sig"), type=_JoinFile)
+        if set(_KEYS) - given.files.keys() or any("/" in name for name in given.files):
+            raise ValueError
     except ValueError:
         raise Refused(
             "That is not a whole join file, as `factmesh cluster create` or `invite` prints it "
             "in this version."
         ) from None
-    if home.keys.exists() or home.log.exists() or any("/" in name for name in given.files):
+    if any(path.exists() for path in (home.keys, home.log, home.settings)):
         raise Conflict(f"{home.path} holds a site already. A member needs an empty home.")
-    membership = replace(given.membership, member=member_name(name))
+    membership = replace(given.membership, member=member_name(name), joined=times.now())
     own = new_settings(given.settings.peers.local, listen, api)
     try:
         cluster = replace(given.settings.cluster, domains=domains)

@@ -29,3 +29,11 @@ class Cluster(Struct):
     writable: bool
     reason: str | None
     members: list[Member]
+    won: int
+    """This member's transactions since it started,"""
+    lost: int
+    """those that it had to work out again as another's came first,"""
+    turn_seconds: float
+    """the time for which the former held the cluster's one turn,"""
+    following_seconds: float
+    """and the time that it took to store the other members'."""

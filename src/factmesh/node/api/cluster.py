@@ -55,7 +55,9 @@ async def leave(call: Call) -> Response:
     """Go on as a site on one machine, once the other members are stopped. It restarts."""
     cluster = await _member(call).status()
     if up := [
-        one.name for one in cluster.members if one.state == "up" and one.name != cluster.member
+        one.name
+        for one in cluster.members
+        if one.state in ("up", "joining") and one.name != cluster.member
     ]:
         raise Conflict(f"Two sites would have one id. Stop {', '.join(up)} first.")
     joining.leave(call.site.home)
