@@ -25,24 +25,30 @@ class Nats:
     def __enter__(self):
         for number in range(len(self.ports)):
             self.start(number)
-        return self.ready()
+        try:
+            return self.ready()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __exit__(self, *_):
         for number in list(self.processes):
             self.kill(number)
 
-    def start(self, number):
-        client, route, monitor = self.ports[number]
-        store = self.folder / f"nats-{number}"
-        store.mkdir(parents=True, exist_ok=True)
-        line = f"-a 127.0.0.1 -p {client} -m {monitor} -js -n nats-{number}".split()
+    def arguments(self, number):
+        client, route, _ = self.ports[number]
+        line = f"-p {client} -js -n nats-{number}".split()
         if len(self.ports) > 1:
             routes = ",".join(f"nats://127.0.0.1:{port}" for _, port, _ in self.ports)
             line += f"--cluster_name test --cluster nats://127.0.0.1:{route}".split()
             line += ["--routes", routes]
-        self.processes[number] = subprocess.Popen(
-            [PROGRAM, *line, *self.options, "-sd", store, "-l", store / "log"]
-        )
+        return [*line, "-sd", self.folder / f"nats-{number}", *self.options]
+
+    def start(self, number):
+        store = self.folder / f"nats-{number}"
+        store.mkdir(parents=True, exist_ok=True)
+        watched = "-a", "127.0.0.1", "-m", str(self.ports[number][2]), "-l", store / "log"
+        self.processes[number] = subprocess.Popen([PROGRAM, *self.arguments(number), *watched])
 
     def kill(self, number):
         process = self.processes.pop(number)

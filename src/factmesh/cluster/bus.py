@@ -5,11 +5,12 @@ import ssl
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import nats.errors
 import trio
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
@@ -186,13 +187,22 @@ class Bus:
             self._trio.run_sync_soon(call)
 
 
+def _read_credentials(path: Path) -> RawCredentials:
+    """nats-py would take the end of a line for part of the key."""
+    text = path.read_text("utf-8-sig", "replace")
+    if not ("BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text):
+        raise Refused(f"{path} is not a NATS .creds file.")
+    return RawCredentials(text)
+
+
 def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bus:
     paths = {name: str(home.path / text) for name in FILES if (text := getattr(settings, name))}
     for path in paths.values():
         open(path).close()  # So that a missing one is named.
     servers, login = split_login(nats_urls(settings.nats or membership.nats))
-    options: dict[str, Any] = {"servers": servers, "user_credentials": paths.get("credentials")}
-    options |= login
+    options: dict[str, Any] = {"servers": servers, **login}
+    if "credentials" in paths:
+        options["user_credentials"] = _read_credentials(Path(paths["credentials"]))
     if paths.keys() - {"credentials"} or any(url.startswith("tls:") for url in servers):
         try:
             options["tls"] = tls = ssl.create_default_context(cafile=paths.get("tls_ca"))

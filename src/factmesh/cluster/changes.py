@@ -1,19 +1,18 @@
 """What a transaction has changed, as rows that another member's log can take.
 
 Triggers note the key of each row that is touched. They write to a temporary table, so whatever a
-transaction rolls back is forgotten with it.
+transaction rolls back is forgotten with it. A trigger would make an append to the log four times
+as slow, so new entries are known by their positions: none is ever removed.
 """
 
 import sqlite3
+from itertools import chain
 from typing import Any, NamedTuple
 
-_LOCAL = ("replica", "pieces", "uncut")
-"""Where this member stands, and what it works out for itself."""
+_LOCAL = "replica"
+"""Where this member stands."""
 
-_FORGET_PIECES = """CREATE TEMP TRIGGER "unpiece {0} {1}" AFTER {0} ON main.{1}
-    WHEN length(old.data) > 262144 {2}
-    BEGIN DELETE FROM pieces WHERE file = old.cid; DELETE FROM uncut WHERE file = old.cid; END"""
-"""Another member's sweep does not reach this one's tables."""
+_ROWS_AT_ONCE = 100
 
 
 class Change(NamedTuple):
@@ -32,14 +31,12 @@ class _Table(NamedTuple):
 class Recorder:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._head = 0
         db.execute("PRAGMA recursive_triggers = ON")  # Or a row that REPLACE evicts goes unnoticed.
         db.execute("CREATE TEMP TABLE touched (name, k0, k1, k2, k3)")
-        for table in ("log", "objects"):
-            db.execute(_FORGET_PIECES.format("DELETE", table, ""))
-            db.execute(_FORGET_PIECES.format("UPDATE", table, "AND NOT length(new.data)"))
         query = """SELECT name, wr FROM pragma_table_list
             WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite_%'"""
-        tables = [row for row in db.execute(query) if row[0] not in _LOCAL]
+        tables = [row for row in db.execute(query) if row[0] != _LOCAL]
         self._tables = {name: self._watch(name, keyed=keyed) for name, keyed in tables}
 
     def _watch(self, name: str, *, keyed: bool) -> _Table:
@@ -52,6 +49,8 @@ class Recorder:
         columns = columns if keyed else ["rowid", *columns]
         slots = ", ".join(f"k{number}" for number in range(len(key)))
         for event, rows in (("INSERT", ["NEW"]), ("DELETE", ["OLD"]), ("UPDATE", ["OLD", "NEW"])):
+            if (event, name) == ("INSERT", "log"):
+                continue
             values = [f"('{name}', {', '.join(f'{row}.{one}' for one in key)})" for row in rows]
             self._db.execute(
                 f"""CREATE TEMP TRIGGER "{event} {name}" AFTER {event} ON main.{name}
@@ -64,13 +63,18 @@ class Recorder:
             f"SELECT {', '.join(f't.{one}' for one in columns)} FROM {touched} "
             f"CROSS JOIN {name} t ON {match}",
             f"DELETE FROM {name} WHERE ({', '.join(key)}) = ({', '.join('?' * len(key))})",
-            f"INSERT OR REPLACE INTO {name} ({', '.join(columns)}) "
-            f"VALUES ({', '.join('?' * len(columns))})",
+            f"INSERT OR REPLACE INTO {name} ({', '.join(columns)}) VALUES ",
         )
 
+    def begin(self) -> None:
+        """Call it before each transaction that is to be taken."""
+        self._head = self._db.execute("SELECT max(position) FROM log").fetchone()[0] or 0
+
     def take(self) -> list[Change]:
-        """What has changed since the last call, each row as it is now."""
+        """What the transaction has changed, each row as it is now."""
         db = self._db
+        query = "INSERT INTO touched (name, k0) SELECT 'log', position FROM log WHERE position > ?"
+        db.execute(query, (self._head,))
         names = [name for (name,) in db.execute("SELECT DISTINCT name FROM touched")]
         changes = [
             Change(name, db.execute(table.gone).fetchall(), db.execute(table.rows).fetchall())
@@ -83,5 +87,8 @@ class Recorder:
     def apply(self, changes: list[Change]) -> None:
         for name, gone, rows in changes:
             self._db.executemany(self._tables[name].delete, gone)
-            self._db.executemany(self._tables[name].put, rows)
+            for at in range(0, len(rows), _ROWS_AT_ONCE):  # Triggers make each statement dear.
+                some = rows[at : at + _ROWS_AT_ONCE]
+                slots = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+                self._db.execute(self._tables[name].put + slots, [*chain.from_iterable(some)])
         self._db.execute("DELETE FROM touched")

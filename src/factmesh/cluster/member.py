@@ -22,7 +22,7 @@ from factmesh.cluster.replica import Replica, tip_of
 from factmesh.cluster.roster import Card, Roster
 from factmesh.cluster.settings import ClusterSettings
 from factmesh.cluster.sharing import Others
-from factmesh.errors import Conflict, NotFound, excerpt
+from factmesh.errors import Conflict, NotFound, Unavailable, excerpt
 from factmesh.home import Home
 from factmesh.keys import Identity, Key, KeyHistory, Keyring
 from factmesh.limits import Limits

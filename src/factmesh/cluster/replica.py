@@ -148,6 +148,7 @@ class Replica(Database):
 
     def _work_out(self, group: list[Write]) -> bytes:
         with self._writing():
+            self._recorder.begin()
             self._begin(group)
             self.with_each(self._writer)
             changes = self._recorder.take()

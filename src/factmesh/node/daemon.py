@@ -62,10 +62,12 @@ async def _open(
     supervisor: Supervisor,
 ) -> bool:
     """Returns whether to start again."""
+    listener = trio.Lock()
 
     async def until_signalled() -> None:
-        while await anext(signals) == signal.SIGHUP:
-            _logger.warning("Not reloaded, as the site is still starting.")
+        async with listener:
+            while await anext(signals) == signal.SIGHUP:
+                _logger.warning("Not reloaded, as the site is still starting.")
         whole.cancel_scope.cancel()
 
     async def wait_for_log(task_status: trio.TaskStatus[trio.CancelScope]) -> None:
@@ -82,6 +84,7 @@ async def _open(
             waiting = await whole.start(wait_for_log)
             async with open_log(home, settings, keyring) as (database, member):
                 waiting.cancel()
+                await listener.acquire()  # Only one task at a time may wait for a signal.
                 url = listeners.url
                 async with open_site(home, settings, keyring, database, member, url) as site:
                     return await _serve(Gate(site, token), listeners, supervisor, signals)

@@ -1,0 +1,142 @@
+"""Three servers and three members under load, while one after another is killed or frozen.
+
+FACTMESH_CHAOS_SEEDS="1 2 3" runs other orders of events than the one in CI.
+"""
+
+import itertools
+import os
+import random
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from factmesh import Client
+from factmesh.errors import Busy, Conflict, NoDaemon, Unavailable
+from tests.cluster.servers import Nats, joined
+from tests.cluster.steps import BRISK, all_up, assert_no_fault, assert_same_logs, holder, members
+from tests.exchange.flow import rules, triple_rule
+from tests.node.steps import EX, line, share
+from tests.support import Site, wait_for
+
+SEEDS = os.environ.get("FACTMESH_CHAOS_SEEDS", "0").split()
+TOTAL = f"SELECT (COUNT(*) AS ?total) {{ ?s <{EX}value> ?v }}"
+
+
+class Load:
+    """Clients that send each request until it is acknowledged, to any member, under one key."""
+
+    def __init__(self, sites, seed):
+        self.sites, self.seed = sites, seed
+        self.acknowledged = {}
+        self.ending = threading.Event()
+
+    def client(self, number):
+        chance = random.Random(f"{self.seed} {number}")
+        for request in itertools.count():
+            key = f"{number}-{request}"
+            subjects = [f"{EX}{key}-{one}" for one in range(chance.choice([1, 1, 1, 3, 20]))]
+            while not (cids := self.send(chance.choice(self.sites), key, subjects)):
+                continue
+            self.acknowledged.update(zip(subjects, cids, strict=True))
+            if self.ending.wait(0.05):
+                return
+
+    def send(self, site, key, subjects):
+        body = "\n".join(map(line, subjects)).encode()
+        with suppress(NoDaemon, Unavailable, Conflict, Busy), Client(site.home.path) as client:
+            results = client.submit(body, format="jsonl", domain="d", idempotency_key=key)
+            assert {one.status for one in results} <= {None, 409, 503}, results
+            if all(cids := [one.cid for one in results]):
+                return cids
+        self.ending.wait(0.05)
+        return None
+
+    def goes_on(self):
+        before = len(self.acknowledged)
+        wait_for("more writes", lambda: len(self.acknowledged) > before + 40, 120)
+
+
+def kill_member(load, nats, cluster, chance):
+    victim = holder(load.sites, chance.choice(["link", "rules"]))
+    victim.kill()
+    load.goes_on()
+    victim.start()
+
+
+def kill_leader(load, nats, cluster, chance):
+    _, leader = nats.stream(cluster)
+    nats.kill(leader)
+    nats.stream(cluster)
+    load.goes_on()
+    nats.start(leader)
+    nats.ready()
+
+
+def freeze_member(load, nats, cluster, chance):
+    victim = holder(load.sites, duty := chance.choice(["link", "rules", "pipeline"]))
+    others = [site for site in load.sites if site is not victim]
+    victim.process.send_signal(signal.SIGSTOP)
+    try:
+        # A client that has given up on it may send the same request elsewhere.
+        holder(others, duty)
+        for number, site in enumerate(others):
+            key = f"frozen-{number}"
+            cids = wait_for("a write", lambda: load.send(site, key, [EX + key]))  # noqa: B023
+            load.acknowledged[EX + key] = cids[0]
+    finally:
+        victim.process.send_signal(signal.SIGCONT)
+
+
+def graphs(site, pattern):
+    rows = site.client.query(f"SELECT ?s ?g {{ GRAPH ?g {{ {pattern} }} }}")
+    return Counter((row["s"], row["g"].removeprefix("ipfs://")) for row in rows)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_acknowledged_assertion_ends_up_once_everywhere(
+    nats_program, tmp_path, new_site, seed
+):
+    chance, partner = random.Random(seed), new_site(BRISK, start=False).start()
+    with Nats(tmp_path) as nats, members(tmp_path, nats, (), ()) as sites:
+        first = sites[0].client
+        first.add_model("d", rules=rules(triple_rule("ex:seen", "ex:yes")))
+        first.add_pipeline("d", "count", TOTAL, window="1s")
+        partner.ready()
+        share(sites[0], partner, "d")
+        cluster, invitation, load = first.cluster().cluster, first.invite(), Load(sites, seed)
+        with ThreadPoolExecutor() as pool:
+            clients = [pool.submit(load.client, number) for number in range(4)]
+            try:
+                for event in chance.sample([kill_member, kill_leader, freeze_member], 3):
+                    load.goes_on()
+                    event(load, nats, cluster, chance)
+                    all_up(*sites)
+                late = joined(tmp_path / "late", invitation, "late", kind=Site).start()
+                load.goes_on()
+            finally:
+                load.ending.set()
+        try:
+            for client in clients:
+                client.result()
+            late.ready()
+            for site in (*sites, late, partner):
+                check(site, load.acknowledged)
+            assert_same_logs(*sites, late)
+            assert_no_fault(*sites, late, partner)
+        finally:
+            late.kill()
+
+
+def check(site, acknowledged):
+    def counted():
+        rows = site.client.query("SELECT ?n { ?s row:total ?n }", domain="d")
+        return sum(row["n"] for row in rows)
+
+    wait_for("the rules", lambda: len(graphs(site, f"?s <{EX}seen> ?o")) >= len(acknowledged))
+    assert graphs(site, f"?s <{EX}value> ?v") == Counter(acknowledged.items())
+    assert sorted(s for s, _ in graphs(site, f"?s <{EX}seen> ?o")) == sorted(acknowledged)
+    wait_for("the windows", lambda: counted() == len(acknowledged))

@@ -1,0 +1,114 @@
+"""NATS without a quorum, restarted, trimmed and emptied."""
+
+import shutil
+
+import pytest
+
+from factmesh.errors import Conflict, Unavailable
+from tests.cluster.servers import Nats, joined
+from tests.cluster.steps import (
+    BRISK,
+    COUNT,
+    all_up,
+    assert_no_fault,
+    assert_same_logs,
+    members,
+    stored,
+)
+from tests.node.steps import done, fresh, message, refused, values
+from tests.support import Site, wait_for
+
+pytestmark = pytest.mark.usefixtures("nats_program")
+
+
+def limits(**changes):
+    return {"limits": BRISK["limits"] | changes}
+
+
+def publish(site, **options):
+    """Until it is acknowledged."""
+    subject = fresh()
+
+    def sent():
+        try:
+            return site.client.publish(message(subject), idempotency_key=subject, **options)
+        except (Unavailable, Conflict):
+            return None
+
+    wait_for("a write", sent)
+    return subject
+
+
+def trimmed(site):
+    return stored(site)["trimmed"][0][-1]
+
+
+def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
+    with (
+        Nats(tmp_path) as nats,
+        members(tmp_path, nats, (), settings=limits(quorum_seconds=3)) as (a, b),
+    ):
+        subject = [publish(a) for _ in range(3)][-1]
+        assert values(b, subject) == [1]
+        # NATS 2.9 drops more than was trimmed when it restarts.
+        wait_for("a trim", lambda: trimmed(b) >= stored(b)["replica"][0][2] - 1)
+        for number in range(3):
+            nats.kill(number)
+        nats.start(0)
+        with pytest.raises(Unavailable, match=r"quorum|NATS"):
+            a.client.publish(message(fresh()))
+        wait_for("it to notice", lambda: not b.client.cluster().writable)
+        refused(b.run("publish", "-", stdin='{"a": 1}'), "takes no writes", "stored nothing")
+        assert "Writes are refused" in b.run("cluster", "status").stderr
+        assert b.stop() == 0
+        b.start().ready()
+        assert values(a, subject) == values(b, subject) == [1]
+
+        nats.start(1)
+        assert values(a, publish(b)) == [1]
+        assert_same_logs(a, b)
+        assert_no_fault(a, b)
+        assert "Restarting" not in a.output.read_text() + b.output.read_text()
+
+
+def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
+    with members(tmp_path, nats, (), settings=limits(absence_seconds=1)) as (a, b):
+        cluster = a.client.cluster().cluster
+        values(b, publish(b))
+        b.stop()
+        subjects = [publish(a) for _ in range(3)]
+        left_at = stored(b)["replica"][0][2]
+        wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] > left_at + 1)
+        b.start().ready()
+        assert [values(b, one) for one in subjects] == [[1]] * 3
+        assert b.output.read_text().count("Copying the log") == 2
+        assert not list(b.home.data.glob("*.aside*"))
+        assert_same_logs(a, b)
+
+
+def test_a_cluster_goes_on_from_a_members_log_after_nats_has_lost_data(tmp_path):
+    settings = limits(quorum_seconds=1)
+    with Nats(tmp_path, 1) as nats, members(tmp_path, nats, settings=settings) as (a,):
+        store, early = tmp_path / "nats-0", tmp_path / "early"
+        publish(a)
+        nats.kill(0)
+        shutil.copytree(store, early)
+        nats.start(0)
+        for _ in range(3):
+            publish(a)
+        for words in ("differs from this member's log", "has lost the cluster's stream"):
+            nats.kill(0)
+            shutil.rmtree(store)
+            if early.exists():
+                early.rename(store)
+            nats.start(0)
+            wait_for(words, lambda: words in (a.client.cluster().reason or ""))  # noqa: B023
+            with pytest.raises(Unavailable, match="stored nothing"):
+                a.client.publish(message(fresh()))
+            assert a.client.query(COUNT) == [{"n": 4}]
+        done(a.run("cluster", "leave"))
+        invitation = done(a.run("cluster", "create", "--nats", nats.urls[0]))
+        with joined(tmp_path / "b", invitation.encode(), "b", kind=Site) as b:
+            all_up(a, b)
+            publish(b)
+            assert a.client.query(COUNT) == [{"n": 5}]
