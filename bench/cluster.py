@@ -26,10 +26,10 @@ from factmesh.cli.local_site import LocalSite, wait_for
 from tests.cluster.servers import PROGRAM, Nats, joined
 
 DOMAINS = ("north", "south")
-WARM_UP = 500
+WARM_UP = 2000
 REQUEST_LINES = 1000
 SINGLES = 300
-DERIVED = "SELECT (COUNT(*) AS ?n) { ?s <https://example.org/study/room> ?o }"
+DERIVED = "SELECT (COUNT(*) AS ?n) { GRAPH ?g { ?s <https://example.org/study/room> ?o } }"
 PARTS = {"worker": ".worker import", "index": ".index_process import"}
 
 

@@ -49,7 +49,7 @@ def statement(db, table, chance):
 def test_two_logs_that_take_each_others_changes_stay_equal(chance):
     with closing(new_log()) as one, closing(new_log()) as other:
         logs = [(db, Recorder(db)) for db in (one, other)]
-        names = chance.sample(sorted(tables(one).keys() - {"replica"}), 3) + ["log"]
+        names = ["log", *chance.sample(sorted(tables(one).keys() - {"replica"}), 3)]
         for _ in range(8):
             (db, recorder), (copy, follower) = chance.sample(logs, 2)
             db.execute("BEGIN")

@@ -80,10 +80,10 @@ class Bus:
     async def add_stream(self, config: StreamConfig) -> None:
         await self.do(lambda: self.client.jetstream(timeout=_ELECTION_SECONDS).add_stream(config))
 
-    async def announce(self, topic: str, data: bytes) -> None:
+    def announce(self, topic: str, data: bytes) -> None:
         """Tell every member that is listening. Nothing depends on its arrival."""
-        with suppress(NoQuorum):
-            await self.do(lambda: self.announce_from_loop(topic, data))
+        if self.client.is_connected:
+            asyncio.run_coroutine_threadsafe(self.announce_from_loop(topic, data), self._loop)
 
     async def announce_from_loop(self, topic: str, data: bytes) -> None:
         """The same, inside a coroutine that `do` runs."""

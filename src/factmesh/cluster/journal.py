@@ -31,6 +31,7 @@ _RETRY_SECONDS = 0.2
 _AT_ONCE = 8
 _UNAPPLIED_BYTES = 16 << 20
 _TURN_SECONDS = 0.1
+_WORK_SECONDS = 0.5
 _STOPPING_SECONDS = 1
 _ANNOUNCED_BYTES = 256 << 10
 _ANNOUNCED_AHEAD = 64
@@ -70,6 +71,9 @@ class Journal:
         self._subject = f"{bus.prefix}.log"
         self._patience = limits.quorum_seconds
         self._announcements = bus.listen("grown")
+        self._intents = bus.listen("working")
+        self._working: dict[str, int] = {}
+        """The members that say they are working a transaction out, and on which base."""
         self._troubled_since = trio.current_time()
         self._failing = 0.0, 0.0
         """From when to when NATS has last failed to take a piece."""
@@ -111,6 +115,7 @@ class Journal:
     async def follow(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._hear)
+            nursery.start_soon(self._hear_intents)
             while True:
                 try:
                     await self._follow()
@@ -145,13 +150,34 @@ class Journal:
         while not self.trouble and (claims := self.order.claims):
             member, claim = next(iter(claims.items()))
             if member == self._bus.membership.member:
-                return
+                break
             if not await self._until(
                 partial(self._is_past, member, claim),
                 trio.current_time(),
                 _TURN_SECONDS + 2 * claim.seconds,
             ):
                 del claims[member]
+        # This only saves work that would be lost, so it gives way to one transaction at most.
+        base = self.order.tip.sequence
+        if not await self._until(partial(self._is_free, base), trio.current_time(), _WORK_SECONDS):
+            self._working.clear()
+        self._tell_intent(self.order.tip.sequence)
+
+    def pass_turn(self) -> None:
+        """There was nothing to append after all."""
+        self._tell_intent(-1)
+
+    def _tell_intent(self, base: int) -> None:
+        self._bus.announce("working", msgspec.msgpack.encode((self._bus.membership.member, base)))
+
+    async def _hear_intents(self) -> None:
+        async for data, _ in self._intents:
+            member, base = msgspec.msgpack.decode(data)
+            self._working[member] = base
+            self.news.ring()
+
+    def _is_free(self, base: int) -> bool:
+        return self.order.tip.sequence > base or max(self._working.values(), default=-1) < base
 
     def _is_past(self, member: str, claim: Claim) -> bool:
         return bool(self.trouble) or self.order.claims.get(member) != claim

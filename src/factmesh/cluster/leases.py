@@ -108,7 +108,7 @@ class Leases(Duties):
                             value, revision = await bucket.get(_key(duty))
                             if value.decode() == self._roster.run:
                                 await bucket.put(_key(duty), b"", revision)
-                                await self._bus.announce("released", duty.encode())
+                                self._bus.announce("released", duty.encode())
                         self._owed.discard(duty)
             with trio.move_on_after(_RETRY_SECONDS if self._owed else math.inf):
                 await dropped.wait()

@@ -129,6 +129,8 @@ class Replica(Database):
         began = time.monotonic()
         data = await trio.to_thread.run_sync(self._work_out, group)
         tip = None if data else self.tip
+        if not data:
+            journal.pass_turn()
         if data and not journal.trouble:
             tip = await journal.append(self.tip, data, time.monotonic() - since)
             self.tally.lost += tip is None
