@@ -25,6 +25,15 @@ class Origin:
     """Those of them that must be free to leave before a copy is."""
     is_private_assertion: bool = False
 
+    def __or__(self, other: "Origin") -> "Origin":
+        if self == other:
+            return self
+        return Origin(
+            tuple(sorted({*self.inputs, *other.inputs})),
+            tuple(sorted({*self.restricted_by, *other.restricted_by})),
+            self.is_private_assertion or other.is_private_assertion,
+        )
+
 
 @dataclass(slots=True, eq=False)
 class Stop:
@@ -51,7 +60,7 @@ class Stop:
 
     @property
     def is_name(self) -> bool:
-        return self.may_be_name and self.status not in ("ok", "corrupt", None)
+        return self.may_be_name and self.status in ("missing", "refused")
 
     @property
     def links(self) -> list[Link]:
@@ -87,7 +96,8 @@ class Trail:
             elif len(self.stops) >= self._documents:
                 self.too_many = True
             else:
-                grade: Grade = "published" if custody else "secondary"
+                grade: Grade = stop.grade if is_ipfs(link.url) else "published"
+                grade = grade if custody else "secondary"
                 new = Stop(link.url, stop.depth + 1, grade, self._hides(stop), stop, link.predicate)
                 self.stops[link.url] = new
                 fresh.append(new)
