@@ -8,8 +8,10 @@ import pytest
 
 from bench import workload
 from factmesh import Client
+from factmesh.assertion import verify
 from factmesh.errors import Refused, Unauthorized, Unavailable
 from factmesh.ipfs.cid import file_cid
+from factmesh.store.log import signer_of
 from tests.cluster.steps import (
     BRISK,
     COUNT,
@@ -205,10 +207,12 @@ def test_all_members_follow_a_rotation(sites, partner):
     share(a, partner, domain)
     with pytest.raises(Refused, match=r"next\.key is not here"):
         b.client.rotate_key()
-    key = a.client.rotate_key(stolen=True)
+    with pytest.raises(Refused, match="cluster's secret"):
+        a.client.rotate_key(stolen=True)
+    key = a.client.rotate_key()
     for site in sites:
         cid = site.client.publish(message(fresh()), domain=domain)
-        assert key.encode() in c.client.get(cid)
+        assert signer_of(verify(c.client.get(cid, format="nquads")).header) == key
         wait_for_state(partner, cid)
 
 

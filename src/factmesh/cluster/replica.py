@@ -76,9 +76,9 @@ class Replica(Database):
     async def barrier(self, *, strict: bool = True) -> None:
         """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
         journal = self._journal
+        with trio.move_on_after(2 * _HICCUP_SECONDS if strict else _BRIEF_SECONDS):
+            await self._look()
         with trio.move_on_after(self._patience if strict else _BRIEF_SECONDS):
-            with trio.move_on_after(2 * _HICCUP_SECONDS):
-                await self._look()
             return await self.reach(journal.last)
         if strict:
             raise Unavailable("This member is behind the others. Try again, or ask another.")
@@ -165,10 +165,10 @@ class Replica(Database):
     async def _catch_up(self) -> None:
         if won := list(self._journal.won):
             began = time.monotonic()
-            head, changed = await trio.to_thread.run_sync(self._apply, won)
+            head, count, changed = await trio.to_thread.run_sync(self._apply, won)
             self.tally.following_seconds += time.monotonic() - began
-            self.tip = won[-1].tip
-            self._journal.applied(len(won))
+            self.tip = won[count - 1].tip
+            self._journal.applied(count)
             self._ring(head)
             for tables, react in self._reactions:
                 if tables & changed:
@@ -177,12 +177,17 @@ class Replica(Database):
                     except Exception:  # The others must run: one of them revokes tokens.
                         _logger.exception("Following another member's change has failed.")
 
-    def _apply(self, won: list[Won]) -> tuple[int, set[str]]:
-        tables = set()
+    def _apply(self, won: list[Won]) -> tuple[int, int, set[str]]:
+        """It stops at one that calls for a reaction.
+
+        Or a link could see what was published after its contract's end before it knew of the end.
+        """
+        watched = {table for tables, _ in self._reactions for table in tables}
+        count, changed = 0, set[str]()
         with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
-            for one in won:
-                changes = _read_changes(zstandard.decompress(one.data))
+            while count < len(won) and not changed:
+                changes = _read_changes(zstandard.decompress(won[count].data))
                 self._recorder.apply(changes)
-                tables |= {change.table for change in changes}
-        return self._finish(won[-1].tip), tables
+                count, changed = count + 1, watched & {change.table for change in changes}
+        return self._finish(won[count - 1].tip), count, changed

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 import hypercorn.trio
 import trio
@@ -70,7 +71,7 @@ async def _open(
                 _logger.warning("Not reloaded, as the site is still starting.")
         whole.cancel_scope.cancel()
 
-    async def wait_for_log(task_status: trio.TaskStatus[trio.CancelScope]) -> None:
+    async def wait_for_log(task_status: Any = trio.TASK_STATUS_IGNORED) -> None:
         """A member's copy of the log may take hours."""
         async with trio.open_nursery() as nursery:
             task_status.started(nursery.cancel_scope)
