@@ -1,6 +1,8 @@
 """NATS without a quorum, restarted, trimmed and emptied."""
 
+import random
 import shutil
+import signal
 
 import pytest
 
@@ -75,13 +77,17 @@ def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
     with members(tmp_path, nats, (), settings=limits(absence_seconds=1)) as (a, b):
         cluster = a.client.cluster().cluster
         values(b, publish(b))
-        b.stop()
+        copies = b.output.read_text().count("Copying the log")
+        b.process.send_signal(signal.SIGSTOP)
+        # It is too large to be announced, and so to wait in b's socket.
+        a.client.add_object(random.Random(0).randbytes(1 << 20))
         subjects = [publish(a) for _ in range(3)]
-        left_at = stored(b)["replica"][0][2]
-        wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] > left_at + 1)
-        b.start().ready()
+        missed = stored(a)["replica"][0][2]
+        wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] >= missed)
+        b.process.send_signal(signal.SIGCONT)
+        wait_for("a copy", lambda: b.output.read_text().count("Copying the log") > copies)
+        b.ready()
         assert [values(b, one) for one in subjects] == [[1]] * 3
-        assert b.output.read_text().count("Copying the log") == 2
         assert not list(b.home.data.glob("*.aside*"))
         assert_same_logs(a, b)
 

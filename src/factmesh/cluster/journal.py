@@ -32,6 +32,7 @@ _AT_ONCE = 8
 _UNAPPLIED_BYTES = 16 << 20
 _TURN_SECONDS = 0.1
 _WORK_SECONDS = 0.5
+_PASS = -1
 _STOPPING_SECONDS = 1
 _ANNOUNCED_BYTES = 256 << 10
 _ANNOUNCED_AHEAD = 64
@@ -165,7 +166,8 @@ class Journal:
 
     def pass_turn(self) -> None:
         """There was nothing to append after all."""
-        self._tell_intent(-1)
+        self.order.claims.pop(self._bus.membership.member, None)
+        self._tell_intent(_PASS)
 
     def _tell_intent(self, base: int) -> None:
         self._bus.announce("working", msgspec.msgpack.encode((self._bus.membership.member, base)))
@@ -174,10 +176,12 @@ class Journal:
         async for data, _ in self._intents:
             member, base = msgspec.msgpack.decode(data)
             self._working[member] = base
+            if base == _PASS:
+                self.order.claims.pop(member, None)
             self.news.ring()
 
     def _is_free(self, base: int) -> bool:
-        return self.order.tip.sequence > base or max(self._working.values(), default=-1) < base
+        return self.order.tip.sequence > base or max(self._working.values(), default=_PASS) < base
 
     def _is_past(self, member: str, claim: Claim) -> bool:
         return bool(self.trouble) or self.order.claims.get(member) != claim
