@@ -1,6 +1,6 @@
 """Three servers and three members under load, while one after another is killed or frozen.
 
-FACTMESH_CHAOS_SEEDS="1 2 3" runs other orders of events than the one in CI.
+FACTMESH_CHAOS_SEEDS="1 2 3" runs a round of those events for each seed, where CI runs one.
 """
 
 import itertools
@@ -11,13 +11,20 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-
-import pytest
+from functools import partial
 
 from factmesh import Client
 from factmesh.errors import Busy, Conflict, NoDaemon, Unavailable
 from tests.cluster.servers import Nats, joined
-from tests.cluster.steps import BRISK, all_up, assert_no_fault, assert_same_logs, holder, members
+from tests.cluster.steps import (
+    BRISK,
+    all_up,
+    assert_no_fault,
+    assert_same_logs,
+    holder,
+    kill,
+    members,
+)
 from tests.exchange.flow import rules, triple_rule
 from tests.node.steps import EX, line, share
 from tests.support import Site, wait_for
@@ -32,17 +39,19 @@ class Load:
     def __init__(self, sites, seed):
         self.sites, self.seed = sites, seed
         self.acknowledged = {}
+        self.under_way = {}
         self.ending = threading.Event()
 
     def client(self, number):
         chance = random.Random(f"{self.seed} {number}")
-        for request in itertools.count():
-            key = f"{number}-{request}"
+        for count in itertools.count():
+            key = f"{number}-{count}"
             subjects = [f"{EX}{key}-{one}" for one in range(chance.choice([1, 1, 1, 3, 20]))]
-            while not (cids := self.send(chance.choice(self.sites), key, subjects)):
-                continue
-            self.acknowledged.update(zip(subjects, cids, strict=True))
-            if self.ending.wait(0.05):
+            while True:
+                self.under_way[number] = request = chance.choice(self.sites), key, subjects
+                if self.send(*request):
+                    break
+            if self.ending.wait(0.1):
                 return
 
     def send(self, site, key, subjects):
@@ -51,9 +60,11 @@ class Load:
             results = client.submit(body, format="jsonl", domain="d", idempotency_key=key)
             assert {one.status for one in results} <= {None, 409, 503}, results
             if all(cids := [one.cid for one in results]):
-                return cids
+                for subject, cid in zip(subjects, cids, strict=True):
+                    assert self.acknowledged.setdefault(subject, cid) == cid
+                return True
         self.ending.wait(0.05)
-        return None
+        return False
 
     def goes_on(self):
         before = len(self.acknowledged)
@@ -81,12 +92,10 @@ def freeze_member(load, nats, cluster, chance):
     others = [site for site in load.sites if site is not victim]
     victim.process.send_signal(signal.SIGSTOP)
     try:
-        # A client that has given up on it may send the same request elsewhere.
         holder(others, duty)
-        for number, site in enumerate(others):
-            key = f"frozen-{number}"
-            cids = wait_for("a write", lambda: load.send(site, key, [EX + key]))  # noqa: B023
-            load.acknowledged[EX + key] = cids[0]
+        # As clients do that give up on it. It has yet to answer some of these, and will try to.
+        for _, key, subjects in list(load.under_way.values()):
+            wait_for("a write", partial(load.send, chance.choice(others), key, subjects))
     finally:
         victim.process.send_signal(signal.SIGCONT)
 
@@ -96,39 +105,39 @@ def graphs(site, pattern):
     return Counter((row["s"], row["g"].removeprefix("ipfs://")) for row in rows)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
 def test_each_acknowledged_assertion_ends_up_once_everywhere(
-    nats_program, tmp_path, new_site, seed
+    nats_program, tmp_path, new_site, request
 ):
-    chance, partner = random.Random(seed), new_site(BRISK, start=False).start()
+    partner = new_site(BRISK, start=False).start()
     with Nats(tmp_path) as nats, members(tmp_path, nats, (), ()) as sites:
         first = sites[0].client
         first.add_model("d", rules=rules(triple_rule("ex:seen", "ex:yes")))
         first.add_pipeline("d", "count", TOTAL, window="1s")
         partner.ready()
         share(sites[0], partner, "d")
-        cluster, invitation, load = first.cluster().cluster, first.invite(), Load(sites, seed)
+        cluster, invitation, load = first.cluster().cluster, first.invite(), Load(sites, SEEDS)
+        late = joined(tmp_path / "late", invitation, "late", kind=Site)
+        request.addfinalizer(partial(kill, late))
         with ThreadPoolExecutor() as pool:
             clients = [pool.submit(load.client, number) for number in range(4)]
             try:
-                for event in chance.sample([kill_member, kill_leader, freeze_member], 3):
-                    load.goes_on()
-                    event(load, nats, cluster, chance)
-                    all_up(*sites)
-                late = joined(tmp_path / "late", invitation, "late", kind=Site).start()
+                for chance in map(random.Random, SEEDS):
+                    for event in chance.sample([kill_member, kill_leader, freeze_member], 3):
+                        load.goes_on()
+                        print(event.__name__)
+                        event(load, nats, cluster, chance)
+                        all_up(*sites)
+                late.start()
                 load.goes_on()
             finally:
                 load.ending.set()
-        try:
-            for client in clients:
-                client.result()
-            late.ready()
-            for site in (*sites, late, partner):
-                check(site, load.acknowledged)
-            assert_same_logs(*sites, late)
-            assert_no_fault(*sites, late, partner)
-        finally:
-            late.kill()
+        for client in clients:
+            client.result()
+        late.ready()
+        for site in (*sites, late, partner):
+            check(site, load.acknowledged)
+        assert_same_logs(*sites, late)
+        assert_no_fault(*sites, late, partner)
 
 
 def check(site, acknowledged):

@@ -103,6 +103,7 @@ def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tm
         b.process.send_signal(signal.SIGHUP)
         wait_for("another", lambda: "still starting" in b.output.read_text())
         assert b.stop() == 0
+    refused(b.run("cluster", "leave"), "yet to copy the log")
 
 
 def test_a_join_file_may_be_saved_as_editors_do(founded, tmp_path):

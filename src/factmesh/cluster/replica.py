@@ -22,6 +22,7 @@ from factmesh.store.database import Database, Write, connect, fail
 _read_changes = msgspec.msgpack.Decoder(list[Change]).decode
 _logger = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 0.1
 _BRIEF_SECONDS = 1
 _HICCUP_SECONDS = 2
 
@@ -93,7 +94,7 @@ class Replica(Database):
                 if not journal.trouble:
                     await journal.look()
                 return
-            await journal.news.next_ring.wait()
+            await trio.sleep(_RETRY_SECONDS)
 
     async def reach(self, sequence: int) -> None:
         journal = self._journal

@@ -66,7 +66,11 @@ def invite(home: Home) -> bytes:
 
 def leave(home: Home) -> None:
     """The site goes on alone, with all that this member has, when it next starts."""
-    _membership(home)
+    if not _membership(home).founding and not home.log.exists():
+        raise Conflict(
+            "This member has yet to copy the log, and would be an empty site with the same id. "
+            f"Delete {home.path} instead."
+        )
     path_of(home).unlink()
 
 
