@@ -1,7 +1,7 @@
 """What the tests of a cluster repeat."""
 
 import sqlite3
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from factmesh.errors import NoDaemon
 from factmesh.store import connect
@@ -42,6 +42,17 @@ def kill(site):
         site.kill()
 
 
+def ready(site):
+    """On a busy machine, a daemon that starts beside a cluster's dozen processes is slow to."""
+
+    def answers():
+        with suppress(NoDaemon):
+            return site.process.poll() is not None or site.client.status()
+
+    wait_for("the daemon", answers, 240)
+    site.ready()
+
+
 def all_up(*sites):
     def sees_all(site):
         try:
@@ -51,7 +62,7 @@ def all_up(*sites):
         return now.writable and sum(one.state == "up" for one in now.members) == len(sites)
 
     for site in sites:
-        site.ready()
+        ready(site)
     wait_for("all members", lambda: all(map(sees_all, sites)))
 
 

@@ -24,6 +24,7 @@ from tests.cluster.steps import (
     holder,
     kill,
     members,
+    ready,
 )
 from tests.exchange.flow import rules, triple_rule
 from tests.node.steps import EX, line, share
@@ -41,6 +42,7 @@ class Load:
         self.acknowledged = {}
         self.under_way = {}
         self.ending = threading.Event()
+        self.pause = 0.1
 
     def client(self, number):
         chance = random.Random(f"{self.seed} {number}")
@@ -51,7 +53,7 @@ class Load:
                 self.under_way[number] = request = chance.choice(self.sites), key, subjects
                 if self.send(*request):
                     break
-            if self.ending.wait(0.1):
+            if self.ending.wait(self.pause):
                 return
 
     def send(self, site, key, subjects):
@@ -63,8 +65,14 @@ class Load:
                 for subject, cid in zip(subjects, cids, strict=True):
                     assert self.acknowledged.setdefault(subject, cid) == cid
                 return True
-        self.ending.wait(0.05)
+        self.ending.wait(self.pause / 2)
         return False
+
+    def start(self, site):
+        """The load eases meanwhile, or on a busy machine it would leave the daemon no CPU."""
+        self.pause = 2
+        ready(site.start())
+        self.pause = 0.1
 
     def goes_on(self):
         before = len(self.acknowledged)
@@ -75,7 +83,7 @@ def kill_member(load, nats, cluster, chance):
     victim = holder(load.sites, chance.choice(["link", "rules"]))
     victim.kill()
     load.goes_on()
-    victim.start()
+    load.start(victim)
 
 
 def kill_leader(load, nats, cluster, chance):
@@ -127,13 +135,12 @@ def test_each_acknowledged_assertion_ends_up_once_everywhere(
                         print(event.__name__)
                         event(load, nats, cluster, chance)
                         all_up(*sites)
-                late.start()
+                load.start(late)
                 load.goes_on()
             finally:
                 load.ending.set()
         for client in clients:
             client.result()
-        late.ready()
         for site in (*sites, late, partner):
             check(site, load.acknowledged)
         assert_same_logs(*sites, late)
