@@ -16,7 +16,7 @@ from factmesh.ipfs.dag import Dag
 from factmesh.ipfs.importer import Importer, Part, file_blocks
 from factmesh.ipfs.nodes import Value, as_json, decode
 from factmesh.ipfs.path import IpfsPath
-from factmesh.ipfs.unixfs import file_parts, read_file
+from factmesh.ipfs.unixfs import file_parts
 from tests.ipfs.steps import car_of, file_node, linking, raw
 
 LEAF = raw(b"leaf")
@@ -168,7 +168,7 @@ def test_a_file_reads_back(chunks, more, random):
     data = bytes([random.randrange(256)]) * max(0, chunks * CHUNK_BYTES + more)
     blocks = file_blocks(data)
     assert str(blocks[0][0]) == file_cid(data)
-    assert read_file(blocks[0][0], dict(blocks).__getitem__) == data
+    assert b"".join(part for *_, part in file_parts(blocks[0][0], dict(blocks).get)) == data
 
 
 def test_each_name_in_a_hamt_is_found_by_its_shards_alone():

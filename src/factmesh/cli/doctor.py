@@ -22,11 +22,12 @@ from factmesh.limits import MIB
 from factmesh.node.listening import bind, load_certificate
 from factmesh.node.settings import load_settings
 from factmesh.store import connect
+from factmesh.store.database import _is_cramped
 
 State = Literal["ok", "warning", "fault"]
 _Findings = Iterator[tuple[State, str]]
 
-_LITTLE_ROOM, _NO_ROOM = 1024 * MIB, 64 * MIB
+_LITTLE_ROOM = 1024 * MIB
 _RENEWAL = timedelta(days=14)
 _SKEW = 60 * times.SECOND
 _ANSWER_SECONDS = 10
@@ -88,9 +89,12 @@ def _keys(home: Home) -> _Findings:
 
 
 def _disk(home: Home) -> _Findings:
-    free = shutil.disk_usage(home.data if home.data.exists() else home.path).free
-    state: State = "fault" if free < _NO_ROOM else "warning" if free < _LITTLE_ROOM else "ok"
-    yield state, f"{free // MIB:,} MiB are free." + " Make room." * (state != "ok")
+    free = shutil.disk_usage(folder := home.data if home.data.exists() else home.path).free
+    room = f"{free // MIB:,} MiB are free."
+    if _is_cramped(folder):
+        yield "fault", f"{room} The site takes no more assertions or files. Make room."
+    else:
+        yield ("warning", f"{room} Make room.") if free < _LITTLE_ROOM else ("ok", room)
 
 
 def _clock(home: Home) -> _Findings:
@@ -179,3 +183,7 @@ def _work(home: Home) -> _Findings:
                 yield "warning", f"{one.name} in {one.domain} is paused: {one.last_error}"
         if held := " ".join(token.name for token in client.tokens() if token.held):
             yield "warning", f"Tokens are held. For those that stand: factmesh token confirm {held}"
+        left = client.recovery()
+        if left.key_outdated or left.held_domains or left.awaited:
+            state: State = "fault" if left.key_outdated else "warning"
+            yield state, "A restore is not finished. See `factmesh recovery`."

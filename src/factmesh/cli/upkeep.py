@@ -92,17 +92,22 @@ def check(home: Home, as_json: bool) -> None:
         for one in found.damage:
             verdict = f"mended {one.kind}" if one.remedy else f"DAMAGED {one.kind}"
             say(f"{verdict} {one.name}: {one.problem} {one.remedy or ''}".rstrip())
-        counts = (f"{found.checked[kind]:,} {kind}s" for kind in ("assertion", "file", "contract"))
+        kinds = ("assertion", "file", "block", "contract")
+        counts = (f"{found.checked[kind]:,} {kind}s" for kind in kinds)
         say(f"Checked {', '.join(counts)}, the keys and the index.")
     if found.damaged:
-        peers = (
-            "No linked partner has" if home.api_url() else "Start the daemon to ask partners for"
-        )
-        raise Refused(
-            f"{found.damaged:,} damaged, {found.mended:,} mended. {peers} a good copy. "
-            "You can also import an export, restore a backup or purge a damaged assertion."
-        )
+        raise Refused(f"{found.damaged:,} damaged, {found.mended:,} mended. {_advice(home, found)}")
     tell(f"{found.mended:,} mended. Nothing stays damaged." if found.mended else "All is whole.")
+
+
+def _advice(home: Home, found: Checkup) -> str:
+    if not any(one.kind in ("assertion", "file") and not one.remedy for one in found.damage):
+        return "Where the lines above give no remedy, restore a backup."
+    peers = "No linked partner has" if home.api_url() else "Start the daemon to ask partners for"
+    return (
+        f"{peers} a good copy. "
+        "You can also import an export, restore a backup or purge a damaged assertion."
+    )
 
 
 def _checkup(home: Home) -> Checkup:
@@ -136,7 +141,7 @@ def purge(client: Client, cids: tuple[str, ...], dry_run: bool, yes: bool, as_js
         if not done.scrubbed:
             tell("note: traces are still on disk, as while a backup runs. The daemon keeps at it.")
     for cid in done.sharing_files:
-        tell(f"note: an attached file stays, as {cid} has it too.")
+        tell(f"note: a document or a file stays, as {cid} has it too. Purge that as well.")
     return say_json(done) if as_json else say("\n".join(done.purged + done.derived))
 
 

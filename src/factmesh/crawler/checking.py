@@ -5,12 +5,14 @@ from collections import defaultdict
 from importlib import resources
 from typing import NamedTuple
 
+import pyoxigraph as ox
+
 from factmesh.assertion import Quad, quads
 from factmesh.assertion.quads import TYPE
 from factmesh.exchange.landmarks import landmarks
 from factmesh.exchange.reader import relabelled
 from factmesh.exchange.shapes import SH, Finding, Shapes
-from factmesh.exchange.targets import Targets
+from factmesh.exchange.targets import SUBCLASS, Targets
 from factmesh.exchange.worker import Worker
 
 _MENDS = {
@@ -23,6 +25,8 @@ _MENDS = {
     "Class": "State the type of {value}, or cite the document that does.",
     "Closed": "Remove {path} from the node.",
 }
+_OPEN_ENDED = {SH + name for name in ("closed", "select", "ask", "target", "expression")}
+"""With one of these, shapes may ask about a property that they do not name."""
 _ANY_MEND = "Change {value} so that it fits the shape."
 
 
@@ -62,13 +66,16 @@ def _check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) 
     """Secondary documents are checked on top of the others, so they can hide no fault of those."""
     turtle = given or (resources.files(__package__) / "fact-claims.ttl").read_bytes()
     shapes, model = Shapes(turtle), worker.model(worker.identity.site, domain)
-    graphs = [_graph(part.text, number) for number, part in enumerate(parts)]
+    terms: dict[str, str] = {}
+    graphs = [_graph(part.text, number, terms) for number, part in enumerate(parts)]
+    seen = _seen_predicates(turtle)
     blamed: dict[tuple[str, ...], tuple[int, Finding]] = {}
     merged: list[Quad] = []
     for secondary in sorted({False, *(part.secondary for part in parts)}):
         numbers = [number for number, part in enumerate(parts) if part.secondary == secondary]
         merged += [quad for number in numbers for quad in graphs[number]]
-        findings = shapes.validate(quads.triples(merged)) + model.examine(merged)[1]
+        data = quads.triples(one for one in merged if seen is None or one[1] in seen)
+        findings = shapes.validate(data) + model.examine(merged)[1]
         fresh = [one for one in findings if _key(one) not in blamed]
         places = _blame(fresh, {number: graphs[number] for number in numbers}, parts)
         blamed |= {_key(one): (at, one) for one, at in zip(fresh, places, strict=True)}
@@ -82,9 +89,19 @@ def _check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) 
     return Verdict(checked, faults[0], faults[1], len(violations), {at for at, _ in violations})
 
 
-def _graph(text: str, number: int) -> list[Quad]:
-    graph = quads.split(text)
-    return relabelled(graph, f"d{number}x") if "_:" in text else graph
+def _graph(text: str, number: int, terms: dict[str, str]) -> list[Quad]:
+    """With one string for each term, however often it occurs."""
+    graph, one = quads.split(text), terms.setdefault
+    graph = relabelled(graph, f"d{number}x") if "_:" in text else graph
+    return [(one(s, s), one(p, p), one(o, o), g) for s, p, o, g in graph]
+
+
+def _seen_predicates(turtle: bytes) -> set[str] | None:
+    """Those that can change the verdict, or None for all. The engine needs 1.3 kB a triple."""
+    said = list(ox.parse(turtle, ox.RdfFormat.TURTLE))
+    if any(one.predicate.value in _OPEN_ENDED for one in said):
+        return None
+    return {TYPE, SUBCLASS, *(str(term) for one in said for term in (one.subject, one.object))}
 
 
 def _key(finding: Finding) -> tuple[str, ...]:

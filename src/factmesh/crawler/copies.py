@@ -1,6 +1,7 @@
 """Sealing found documents as assertions that say "found there", and no more."""
 
 import sqlite3
+import zlib
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -8,12 +9,15 @@ from factmesh import times
 from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, XSD
+from factmesh.crawler.standing import is_too_old
 from factmesh.crawler.trail import Stop
 from factmesh.errors import Refused
+from factmesh.exchange.repeats import FOUND_AT
 from factmesh.exchange.worker import Worker
 from factmesh.store import Log
 
-FOUND_AT, FOUND_WHEN, GRADE = (f"<{FM}{name}>" for name in ("foundAt", "foundWhen", "grade"))
+FOUND_WHEN, GRADE, SIGNED_BY = (f"<{FM}{name}>" for name in ("foundWhen", "grade", "foundSignedBy"))
+QUOTED_FROM = f"<{PROV}wasQuotedFrom>"
 
 
 class Copy(NamedTuple):
@@ -27,8 +31,20 @@ class Copy(NamedTuple):
     replaces: str | None
     restricted_by: tuple[str, ...]
     inputs: tuple[str, ...]
+    """It is withdrawn and purged with these, even one that the site gets only later."""
     signed: tuple[str, str] | None
     """The source and the CID of the assertion that it is a copy of."""
+
+
+class Sealed(NamedTuple):
+    """A crawl holds all of these until its end, so their files are compressed."""
+
+    cid: str
+    header: Header
+    packed: bytes
+
+    def opened(self) -> Assertion:
+        return Assertion(self.cid, self.header, zlib.decompress(self.packed))
 
 
 class Held(NamedTuple):
@@ -46,17 +62,24 @@ def held(db: sqlite3.Connection, domain: str, url: str) -> Held:
     return Held(*db.execute(query, (domain, place(url))).fetchone() or ())
 
 
+def digest_of(stop: Stop) -> bytes:
+    cid = stop.reading.signed[0] if stop.reading and stop.reading.signed else ""
+    said = " ".join((*stop.origin.inputs, *stop.origin.restricted_by, cid, stop.text))
+    return sha256(said.encode()).digest()
+
+
 def copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> Copy | str | None:
     """If the domain has it at that grade or a better one, its CID there, or None if retracted."""
-    origin, log = stop.origin, Log(db)
+    origin, digest = stop.origin, digest_of(stop)
     cid, theirs = stop.reading.signed if stop.reading and stop.reading.signed else ("", None)
-    said = " ".join((*origin.inputs, *origin.restricted_by, cid, stop.text))
-    digest = sha256(said.encode()).digest()
     old_digest, old_grade, old = held(db, domain, stop.url)
-    withdrawn = old and log.is_withdrawn(old)
-    # The grades happen to be in the order of the alphabet. What was retracted stays so.
-    if digest == old_digest and (old_grade <= stop.grade or withdrawn):
-        return None if withdrawn else str(old)
+    withdrawn = old and Log(db).has_notice(old)
+    if old and digest == old_digest:
+        if withdrawn:
+            return None
+        # The grades happen to be in the order of the alphabet.
+        if old_grade <= stop.grade and not is_too_old(db, old):
+            return old
     return Copy(
         stop.url,
         stop.grade,
@@ -66,12 +89,12 @@ def copy_of(db: sqlite3.Connection, stop: Stop, domain: str) -> Copy | str | Non
         old,
         None if withdrawn else old,
         origin.restricted_by,
-        origin.inputs,
+        (*origin.inputs, cid) if theirs else origin.inputs,
         (theirs.source, cid) if theirs else None,
     )
 
 
-def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dict[str, Assertion]:
+def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dict[str, Sealed]:
     when = f'"{times.write(found)}"^^<{XSD}dateTime>'
     sealed = {}
     for copy in copies:
@@ -81,8 +104,8 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dic
             place = quads.literal(copy.url)
         remarks = [(FOUND_AT, place), (FOUND_WHEN, when), (GRADE, quads.literal(copy.grade))]
         if copy.signed:
-            remarks.append((f"<{FM}foundSignedBy>", f"<{copy.signed[0]}>"))
-            remarks.append((f"<{PROV}wasQuotedFrom>", f"<ipfs://{copy.signed[1]}>"))
+            remarks.append((SIGNED_BY, f"<{copy.signed[0]}>"))
+            remarks.append((QUOTED_FROM, f"<ipfs://{copy.signed[1]}>"))
         header = Header(
             worker.identity.site,
             domain,
@@ -100,5 +123,5 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dic
                 raise worker.limits.exceeded("assertion_bytes", "Its assertion")
         except Refused as error:
             raise Refused(f"{copy.url} cannot be stored. {error}") from None
-        sealed[copy.url] = assertion
+        sealed[copy.url] = Sealed(assertion.cid, assertion.header, zlib.compress(assertion.data, 1))
     return sealed

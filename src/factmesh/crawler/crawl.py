@@ -12,6 +12,7 @@ from factmesh.crawler import standing
 from factmesh.crawler.checking import Part, Verdict, check
 from factmesh.crawler.custody import is_web, predicates
 from factmesh.crawler.merging import Merger, withdraw_copies
+from factmesh.crawler.purged import PURGED, Purged, uncache
 from factmesh.crawler.readers import Pin, Readers
 from factmesh.crawler.reporting import is_complete, report_of
 from factmesh.crawler.retrieval import Retrieval, Sources
@@ -30,6 +31,7 @@ from factmesh.replies.crawls import Report
 _TRIES = 4
 _UNSAVED_SECONDS = 0.3
 _REPAIR_ROUNDS = 25
+_STEP_DOCUMENTS = 250
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,16 @@ class Crawl:
                 requests = await self._fetch()
                 self.stage = "checking"
                 await self._note_withdrawals()
+                await self._forget_purged()
                 stops = await trio.to_thread.run_sync(self.trail.in_order)
                 checked = [stop for stop in stops if stop.text]
                 verdict = await self._check(checked)
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
-            raise group.exceptions[0] from None
+            error: Exception = group
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
         return requests, stops, checked, verdict
 
     async def _fetch(self) -> int:
@@ -176,6 +182,21 @@ class Crawl:
 
         if gone:
             await parts.database.write(withdraw)
+
+    async def _forget_purged(self) -> None:
+        database, stops = self._parts.database, self.trail.stops
+        purged = Purged(database.reader)
+        met: list[Stop] = []
+        for number, stop in enumerate(stops.values()):
+            met += purged.under(stop, stops)
+            if not number % _STEP_DOCUMENTS:
+                await trio.lowlevel.checkpoint()
+        for stop in met:
+            stop.withdrawn = stop.withdrawn or PURGED
+            stop.reading = stop.reading and stop.reading._replace(notes=())
+        if met:
+            await database.write(partial(uncache, met))
+            await database.empty_wal()
 
     async def _check(self, stops: list[Stop]) -> Verdict:
         given = [Part(stop.base, stop.text, stop.grade == "secondary") for stop in stops]

@@ -7,14 +7,23 @@ from typing import NamedTuple
 
 import trio
 
-from factmesh.assertion import Assertion
-from factmesh.crawler.copies import Copy, copy_of, held, place, seal_all
+from factmesh.crawler.copies import (
+    QUOTED_FROM,
+    SIGNED_BY,
+    Copy,
+    Sealed,
+    copy_of,
+    held,
+    place,
+    seal_all,
+)
 from factmesh.crawler.custody import is_web
 from factmesh.crawler.standing import original
 from factmesh.crawler.trail import Stop
 from factmesh.errors import FactmeshError, Unavailable
 from factmesh.exchange import notices
 from factmesh.exchange.parts import Parts
+from factmesh.exchange.repeats import COPIES, found_at
 from factmesh.keys import Identity
 from factmesh.store import Log
 from factmesh.waiting import shielded_for
@@ -23,11 +32,13 @@ _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
 _AHEAD_SECONDS = 5
 _WRITE_BYTES = 32 << 20
+_NOTE_FINDING = "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)"
 
 
 class Merged(NamedTuple):
     stored: int = 0
     unchanged: int = 0
+    retracted: int = 0
 
 
 class Merger:
@@ -35,7 +46,7 @@ class Merger:
         self._parts = parts
         self._domain = domain
         self._found = found
-        self._sealed: dict[Copy, Assertion] = {}
+        self._sealed: dict[Copy, Sealed] = {}
         self._signer = parts.keyring.identity.key.did
         self._read: list[Stop] = []
         self._batch_is_full = trio.Event()
@@ -67,6 +78,8 @@ class Merger:
     async def merge(self, stops: list[Stop]) -> Merged:
         """All is sealed before any is stored. A second run stores just what the first did not."""
         database, identity = self._parts.database, self._parts.keyring.identity
+        if database.reader.execute("SELECT 1 FROM restored").fetchone():
+            await database.write(partial(adopt_copies, identity, self._domain))
         copies: dict[Stop, Copy] = {}
         emptied: list[tuple[str, str]] = []
         for number, stop in enumerate(stops):
@@ -91,7 +104,8 @@ class Merger:
         for stop, copy in copies.items():
             stop.stored = self._sealed[copy].cid
         self._sealed.clear()
-        return Merged(len(copies), sum(bool(stop.text) for stop in stops) - len(copies))
+        had = [bool(stop.stored) for stop in stops if stop.text and stop not in copies]
+        return Merged(len(copies), sum(had), len(had) - sum(had))
 
     async def _seal_in_workers(self, copies: list[Copy]) -> None:
         runs = _runs(copies, _BATCH_BYTES)
@@ -128,11 +142,13 @@ def _runs(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[
     return runs
 
 
-def _store(identity: Identity, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection) -> None:
-    log = Log(db)
+def _store(identity: Identity, sealed: list[tuple[Copy, Sealed]], db: sqlite3.Connection) -> None:
+    log, pairs = Log(db), [(copy, one.opened()) for copy, one in sealed]
     for copy, assertion in pairs:
         if held(db, assertion.header.domain, copy.url).cid != copy.follows:
             raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
+        if any(map(log.is_purged, copy.inputs)):
+            raise Unavailable("One of its documents has been purged meanwhile.")
     log.append(one for _, one in pairs if not one.header.revision_of)
     for copy, assertion in pairs:
         if assertion.header.revision_of:
@@ -151,7 +167,7 @@ def _store(identity: Identity, pairs: list[tuple[Copy, Assertion]], db: sqlite3.
         )
         for c, one in pairs
     ]
-    db.executemany("INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?)", rows)
+    db.executemany(_NOTE_FINDING, rows)
 
 
 def _forget(
@@ -162,6 +178,24 @@ def _forget(
         if not Log(db).is_withdrawn(cid):
             notices.retract(db, identity, cid)
             db.execute("DELETE FROM findings WHERE domain = ? AND place = ?", (domain, place(url)))
+
+
+def adopt_copies(identity: Identity, domain: str, db: sqlite3.Connection) -> None:
+    """Note those that peers have given back after a restore, so that a new one supersedes them."""
+    log = Log(db)
+    for taken, restored in db.execute("SELECT taken, at FROM restored").fetchall():
+        for entry in map(log.at, log.issued_in(taken, restored, (identity.site, domain))):
+            copy = entry.assertion
+            for url in found_at(copy) if copy.header.kind in COPIES and entry.stands else ():
+                known = held(db, domain, url).cid
+                header = log.header(known) if known else None
+                if header and header.issued > restored:  # A crawl came before the peer did.
+                    notices.retract(db, identity, copy.cid)
+                elif known != copy.cid:
+                    pairs = zip(copy.remarks(SIGNED_BY), copy.remarks(QUOTED_FROM), strict=False)
+                    signed = [original(by[1:-1], of[1:-1].rpartition("/")[2]) for by, of in pairs]
+                    row = domain, place(url), b"", "", copy.cid, min(signed, default=None)
+                    db.execute(_NOTE_FINDING, row)
 
 
 def withdraw_copies(db: sqlite3.Connection, identity: Identity, originals: list[str]) -> None:

@@ -136,6 +136,9 @@ def _summary(report: Report, merged: Merged | None, restricted: int) -> list[str
         return [*lines, "Nothing was stored."]
     unchanged = f"; {merged.unchanged:,} had not changed" if merged.unchanged else ""
     lines.append(f"Stored {_count(merged.stored, 'document')} in {report.domain}{unchanged}.")
+    if merged.retracted:
+        again = _count(merged.retracted, "document")
+        lines.append(f"Did not store again what this site has retracted: {again}.")
     if left_out := sum(one.left_out for one in documents):
         lines.append(f"Left out {_count(left_out, 'document')} that did not conform.")
     if restricted:

@@ -21,7 +21,7 @@ from factmesh.ipfs.race import Race
 from factmesh.ipfs.settings import IpfsSettings
 from factmesh.ipfs.sources import Gateway, Kubo, Source, host_of
 from factmesh.store import Database
-from factmesh.store.blocks import Blocks, local_block
+from factmesh.store.blocks import Blocks, keep_blocks, local_block
 
 _FRESH_BYTES = 8 << 20
 _FRESH_SECONDS = 0.5
@@ -186,9 +186,7 @@ class Retrieval:
         async with self._flushing:
             if blocks := list(self._fresh.items()):
                 self._fresh_bytes = 0
-                await self._database.write(
-                    lambda db: Blocks(db).put(blocks, times.now(), fetched=True)
-                )
+                await keep_blocks(self._database, blocks, fetched=True)
                 for cid, _ in blocks:
                     del self._fresh[cid]
             self._flushed = trio.current_time()

@@ -2,7 +2,9 @@
 
 import logging
 import sqlite3
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 
@@ -15,10 +17,10 @@ from factmesh.assertion import domain_name
 from factmesh.crawler.crawl import Crawl, Means
 from factmesh.crawler.settings import Order, Scheduled, root_url
 from factmesh.crawler.web import sweep_pages
-from factmesh.errors import Busy, Conflict, NotFound, Refused
+from factmesh.errors import Busy, Conflict, NotFound, Refused, Unavailable
 from factmesh.exchange.workers import NoWorker, WorkerDied
 from factmesh.replies import crawls as replies
-from factmesh.store.blocks import Blocks
+from factmesh.store.blocks import Blocks, lacks_room
 from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
@@ -33,6 +35,10 @@ _ROW = """SELECT id, terms, started, coalesce(state, iif(tries, 'running', 'wait
 class Crawler:
     def __init__(self, means: Means, read_shapes: Callable[[str], Awaitable[bytes]]) -> None:
         self.changed = Bell()
+        self.ended = Counter(dict.fromkeys(("passed", "faulted", "failed", "cancelled"), 0))
+        self.documents: Counter[str] = Counter()
+        self.requests = 0
+        """These three count since the daemon started."""
         self._means = means
         self._database = means.parts.database
         self._limits = means.parts.limits
@@ -149,6 +155,16 @@ class Crawler:
                 raise
             except (Refused, WorkerDied) as error:
                 await self._end(number, "failed", str(error))
+            except Unavailable as error:
+                if not lacks_room(self._database):
+                    raise
+                await self._end(
+                    number, "failed", f"{error} Then crawl again for what is not stored."
+                )
+            except trio.Cancelled:  # A daemon that is stopped has not broken off.
+                with trio.CancelScope(shield=True), suppress(Unavailable):
+                    await self._database.write(partial(_uncount_try, number))
+                raise
             finally:
                 del self._running[number]
 
@@ -175,6 +191,9 @@ class Crawler:
             )
 
         await self._database.write(write)
+        self.ended["passed" if passed else "faulted" if report else state] += 1
+        self.documents.update(one.status for one in documents)
+        self.requests += report.requests if report else 0
         self.changed.ring()
 
     async def sweep(self) -> None:
@@ -202,6 +221,10 @@ class Crawler:
                 await self.start(
                     order, await self._read_shapes(entry.shapes) if entry.shapes else None, key
                 )
+
+
+def _uncount_try(number: int, db: sqlite3.Connection) -> None:
+    db.execute("UPDATE crawls SET tries = tries - 1 WHERE id = ?", (number,))
 
 
 def _unfinished(db: sqlite3.Connection) -> list[int]:

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterable
 
+from factmesh import times
 from factmesh.assertion import Header
 from factmesh.crawler.trail import Origin, Stop
 from factmesh.ipfs import Cid, file_cid
@@ -75,16 +76,23 @@ def withdrawal(db: sqlite3.Connection, stop: Stop, now: int) -> str | None:
         cid, header = stop.reading.signed
         if reason := _noticed(db, cid, header):
             return reason
-        if log.is_purged(cid):
-            return "purged at this site"
+        if is_too_old(db, cid):
+            return "past its domain's age limit at this site"
         if signer_of(header) in log.distrusted():
             return "signed by a key that this site distrusts"
         if header.transient or (header.valid_until or now + 1) <= now:
             return "transient" if header.transient else "expired"
     for keeper in stop.origin.inputs:
-        if log.is_withdrawn(keeper):
+        if log.is_withdrawn(keeper) or is_too_old(db, keeper):
             return f"added under {keeper}, which is withdrawn"
     return None
+
+
+def is_too_old(db: sqlite3.Connection, cid: str) -> bool:
+    """Whether an age limit hides it, or has purged it."""
+    query = """SELECT 1 FROM log LEFT JOIN age_limits USING (source, domain)
+        LEFT JOIN purged USING (position) WHERE cid = ? AND (aged OR issued + span < ?)"""
+    return bool(db.execute(query, (cid, times.now())).fetchone())
 
 
 def _noticed(db: sqlite3.Connection, cid: str, header: Header) -> str | None:

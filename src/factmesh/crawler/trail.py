@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from factmesh.crawler.custody import Link, is_ipfs
 from factmesh.crawler.reading import Reading
+from factmesh.ipfs import Cid
 from factmesh.replies.crawls import Grade, Status
 
 _CHAIN_START, _CHAIN_END = 3, 12
@@ -52,6 +53,8 @@ class Stop:
     """It was refused for being secret."""
     reading: Reading | None = None
     base: str = ""
+    cid: Cid | None = None
+    """The block that an ipfs:// URL has led to."""
     size: int = 0
     origin: Origin = Origin()
     withdrawn: str | None = None

@@ -17,6 +17,7 @@ from factmesh.fetch.guard import Barred
 from factmesh.ipfs import BadBlock
 from factmesh.limits import Limits
 from factmesh.replies.crawls import Status
+from factmesh.store.blocks import NotKept
 
 _AT_ONCE = 256
 _LINK_BYTES = 200
@@ -128,7 +129,7 @@ class Traversal:
             found = await self._visitor.visit(stop)
             if isinstance(found, Found):
                 found = await self._readers.read(found, self._pins[secret], nursery)
-        except (NoWorker, sqlite3.Error):
+        except (NoWorker, NotKept, sqlite3.Error):
             raise
         except Exception as error:  # noqa: BLE001
             failure = error if isinstance(error, FactmeshError) else Unreadable.after(error)

@@ -92,6 +92,7 @@ class Visitor:
         retrieval, ask, path = self._retrieval, not stop.secret, IpfsPath.read(stop.url)
         target = await retrieval.resolve(path, ask=ask)
         stop.base, stop.origin = stop.url, self._origin({path.root, *target.passed, target.cid})
+        stop.cid = target.cid
         ask = ask and not stop.origin.is_private_assertion
         match node := target.node:
             case Folder():

@@ -17,6 +17,7 @@ from factmesh.fetch.guard import Barred, Origin
 from factmesh.fetch.session import AGENT, check_status
 from factmesh.fetch.wire import Wire
 from factmesh.store import Database
+from factmesh.store.blocks import lacks_room
 
 ACCEPT = (
     f"{formats.JSON_LD}, {formats.TURTLE};q=0.9, {formats.N_QUADS};q=0.9, {formats.TRIG};q=0.9, "
@@ -155,7 +156,7 @@ class Web:
     async def flush(self) -> None:
         pages, self._unsaved, self._unsaved_bytes = self._unsaved, [], 0
         query = "INSERT OR REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?)"
-        if pages:
+        if pages and not lacks_room(self._database):
             with suppress(Unavailable):  # It is only a cache.
                 await self._database.write(lambda db: db.executemany(query, pages).close())
 

@@ -11,12 +11,12 @@ from factmesh import times
 from factmesh.assertion import Assertion, Header
 from factmesh.errors import Refused
 from factmesh.exchange import notices
+from factmesh.exchange.repeats import COPIES, Repeats, sharers
 from factmesh.keys import Identity
 from factmesh.replies.upkeep import Purge
 from factmesh.store import Entry, Log, Objects, remarks
-from factmesh.store.blocks import Blocks
 
-_WORKED_OUT = ("inference", "provenance", "result")
+_WORKED_OUT = ("inference", "provenance", "result", *COPIES)
 
 
 def plan(db: sqlite3.Connection, site: str, cids: list[str]) -> Purge:
@@ -29,28 +29,27 @@ def plan(db: sqlite3.Connection, site: str, cids: list[str]) -> Purge:
             raise Refused(f"{entry.assertion.cid} is a notice, which holds no content and stays.")
         asked[entry.assertion.cid] = None
     headers = {one.assertion.cid: one.assertion.header for one in _with_derived(db, list(asked))}
-    query = "SELECT cid FROM attachments CROSS JOIN log USING (position) WHERE object = ?"
-    files = {file for header in headers.values() for file in header.attachments}
-    sharers = {cid for file in files for (cid,) in db.execute(query, (file,))}
     return Purge(
         purged=tuple(asked),
         derived=tuple(cid for cid in headers if cid not in asked),
         retracted=tuple(
             cid for cid, one in headers.items() if one.source == site and not log.has_notice(cid)
         ),
-        sharing_files=tuple(sorted(sharers - headers.keys())),
+        sharing_files=tuple(sorted(sharers(db, headers))),
     )
 
 
 def purge(db: sqlite3.Connection, identity: Identity, cids: list[str]) -> Purge:
     """With all that this site has derived from them. Those that are its own are retracted too."""
     log, done, now = Log(db), plan(db, identity.site, cids), times.now()
+    repeats = Repeats(db)
     for entry in _with_derived(db, list(done.purged)):
         target = entry.assertion
         # By this notice, a site that is restored from an older backup knows to purge it again.
         if target.header.source == identity.site and not is_told(log, target):
             log.append([notices.notice_for(identity, target, now, purged=True)])
-        _erase(db, entry, now, aged=False)
+        _erase(db, entry, repeats, now, aged=False)
+    repeats.remove(aged=False)
     db.execute("UPDATE upkeep SET purges = purges + 1")
     _forget_results(db, again=True)
     return done
@@ -62,12 +61,13 @@ def is_told(log: Log, target: Assertion) -> bool:
 
 
 def purge_aged(positions: list[int], db: sqlite3.Connection) -> None:
-    """With what rules and pipelines have made of them. Nothing is retracted."""
-    log, now = Log(db), times.now()
+    """With what rules, pipelines and crawls have made of them. Nothing is retracted."""
+    log, repeats, now = Log(db), Repeats(db), times.now()
     # The limit may have been lifted since they were chosen.
     cids = [entry.assertion.cid for entry in map(log.at, positions) if entry.too_old]
     for entry in _with_derived(db, cids, _WORKED_OUT):
-        _erase(db, entry, now, aged=True)
+        _erase(db, entry, repeats, now, aged=True)
+    repeats.remove(aged=True)
     db.execute("UPDATE upkeep SET purges = purges + 1")
     _forget_results(db, again=False)
 
@@ -91,7 +91,7 @@ def _with_derived(
                     waiting.append(cid)
 
 
-def _erase(db: sqlite3.Connection, entry: Entry, now: int, *, aged: bool) -> None:
+def _erase(db: sqlite3.Connection, entry: Entry, repeats: Repeats, now: int, *, aged: bool) -> None:
     """All that the log's file holds for one assertion goes here."""
     if entry.purged:
         return
@@ -108,22 +108,10 @@ def _erase(db: sqlite3.Connection, entry: Entry, now: int, *, aged: bool) -> Non
     )
     Log(db).rewrite(position, Assertion(entry.assertion.cid, bare, b""))
     db.execute("INSERT INTO purged VALUES (?, ?, ?)", (position, now, aged))
-    if Blocks(db).release(position) or old.kind in ("found", "secondary"):
-        # Nothing says which cached page or block, or which failed crawl's report, repeats it.
-        Blocks(db).drop_cache()
-        db.execute("DELETE FROM pages")
-        drop_reports(db)
+    repeats.take(entry)
     for cid in old.attachments:
         Objects(db).detach(cid, position, times.FOREVER)
         db.execute("UPDATE upkeep SET detached = detached + 1")
-
-
-def drop_reports(db: sqlite3.Connection, crawl: int | None = None) -> None:
-    db.execute(
-        """UPDATE crawls SET report = NULL, outcome = outcome || ' A purge has removed its report.'
-        WHERE id = coalesce(?, id) AND report NOT NULL""",
-        (crawl,),
-    )
 
 
 def _forget_results(db: sqlite3.Connection, *, again: bool) -> None:

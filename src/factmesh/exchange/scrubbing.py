@@ -11,7 +11,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from factmesh.exchange.purging import drop_reports
+from factmesh.exchange.repeats import drop_report, reports
 from factmesh.home import Home
 from factmesh.ipfs import FILE_CID
 from factmesh.replies import Result
@@ -133,7 +133,6 @@ def _scrub_errors(db: sqlite3.Connection) -> None:
 
 
 def _scrub_reports(db: sqlite3.Connection) -> None:
-    for (number,) in db.execute("SELECT id FROM crawls WHERE report NOT NULL").fetchall():
-        (report,) = db.execute("SELECT report FROM crawls WHERE id = ?", (number,)).fetchone()
+    for number, report in reports(db):
         if _names_purged(db, report.decode()):
-            drop_reports(db, number)
+            drop_report(db, number)

@@ -154,7 +154,8 @@ def _read(talk: _Talk, data: bytes) -> list[_Question]:
     message = Message.FromString(data)
     if talk.wants:
         _take(talk, message)
-    wanted = (one for one in message.wantlist.entries[:_MOST_WANTS] if not one.cancel)
+    wanted = [one for one in message.wantlist.entries[:_MOST_WANTS] if not one.cancel]
+    wanted.sort(key=lambda one: -one.priority)
     return [_Question(one.block, not one.wantType, one.sendDontHave) for one in wanted]
 
 

@@ -13,8 +13,9 @@ from libp2p.bitswap.pb.dag_pb_pb2 import PBNode
 from libp2p.bitswap.pb.unixfs_pb2 import Data
 
 from factmesh.errors import Refused
-from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, Cid
+from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, RAW, Cid
 
+_LINKLESS = (RAW, 0x51, 0x0200)  # The other two are plain CBOR and plain JSON.
 _CID_TAG = 42
 _MURMUR3 = 0x22
 _DEEPEST = 200
@@ -67,7 +68,8 @@ Node = File | Folder | Symlink | Value
 
 
 def decode(cid: Cid, data: bytes) -> Node:
-    """A block of any other codec is a file of its bytes."""
+    if cid.codec in _LINKLESS:
+        return File(data)
     try:
         if cid.codec == DAG_PB:
             return _unixfs(PBNode.FromString(data))
@@ -79,7 +81,10 @@ def decode(cid: Cid, data: bytes) -> Node:
             return Value(value, tuple(links))
     except (ValueError, DecodeError, cbor2.CBORError, RecursionError, Refused) as error:
         raise Refused(f"The block {cid} is ill-formed: {error}") from None
-    return File(data)
+    raise Refused(
+        f"The block {cid} has the codec {cid.codec:#x}, whose links this site cannot read. "
+        "Add its content as a file."
+    )
 
 
 def _unixfs(node: PBNode) -> Node:

@@ -24,7 +24,6 @@ _MOST_WASTE = 4 << 20
 
 class Race:
     def __init__(self, sources: list[Source]) -> None:
-        self.liars: set[str] = set()
         self._sources = sources
 
     async def block(self, cid: Cid) -> bytes:
@@ -36,7 +35,6 @@ class Race:
             try:
                 data = await source.block(cid)
                 if not cid.matches(data):
-                    self.liars.add(source.name)
                     raise BadBlock("It sent other bytes.")
             except FactmeshError as error:
                 failures[source.name] = error
@@ -78,12 +76,8 @@ class Race:
             return welcome and sieve.waste <= _MOST_WASTE
 
         for source in self._sources[:1]:
-            with trio.move_on_after(_STALL_SECONDS) as patience:
-                try:
-                    await source.dag(cid, take)
-                except FactmeshError as error:
-                    if isinstance(error, BadBlock):
-                        self.liars.add(source.name)
+            with trio.move_on_after(_STALL_SECONDS) as patience, suppress(FactmeshError):
+                await source.dag(cid, take)
 
 
 class _Sieve:

@@ -34,8 +34,3 @@ def file_parts(
             end -= length
             if wanted is None or (end < wanted.stop and wanted.start < end + length):
                 waiting.append((link, end, length))
-
-
-def read_file(cid: Cid, get: Callable[[Cid], bytes]) -> bytes:
-    """The caller first sees that the size which the root states is one that it will hold."""
-    return b"".join(content for _, _, content in file_parts(cid, get))

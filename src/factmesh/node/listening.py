@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import resource
 import socket
 import ssl
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from factmesh.home import Home
 from factmesh.node.settings import ApiSettings, Settings
 
 _BACKLOG = 1024
+_LONGEST_MILLISECONDS = (1 << 31) - 1
 
 
 @dataclass
@@ -95,6 +97,13 @@ class HttpConfig(Config):
     def __init__(self, listeners: Listeners, settings: Settings) -> None:
         super().__init__()
         self._tls = listeners.tls
+        # Hypercorn waits for ever on a client that has stopped reading, so the kernel cuts it off.
+        patience = min(int(settings.limits.request_seconds * 1000) or 1, _LONGEST_MILLISECONDS)
+        for listener in (listeners.main, listeners.plain):
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, patience)
+        # Under the usual 1,024, idle clients could leave no descriptor for the log or a worker.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.bind = [f"fd://{listeners.main.detach()}"]
         if self._tls:
             self.insecure_bind = [f"fd://{listeners.plain.detach()}"]

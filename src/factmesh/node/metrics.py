@@ -12,6 +12,7 @@ import trio
 from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from factmesh.exchange.scrubbing import unscrubbed
 from factmesh.exchange.suspended import Suspended
 from factmesh.federation.ledger import Ledger
 from factmesh.node.site import Site
@@ -73,6 +74,8 @@ def _storage(site: Site) -> Iterator[Metric]:
     yield gauge(
         "disk_free_bytes", "Room on the log's disk.", shutil.disk_usage(site.home.data).free
     )
+    traces = bool(unscrubbed(site.database.reader))
+    yield gauge("purge_pending", "1 while traces of a purge are on disk.", traces)
     yield gauge("index_lag", "Assertions that the index has yet to take in.", index.lag)
     yield gauge("queries_waiting", "Queries that wait for a turn.", index.waiting)
 
@@ -105,7 +108,28 @@ def _rules(site: Site) -> Iterator[Metric]:
         yield make(f"rule_{name}", f"Of rules or a pipeline. {text}", values, labels)
 
 
-_PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules]
+def _by_label(counts: Mapping[str, int]) -> Values:
+    return {(label,): count for label, count in counts.items()}
+
+
+def _crawls(site: Site) -> Iterator[Metric]:
+    crawler = site.crawler
+    states = Counter(one.state for one in crawler.listed())
+    unfinished = {"waiting": states["waiting"], "running": states["running"]}
+    yield gauge("crawls", "Crawls that have yet to end.", _by_label(unfinished), "state")
+    yield counter("crawls_ended", "Crawls that have ended.", _by_label(crawler.ended), "outcome")
+    yield counter("crawl_documents", "Documents reported.", _by_label(crawler.documents), "status")
+    yield counter("crawl_requests", "HTTP requests of crawls that reported.", crawler.requests)
+
+
+def _ipfs(site: Site) -> Iterator[Metric]:
+    downloads, wants = site.outlet.downloads, _by_label(site.outlet.wants)
+    yield gauge("gateway_downloads", "Downloads that are under way.", downloads.count())
+    yield counter("gateway_bytes", "What the gateway has sent.", downloads.bytes_sent)
+    yield counter("bitswap_wants", "Blocks that peers have asked about.", wants, "outcome")
+
+
+_PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules, _crawls, _ipfs]
 
 
 async def _contracts(site: Site) -> list[Metric]:

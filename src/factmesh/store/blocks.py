@@ -2,24 +2,31 @@
 
 import sqlite3
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 import trio
 
-from factmesh.errors import Busy
+from factmesh import times
+from factmesh.errors import Busy, Refused, Unavailable
 from factmesh.ipfs import Cid
 from factmesh.ipfs.car import Block
 from factmesh.ipfs.cid import CHUNK_BYTES, DAG_PB, RAW
+from factmesh.ipfs.dag import below
 from factmesh.ipfs.importer import Importer
-from factmesh.store.database import Database, connect
+from factmesh.ipfs.nodes import decode
+from factmesh.store.database import Database, _is_cramped, connect
 
 _PUT = """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET added = excluded.added, fetched = fetched OR excluded.fetched, data = excluded.data"""
 _WHOLE = """SELECT 'log', rowid, length(data) FROM log WHERE cid = :file AND length(data)
     UNION ALL SELECT 'objects', rowid, length(data) FROM objects WHERE cid = :file"""
 _UNHELD = "NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.hash = blocks.hash)"
+
+
+class NotKept(Unavailable):
+    """The site cannot write blocks. No source and no document is at fault."""
 
 
 class Keepers(NamedTuple):
@@ -84,19 +91,28 @@ class Blocks:
         if self._db.execute(query, (position,)).fetchone():
             raise Busy("Some of the blocks were swept out of the cache meanwhile. Try again.")
 
-    def release(self, position: int) -> bool:
-        """Remove the blocks that are held for that entry alone. Returns whether it held any."""
+    def release(self, position: int) -> list[bytes]:
+        """Remove the blocks that are held for that entry alone. Returns all that it held."""
         query = "DELETE FROM holdings WHERE position = ? RETURNING hash"
         hashes = self._db.execute(query, (position,)).fetchall()
         self._db.executemany(f"DELETE FROM blocks WHERE hash = ? AND {_UNHELD}", hashes)
-        return bool(hashes)
+        return [one for (one,) in hashes]
 
-    def drop_cache(self) -> None:
-        self._db.execute(f"DELETE FROM blocks WHERE fetched AND {_UNHELD}")
+    def abandon(self, hashes: Iterable[bytes]) -> None:
+        """Remove what an upload has put and no entry has come to hold."""
+        query = f"DELETE FROM blocks WHERE hash = ? AND NOT fetched AND {_UNHELD}"
+        self._db.executemany(query, ((one,) for one in hashes))
 
-    def is_held(self, cid: Cid, position: int) -> bool:
-        query = "SELECT 1 FROM holdings WHERE hash = ? AND position = ?"
-        return bool(self._db.execute(query, (cid.multihash, position)).fetchone())
+    def drop_cache(self, until: int) -> None:
+        self._db.execute(f"DELETE FROM blocks WHERE fetched AND added <= ? AND {_UNHELD}", (until,))
+
+    def uncache(self, file: Cid) -> None:
+        query = f"DELETE FROM blocks WHERE hash = ? AND fetched AND {_UNHELD} RETURNING data"
+        waiting = [file]
+        while waiting:
+            for (data,) in self._db.execute(query, ((cid := waiting.pop()).multihash,)).fetchall():
+                with suppress(Refused):
+                    waiting += below(decode(cid, data), entity=True)
 
     def sweep(self, abandoned_before: int, cache_bytes: int) -> None:
         """Drop what an upload that broke off has left, and the oldest of a cache that is full."""
@@ -109,6 +125,9 @@ class Blocks:
                 FROM blocks WHERE fetched AND {_UNHELD}) WHERE total > ?)""",
             (cache_bytes,),
         )
+        self.drop_stray_pieces()
+
+    def drop_stray_pieces(self) -> None:
         for table in ("pieces", "uncut"):
             self._db.execute(
                 f"""DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM objects WHERE cid = file)
@@ -118,6 +137,20 @@ class Blocks:
 
 def _v1(cid: Cid) -> str:
     return str(cid._replace(version=1))
+
+
+def lacks_room(database: Database) -> bool:
+    """The last room on a disk is for retracting and purging, and not for files or caches."""
+    return _is_cramped(database.path.parent)
+
+
+async def keep_blocks(database: Database, blocks: list[Block], *, fetched: bool) -> None:
+    if lacks_room(database):
+        raise NotKept("The site's disk is all but full, so it takes no files until there is room.")
+    try:
+        await database.write(lambda db: Blocks(db).put(blocks, times.now(), fetched=fetched))
+    except Unavailable as error:
+        raise NotKept(str(error)) from None
 
 
 async def local_block(database: Database, cid: Cid) -> bytes | None:
@@ -136,8 +169,8 @@ async def cut_large_files(database: Database) -> None:
 
 async def _cut(database: Database, file: str) -> None:
     def note(db: sqlite3.Connection) -> None:
-        db.executemany("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", rows)
-        db.execute("DELETE FROM uncut WHERE file = ?", (file,))
+        if db.execute("DELETE FROM uncut WHERE file = ?", (file,)).rowcount:  # Or it was purged.
+            db.executemany("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", rows)
 
     await trio.lowlevel.checkpoint()
     with trio.CancelScope(shield=True):  # Or one who hangs up could have it done again and again.

@@ -1,6 +1,7 @@
 """What every route shares: rights, bounded bodies, parameters and problem documents."""
 
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from functools import cache
 from http import HTTPStatus
 from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
@@ -144,18 +145,19 @@ class Call:
             )
         return given
 
-    def accept(self) -> tuple[str, ...]:
-        """The media ranges that the caller takes, the most wanted first. ! marks a refused one."""
-        ranked: list[tuple[float, int, int, str]] = []
+    def ranges(self) -> list[tuple[str, list[str], float]]:
+        """Each media range of Accept with its parameters and weight, the most wanted first."""
+        found = []
         for item in (self.request.headers.get("Accept") or "*/*").lower().split(","):
             media_range, *parameters = (part.strip() for part in item.split(";"))
-            try:
+            with suppress(ValueError):
                 weight = float(next((p[2:] for p in parameters if p.startswith("q=")), 1))
-            except ValueError:
-                continue
-            written = media_range if weight > 0 else f"!{media_range}"
-            ranked.append((-weight, media_range.count("*"), len(ranked), written))
-        return tuple(entry[-1] for entry in sorted(ranked))
+                found.append((media_range, parameters, weight))
+        return sorted(found, key=lambda one: (-one[2], one[0].count("*")))
+
+    def accept(self) -> tuple[str, ...]:
+        """The media ranges that the caller takes, the most wanted first. ! marks a refused one."""
+        return tuple(kind if weight > 0 else f"!{kind}" for kind, _, weight in self.ranges())
 
 
 Handler = Callable[[Call], Awaitable[Response]]

@@ -15,8 +15,9 @@ from factmesh.crawler.settings import Order
 from factmesh.crawler.syntax import HTML
 from factmesh.exchange import Document
 from factmesh.node.api.boundary import Call, json_reply, reply
+from factmesh.node.api.describing import answers
 from factmesh.node.api.models import _Part as Part
-from factmesh.replies.crawls import Report
+from factmesh.replies.crawls import Crawl, Report
 from factmesh.waiting import first_of
 
 
@@ -32,6 +33,7 @@ def _number(call: Call) -> int:
     return int(min(call.request.path_params["number"], 1 << 62))
 
 
+@answers(Crawl, status=HTTPStatus.ACCEPTED)
 async def start(call: Call) -> Response:
     """Begin a crawl. It goes on after a restart."""
     given = asdict(await call.json(_Ordering))
@@ -43,11 +45,13 @@ async def start(call: Call) -> Response:
     return json_reply(call.site.crawler.find(number), HTTPStatus.ACCEPTED)
 
 
+@answers(list[Crawl])
 async def listed(call: Call) -> Response:
     """The crawls that run, wait or are kept, the latest first."""
     return json_reply(call.site.crawler.listed())
 
 
+@answers(Crawl)
 async def progress(call: Call) -> Response:
     """How far a crawl has come. With `wait`, the answer waits that many seconds for its end."""
     crawler, stopping = call.site.crawler, call.site.stopping
@@ -57,6 +61,7 @@ async def progress(call: Call) -> Response:
     return json_reply(crawler.find(_number(call)))
 
 
+@answers(Report, HTML)
 async def report(call: Call) -> Response:
     """A finished crawl's report, as JSON or as one HTML page."""
     data = call.site.crawler.report(_number(call))
@@ -66,6 +71,7 @@ async def report(call: Call) -> Response:
     return reply(page.encode(), HTML, {"Vary": "Accept", "Content-Security-Policy": POLICY})
 
 
+@answers(None)
 async def cancel(call: Call) -> Response:
     """Stop a crawl that waits or runs."""
     await call.site.crawler.cancel(_number(call))

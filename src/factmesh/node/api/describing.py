@@ -26,15 +26,17 @@ class Shapes:
     body: dict[str, Any] = field(default_factory=dict)
     reply: dict[str, Any] | None = None
     """Empty for 204, and None if it is not known."""
+    status: int = 200
 
 
 _MARKED: dict[object, Shapes] = defaultdict(Shapes)
 
 
-def answers(*replies: Any) -> Callable[[Marked], Marked]:
+def answers(*replies: Any, status: int = 200) -> Callable[[Marked], Marked]:
     """Mark what a route gives: the type of its JSON, other media types, or None for nothing."""
 
     def mark(handler: Marked) -> Marked:
+        _MARKED[handler].status = status
         _MARKED[handler].reply = dict(
             (one, None) if isinstance(one, str) else (formats.JSON, one) for one in replies if one
         )
@@ -56,7 +58,7 @@ def takes(*media_types: str, parameters: Any = None) -> Callable[[Marked], Marke
 
 def shapes_of(handler: Any) -> Shapes:
     marked = _MARKED.get(handler, Shapes())
-    shapes = Shapes([*marked.parameters], [], dict(marked.body), marked.reply)
+    shapes = Shapes([*marked.parameters], [], dict(marked.body), marked.reply, marked.status)
     for call, names in _calls(handler, set()):
         match ast.unparse(call.func), call.args:
             case "call.parameters", [shape]:

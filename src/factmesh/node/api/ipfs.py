@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Annotated, Literal
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 
 import msgspec
 from msgspec import Meta, Struct
@@ -21,10 +21,12 @@ from factmesh.ipfs.path import IpfsPath
 from factmesh.ipfs.settings import HttpUrl
 from factmesh.ipfs.sources import RAW_TYPE
 from factmesh.node.api.boundary import HEADERS, Call, for_anyone, json_reply, problem, reply
+from factmesh.node.api.describing import answers, takes
 from factmesh.node.ipfs.bodies import as_car, content, scoped
 from factmesh.node.ipfs.claims import claims_page
 from factmesh.node.ipfs.downloads import Download
 from factmesh.node.ipfs.files import PRIVATE_DOMAIN
+from factmesh.replies.crawls import Added, Pinned
 
 _CAR_TYPE = f"{car.MEDIA_TYPE}; version=1; order=dfs; dups="
 _FILE_TYPE = "application/octet-stream"
@@ -75,6 +77,8 @@ def _path(call: Call) -> IpfsPath:
     return IpfsPath.of(root, names)
 
 
+@takes(car.MEDIA_TYPE)
+@answers(Added)
 async def add(call: Call) -> Response:
     """Add the blocks of a CAR, under an assertion whose domain decides who may have them."""
     given = call.parameters(_Adding)
@@ -84,6 +88,7 @@ async def add(call: Call) -> Response:
         return json_reply(await call.site.files.add(spool, domain, given.name))
 
 
+@answers(_FILE_TYPE, car.MEDIA_TYPE)
 async def read(call: Call) -> Response:
     """Read a file, or export a CAR, from the local store or from the site's sources."""
     given = call.parameters(_Reading)
@@ -99,12 +104,14 @@ async def read(call: Call) -> Response:
     return Download(content(dag, target), _headers(str(target.cid)), _FILE_TYPE)
 
 
+@answers(Pinned)
 async def pin(call: Call) -> Response:
     """Have the site's Kubo pin all that is public, and unpin what no longer is."""
     return json_reply(await call.site.pinning.sync())
 
 
 @for_anyone
+@answers(*_FORMATS.values())
 async def gateway(call: Call) -> Response:
     """A trustless gateway to what is public here: a raw block, a CAR or a file."""
     outlet, path, given = call.site.outlet, _path(call), call.parameters(_Serving)
@@ -129,10 +136,15 @@ async def gateway(call: Call) -> Response:
         "Cache-Control": "public, max-age=60",
         "Vary": "Accept",
     }
-    if not given.format and wanted != _FILE_TYPE:
-        query = f"{request.url.query}&format={wanted.rpartition('.')[2]}".lstrip("&")
+    # A cache that ignores Accept may store the reply under this URL, which says all by itself.
+    if wanted != _FILE_TYPE and (
+        given.car_dups or call.accept()[:1] != (wanted,) or not given.format
+    ):
+        explicit = {"format": wanted.rpartition(".")[2]}
+        explicit |= {"car-dups": "y"} if media_type.endswith("dups=y") else {}
+        query = urlencode({**request.query_params, **explicit})
         headers["Content-Location"] = f"{request.scope['raw_path'].decode('latin-1')}?{query}"
-    if tag in request.headers.get("If-None-Match", ""):
+    if (known := request.headers.get("If-None-Match", "")) == "*" or tag in known:
         return Response(None, 304, headers)
     if size is not None:
         headers["Content-Length"] = str(size)
@@ -143,9 +155,10 @@ async def gateway(call: Call) -> Response:
 
 
 def _dups(call: Call, given: _Serving) -> str:
-    """Whether a CAR repeats blocks: by the parameter, or by the first variant that we can give."""
-    items = call.request.headers.get("Accept", "").lower().replace(" ", "").split(",")
-    variants = [set(one.split(";")) for one in items if one.startswith(car.MEDIA_TYPE)]
+    """Whether a CAR repeats blocks: by the parameter, or by the best variant that we can give."""
+    variants = [
+        set(rest) for kind, rest, weight in call.ranges() if kind == car.MEDIA_TYPE and weight
+    ]
     usable = [one for one in variants if given.car_version or "version=2" not in one]
     if variants and not usable:
         raise NotAcceptable("This gateway writes only version 1 of CAR.")
@@ -169,6 +182,7 @@ def _body(
 
 
 @for_anyone
+@answers(formats.JSON_LD)
 async def claims(call: Call) -> Response:
     """The site's public root document, which lists the assertions of its public domains."""
     site = call.site

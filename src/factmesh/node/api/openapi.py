@@ -72,7 +72,7 @@ def _operation(
     done: dict[str, Any] = {"description": "Done."}
     if shapes.reply:
         done["content"] = _content(shapes.reply, schemas)
-    status = "2XX" if shapes.reply is None else "200" if shapes.reply else "204"
+    status = "2XX" if shapes.reply is None else f"{shapes.status:d}" if shapes.reply else "204"
     operation: dict[str, Any] = {
         "operationId": "_".join([method.lower(), *re.findall(r"[a-z0-9]+", path.lower())]),
         "tags": [handler.__module__.rpartition(".")[2]],

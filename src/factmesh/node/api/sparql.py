@@ -53,10 +53,10 @@ async def _fields(call: Call) -> dict[str, list[str]]:
     fields: dict[str, list[str]] = {}
     for name, value in pairs:
         # Clients add parameters of their own and send unused ones empty. But to pass over a time
-        # would be to answer another question.
+        # or a domain would be to answer another question.
         if _AS_OF.fullmatch(name):
             fields.setdefault("as_of", []).append(value)
-        elif value:
+        elif value or name == "in":
             fields.setdefault(name, []).append(value)
     return fields
 

@@ -22,6 +22,7 @@ from factmesh.federation.public import PublicDomains
 from factmesh.federation.recovery import Recovery
 from factmesh.ipfs.car import MEDIA_TYPE
 from factmesh.node.api.boundary import HEADERS, Call, json_reply
+from factmesh.node.api.describing import answers, takes
 from factmesh.node.api.terms import Of, site_id, source_of
 from factmesh.node.upkeep import archives
 from factmesh.node.upkeep.checking import Check
@@ -35,6 +36,7 @@ _WRITERS = {
     "car": (archives.write_car, MEDIA_TYPE),
     "jsonl": (archives.write_lines, "application/x-ndjson"),
 }
+_MEDIA_TYPES = [media_type for _, media_type in _WRITERS.values()]
 
 _checking: set[str] = set()
 
@@ -54,6 +56,7 @@ class _Exporting(Struct, forbid_unknown_fields=True):
     source: str | None = None
 
 
+@answers(replies.Checkup)
 async def check(call: Call) -> Response:
     """Verify all that is stored, and mend what can be mended."""
     site = call.site
@@ -68,6 +71,7 @@ async def check(call: Call) -> Response:
         _checking.remove(site.id)
 
 
+@answers(replies.Purge)
 async def purge(call: Call) -> Response:
     """Remove the content of assertions for good, with what was derived from them."""
     site, given = call.site, await call.json(_Purging)
@@ -81,6 +85,7 @@ async def purge(call: Call) -> Response:
     return json_reply(replace(done, scrubbed=not waiting.cancelled_caught))
 
 
+@answers(list[replies.AgeLimit])
 async def age_limits(call: Call) -> Response:
     """List the domains that have an age limit."""
     rows = call.site.log.age_limits()
@@ -89,11 +94,13 @@ async def age_limits(call: Call) -> Response:
     )
 
 
+@answers(None)
 async def set_age_limit(call: Call) -> Response:
     """Have a domain's assertions purged once they are older than a given age."""
     return await _limit(call, times.read_duration((await call.json(_Limiting)).age))
 
 
+@answers(None)
 async def lift_age_limit(call: Call) -> Response:
     """Lift a domain's age limit."""
     return await _limit(call, None)
@@ -106,6 +113,7 @@ async def _limit(call: Call, span: int | None) -> Response:
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
 
+@answers(replies.Recovery)
 async def recovery(call: Call) -> Response:
     """Say what is left to do after a restore."""
     db = call.site.database.reader
@@ -123,12 +131,14 @@ async def recovery(call: Call) -> Response:
     )
 
 
+@answers(replies.Recovery)
 async def finish_recovery(call: Call) -> Response:
     """Stop waiting for the partners that have not answered since a restore."""
     await call.site.database.write(lambda db: Recovery(db).waive())
     return await recovery(call)
 
 
+@answers(*_MEDIA_TYPES)
 async def export(call: Call) -> Response:
     """Download assertions with their notices and attachments, as a CAR or as JSON Lines."""
     site, given = call.site, call.parameters(_Exporting)
@@ -153,6 +163,8 @@ async def _chunks(file: IO[bytes], closer: ExitStack) -> AsyncIterator[bytes]:
             yield chunk
 
 
+@takes(*_MEDIA_TYPES)
+@answers(replies.Imported)
 async def import_(call: Call) -> Response:
     """Verify and store the assertions of an export, in either format."""
     site = call.site

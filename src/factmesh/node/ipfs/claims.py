@@ -7,7 +7,7 @@ from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV
 from factmesh.federation.public import PublicDomains
 from factmesh.node.ipfs.outlet import Outlet
-from factmesh.store import Database, Entry, Log
+from factmesh.store import Database, Log
 
 PAGE = 1000
 
@@ -19,19 +19,16 @@ def public_positions(database: Database, after: int, count: int) -> list[int]:
     return list(heapq.merge(*runs))[:count]
 
 
-def _listed(entry: Entry, outlet: Outlet) -> list[str]:
-    shown = entry.notice is None and outlet.judge(entry).public
-    return [f"ipfs://{entry.assertion.cid}"] if shown else []
-
-
 async def claims_page(database: Database, outlet: Outlet, site: str, after: int) -> dict[str, Any]:
     """Notices are listed, so that a crawler learns what is withdrawn. Their targets are not."""
-    log, members = Log(database.reader), []
+    members = []
     async with outlet.turn():
         positions = public_positions(database, after, PAGE + 1)
     for position in positions[:PAGE]:
         async with outlet.turn():
-            members += _listed(log.at(position), outlet)
+            standing = outlet.standing(position)
+        if standing.public and not standing.withdrawn:
+            members.append(f"ipfs://{standing.cid}")
     if len(positions) > PAGE:
         members.append(f"fact.claims?after={positions[PAGE - 1]}")
     return {

@@ -28,6 +28,7 @@ class Download(StreamingResponse):
     ) -> None:
         super().__init__((), 200, headers, media_type)
         self.host = ""
+        self.on_sent: Callable[[int], None] = lambda _: None
         self.moved = math.inf
         """Since when it has been waiting for its client."""
         self._parts: Iterator[bytes] | None = parts
@@ -53,6 +54,7 @@ class Download(StreamingResponse):
                     piece = self._next_piece()
                 body = {"type": "http.response.body", "body": piece, "more_body": not self._ended}
                 await self._send(send, body)
+                self.on_sent(len(piece))
         except FactmeshError:
             return
         finally:
@@ -80,8 +82,15 @@ class Downloads:
     """Those of strangers."""
 
     def __init__(self, silence_seconds: float) -> None:
+        self.bytes_sent = 0
         self._silence_seconds = silence_seconds
         self._open: WeakSet[Download] = WeakSet()
+
+    def count(self) -> int:
+        return sum(one.is_open for one in self._open)
+
+    def _note_sent(self, size: int) -> None:
+        self.bytes_sent += size
 
     def admit(self, download: Download, host: str) -> None:
         """One whose client has stopped reading gives up its place."""
@@ -92,5 +101,5 @@ class Downloads:
         hosts = [one.host for one in self._open]
         if len(hosts) >= _MOST_OPEN or hosts.count(host) >= _MOST_FROM_A_HOST:
             raise Busy("The gateway has all the downloads that it takes. Try again in a moment.")
-        download.host = host
+        download.host, download.on_sent = host, self._note_sent
         self._open.add(download)

@@ -14,7 +14,7 @@ from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, RDFS, TYPE
 from factmesh.crawler.retrieval import Retrieval, Sources
-from factmesh.errors import Refused
+from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block, read_car
 from factmesh.ipfs.dag import Dag, Target
@@ -25,7 +25,7 @@ from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies.crawls import Added
 from factmesh.store import Database, Log
-from factmesh.store.blocks import Blocks, local_block
+from factmesh.store.blocks import Blocks, keep_blocks, local_block
 from factmesh.store.database import connect
 
 PRIVATE_DOMAIN = "private-files"
@@ -59,12 +59,17 @@ class Files:
         held: set[bytes] = set()
         cited = dict.fromkeys(roots)
         size, spend = 0, self._budget("The CAR")
-        while batch := await trio.to_thread.run_sync(_batch, blocks, held, cited, spend):
-            size += sum(len(data) for _, data in batch)
-            await self._database.write(partial(_put, batch))
-        if not held and not all(root.inline is not None for root in roots):
-            raise Refused(f"The CAR has no blocks, so the block {roots[0]} is missing.")
-        record = await self._database.write(partial(self._record, roots, held, domain, name))
+        try:
+            while batch := await trio.to_thread.run_sync(_batch, blocks, held, cited, spend):
+                size += sum(len(data) for _, data in batch)
+                await keep_blocks(self._database, batch, fetched=False)
+            if not held and not all(root.inline is not None for root in roots):
+                raise Refused(f"The CAR has no blocks, so the block {roots[0]} is missing.")
+            record = await self._database.write(partial(self._record, roots, held, domain, name))
+        except (Refused, Unavailable):
+            with suppress(Unavailable):  # No purge could reach them. Else a sweep takes them.
+                await self._database.write(lambda db: Blocks(db).abandon(held))
+            raise
         missing: list[str] = []
         for cid in cited:
             if len(missing) < _MOST_MISSING and cid.multihash not in held:
@@ -110,6 +115,8 @@ class Files:
         self, path: IpfsPath, gateways: tuple[str, ...] | None, *, entity: bool
     ) -> tuple[Dag, Target]:
         """Once this returns, all of the target is in the local store and has been checked."""
+        if Log(self._database.reader).is_purged(root := str(path.root._replace(version=1))):
+            raise NotFound(f"{root} has been purged, and is not fetched again.")
         await self._sweep()
         async with self._sources.session(gateways) as session:
             session.on_data = self._budget("What the sources send")
@@ -190,7 +197,3 @@ def _batch(
             links = decode(cid, data).links
             cited.update((link, None) for link in links if link.multihash not in held)
     return batch
-
-
-def _put(batch: list[Block], db: sqlite3.Connection) -> None:
-    Blocks(db).put(batch, times.now(), fetched=False)

@@ -1,34 +1,45 @@
 """What anyone may have by CID. The gateway, Bitswap, /fact.claims and pinning all ask here."""
 
+import sqlite3
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 import trio
 
 from factmesh import times
+from factmesh.federation.criteria import Criteria
+from factmesh.federation.leave import Receipts
 from factmesh.federation.public import Allowance
 from factmesh.federation.release import Release
 from factmesh.ipfs import Cid, MissingBlock
+from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.limits import Limits
 from factmesh.node.ipfs.downloads import Downloads
-from factmesh.store import Database, Entry, Log
+from factmesh.store import Database, Log, connect
 from factmesh.store.blocks import Blocks, cut_large_files
+from factmesh.store.log import COLUMNS
 
 _PAUSE_SECONDS = 0.02
 _ASKING_COST = 512
 """What a question weighs in bytes, whatever its answer."""
 _SHARE_OF_TIME = 0.5
-_IN_OPEN_DOMAIN = """SELECT 1 FROM log JOIN public_domains USING (source, domain)
+_IN_OPEN_DOMAIN = """SELECT length(data) FROM log JOIN public_domains USING (source, domain)
     WHERE position = ? AND open"""
+_WITHOUT_CONTENT = f"""CREATE TEMP VIEW log AS
+    SELECT position, cid, history, {COLUMNS}, header, zeroblob(length(data) > 0) AS data
+    FROM main.log"""
 
 
 class Standing(NamedTuple):
-    public: bool
-    with_files: bool
+    public: bool = False
+    with_files: bool = False
     """A withdrawn assertion stays, as others cite it. The files that it names go."""
+    withdrawn: bool = False
+    cid: str = ""
 
 
 class Outlet:
@@ -36,8 +47,9 @@ class Outlet:
         self._database = database
         self.site = site
         self.downloads = Downloads(limits.peer_silence_seconds)
+        self.wants = Counter(held=0, absent=0)
+        """The blocks that Bitswap peers have asked about."""
         self._blocks = Blocks(database.reader)
-        self._log = Log(database.reader)
         self._allowance = Allowance(limits.public_bytes_per_second)
         self._bytes_a_second = limits.public_bytes_per_second
         self._turn = trio.StrictFIFOLock()
@@ -47,14 +59,21 @@ class Outlet:
 
     def _judge_at(self, position: int) -> Standing:
         """An entry of a private domain is not even read, as the time would tell of its size."""
-        if not self._database.reader.execute(_IN_OPEN_DOMAIN, (position,)).fetchone():
-            return Standing(False, False)
-        return self.judge(self._log.at(position))
+        db = self._database.reader
+        if not (size := db.execute(_IN_OPEN_DOMAIN, (position,)).fetchone()):
+            return Standing()
+        chains = Receipts(db).standing(position) if size[0] > CHUNK_BYTES else None
+        if chains is None or any(o.criteria != Criteria() for one in chains for o in one.offers):
+            return self._judge(db, position)
+        # Only criteria ask about content, so a large one is judged from a log that shows none.
+        with closing(connect(self._database.path)) as bare:
+            bare.execute(_WITHOUT_CONTENT)
+            return self._judge(bare, position)
 
-    def judge(self, entry: Entry) -> Standing:
-        release = Release(self._database.reader, self.site, times.now())
-        public = release.outlet_objection(entry, public=True) is None
-        return Standing(public, public and entry.stands)
+    def _judge(self, db: sqlite3.Connection, position: int) -> Standing:
+        entry = Log(db).at(position)
+        public = Release(db, self.site, times.now()).outlet_objection(entry, public=True) is None
+        return Standing(public, public and entry.stands, bool(entry.notice), entry.assertion.cid)
 
     def standing(self, position: int) -> Standing:
         """It is worked out anew after each commit, and each second."""
@@ -79,10 +98,12 @@ class Outlet:
         return data
 
     async def block(self, cid: Cid) -> bytes | None:
+        data = None
         async with self.turn():
             with suppress(MissingBlock):
-                return self.get(cid)
-        return None
+                data = self.get(cid)
+        self.wants["absent" if data is None else "held"] += 1
+        return data
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

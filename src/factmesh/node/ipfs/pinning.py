@@ -13,10 +13,10 @@ from factmesh.ipfs.car import Block
 from factmesh.ipfs.dag import Dag
 from factmesh.ipfs.sources import Kubo
 from factmesh.node.ipfs.claims import public_positions
-from factmesh.node.ipfs.files import roots_of
+from factmesh.node.ipfs.files import UPLOAD, roots_of
 from factmesh.node.ipfs.outlet import Outlet
 from factmesh.replies.crawls import Pinned
-from factmesh.store import Database, Entry, Log
+from factmesh.store import Database, Log
 from factmesh.store.blocks import cut_large_files
 
 _STEP = 500
@@ -71,15 +71,17 @@ class Pinning:
         while positions := public_positions(self._database, after, _STEP):
             for after in positions:
                 await trio.lowlevel.checkpoint()
-                roots |= self._roots(self._log.at(after))
+                roots |= self._roots(after)
         return roots
 
-    def _roots(self, entry: Entry) -> set[str]:
-        standing, assertion = self._outlet.judge(entry), entry.assertion
-        roots = {assertion.cid} if standing.public else set()
-        if standing.with_files:
-            roots |= {*assertion.header.attachments}
-            roots |= {str(root) for root in roots_of(assertion) if root.inline is None}
+    def _roots(self, position: int) -> set[str]:
+        standing = self._outlet.standing(position)
+        roots = {standing.cid} if standing.public else set()
+        if standing.with_files and (header := self._log.header(standing.cid)):
+            roots |= {*header.attachments}
+            if UPLOAD in header.types:
+                added = roots_of(self._log.at(position).assertion)
+                roots |= {str(root) for root in added if root.inline is None}
         return roots
 
     async def _hand_over(self, kubo: Kubo, roots: list[str]) -> list[str]:

@@ -93,6 +93,11 @@ def _prepare(draft: Home, label: Label) -> None:
     try:
         with closing(sqlite3.connect(draft.log)) as db, db:
             db.execute("UPDATE tokens SET held = 1")
+            db.execute(  # It may since have been cancelled, or have stored what peers give back.
+                """UPDATE crawls SET (state, passed, shapes, outcome) = ('cancelled', 0, NULL,
+                'It was under way in the backup that was restored. Crawl again.')
+                WHERE state IS NULL"""
+            )
             Recovery(db).begin(label.taken, key, times.now())
     except sqlite3.Error as error:
         raise Unavailable(f"The restored log cannot be written: {error}.") from None

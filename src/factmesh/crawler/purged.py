@@ -1,0 +1,45 @@
+"""What the operator has purged, and a crawl meets again. None of it is checked, stored or kept."""
+
+import sqlite3
+from collections import defaultdict
+
+from factmesh.crawler.copies import digest_of, place
+from factmesh.crawler.custody import is_ipfs
+from factmesh.crawler.trail import Stop
+from factmesh.store import Log
+from factmesh.store.blocks import Blocks
+
+PURGED = "purged at this site"
+
+
+class Purged:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._log = Log(db)
+        self._digests: dict[bytes, set[bytes]] = defaultdict(set)
+        query = """SELECT place, digest FROM findings WHERE cid IN
+            (SELECT cid FROM purged CROSS JOIN log USING (position) WHERE NOT aged)"""
+        for where, digest in db.execute(query):
+            self._digests[where].add(digest)
+
+    def under(self, stop: Stop, stops: dict[str, Stop]) -> list[Stop]:
+        """That stop if it is purged, with its attached files that this site holds for no other."""
+        signed = stop.reading and stop.reading.signed
+        if not (self._had_copy(stop) or (signed and self._log.is_purged(signed[0]))):
+            return []
+        files = [stops.get(f"ipfs://{cid}") for cid in signed[1].attachments] if signed else []
+        return [stop, *(one for one in files if one and one.reading and not one.origin.inputs)]
+
+    def _had_copy(self, stop: Stop) -> bool:
+        """A web document may have been mended since, and a file may have been added anew."""
+        if not (self._digests and stop.text and (digests := self._digests.get(place(stop.url)))):
+            return False
+        return (is_ipfs(stop.url) and not stop.origin.inputs) or digest_of(stop) in digests
+
+
+def uncache(stops: list[Stop], db: sqlite3.Connection) -> None:
+    for stop in stops:
+        if stop.cid:
+            Blocks(db).uncache(stop.cid)
+    urls = {url for stop in stops if not stop.cid for url in (stop.url, stop.base)}
+    pages = db.execute("SELECT url, location FROM pages").fetchall() if urls else []
+    db.executemany("DELETE FROM pages WHERE url = ?", [one[:1] for one in pages if urls & {*one}])
