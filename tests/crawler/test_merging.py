@@ -5,10 +5,13 @@ import json
 
 import pytest
 
+from factmesh.assertion.quads import RDF
 from factmesh.errors import NotFound
 from factmesh.ipfs import Cid
 from factmesh.ipfs.importer import Importer
 from tests.crawler.mocks import PROV, TITLE, as_bytes, entity, passed, path_of, statuses, titles
+from tests.exchange.flow import rules, triple_rule
+from tests.node.steps import EX, fresh, message, values
 from tests.support import wait_for
 
 NEEDS_TITLE = f"""@prefix sh: <http://www.w3.org/ns/shacl#> .
@@ -199,3 +202,36 @@ def test_copies_go_under_a_contract_unless_their_originals_may_not(
 
     site.client.retract(assertion)
     assert f"{domain} signed" not in titles(site, domain)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "sh:closed true",
+        'sh:sparql [ sh:select "SELECT $this { $this ?p ?o FILTER isLiteral(?o) }" ]',
+        f"sh:property [ sh:path ( <{PROV}wasAttributedTo> "
+        f"[ sh:inversePath <{PROV}wasAttributedTo> ] <{TITLE}> ) ; sh:maxCount 0 ]",
+    ],
+)
+def test_shapes_see_every_property_that_they_may_ask_about(crawl, web, shapes, rule):
+    start = NEEDS_TITLE.partition("sh:property")[0]
+    named = f"sh:ignoredProperties ( <{RDF}type> <{PROV}wasAttributedTo> <{PROV}wasGeneratedBy> )"
+    shapes.write_text(f"{start} {rule} {f'; {named}' * ('closed' in rule)} .")
+    assert crawl(web.put("/a", entity()), shapes=shapes).conforms
+    assert not crawl(web.put("/b", entity(title="x")), shapes=shapes).conforms
+
+
+def test_rules_and_queries_take_found_documents_and_no_secondary_one(crawl, site, web, domain):
+    def found(predicate):
+        query = f"SELECT ?v {{ ?s <{EX}{predicate}> ?v }}"
+        return [row["v"] for row in site.client.query(query, within=[domain])]
+
+    site.client.add_model(domain, rules=rules(triple_rule("ex:copy")))
+    aside = web.put("/b", [message(subject := fresh(), value) for value in (1, 2)])
+    root = web.put("/a", [entity(see=aside), message(subject, 1)])
+    copy = crawl(root, secondary=True).documents[0].stored
+    wait_for("the rule", lambda: found("copy") == [1])
+    assert found("value") == [1]
+    site.client.retract(copy)
+    assert found("value") == found("copy") == values(site, subject) == []
+    assert site.client.purge(copy).scrubbed

@@ -16,6 +16,7 @@ import pytest
 from factmesh.errors import Conflict, Refused
 from tests.crawler.mocks import TITLE, entity, passed, path_of, titles
 from tests.support import ROOT, wait_for
+from tests.upkeep.steps import sql
 
 
 def test_the_command_reports_and_exits_by_the_verdict(site, web, tmp_path):
@@ -111,6 +112,7 @@ def test_a_crawl_resumes_without_asking_again(new_site, web, domain, end):
             query = "SELECT 1 FROM pages, blocks"
             wait_for("both to be on disk", lambda: db.execute(query).fetchall())
     getattr(site, end)()
+    assert sql(site, "SELECT tries FROM crawls") == [(end == "kill",)]
     web.released.set()
     report = site.restart().crawl_report(begun.id)
     assert (passed(report), report.stored, titles(site, domain)) == (True, 3, [domain])

@@ -147,6 +147,7 @@ def test_a_restore_keeps_files_ends_crawls_and_knows_later_copies(
     wait_for_state(partner, later := crawl(2).documents[0].stored)
     lose_and_restore(site, tmp_path / "backup")
     site.start().ready()
+    assert "factmesh recovery" in site.run("doctor").stdout
     with anyone(site) as http:
         assert (cat(site, file), http.get(f"/ipfs/{file}").status_code) == (data, 404)
         site.client.open_domain("open")

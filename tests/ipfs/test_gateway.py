@@ -1,16 +1,24 @@
 """The trustless gateway and /fact.claims, as a stranger sees them."""
 
 import socket
-from contextlib import ExitStack
+import tracemalloc
+from contextlib import ExitStack, closing
 from urllib.parse import urljoin
 
 import httpx
+import psutil
 import pytest
+from libp2p.bitswap.pb.bitswap_pb2 import Message
 
+from factmesh.errors import Refused
+from factmesh.federation.bitswap import _read, _Talk
 from factmesh.ipfs import Cid
 from factmesh.ipfs.car import car_header
 from factmesh.ipfs.cid import CHUNK_BYTES
+from factmesh.limits import Limits
 from factmesh.node.ipfs.claims import PAGE
+from factmesh.node.ipfs.outlet import Outlet
+from factmesh.store import Database, Log
 from tests.ipfs.steps import (
     anyone,
     car_of,
@@ -24,6 +32,7 @@ from tests.ipfs.steps import (
 )
 from tests.node.steps import fresh, message, problem
 from tests.support import wait_for
+from tests.upkeep.steps import sql
 
 RAW_TYPE, CAR_TYPE = "application/vnd.ipld.raw", "application/vnd.ipld.car"
 DATA = bytes(CHUNK_BYTES) + noise(CHUNK_BYTES) + bytes(CHUNK_BYTES) + b"end"
@@ -78,6 +87,11 @@ def test_headers(stranger, root):
     assert stranger.get(f"/ipfs/{END}?format=raw", headers=known).status_code == 304
     car = stranger.get(f"/ipfs/{root}", headers={"Accept": f"{CAR_TYPE}; version=1; dups=y"})
     assert car.headers["Content-Type"] == f"{CAR_TYPE}; version=1; order=dfs; dups=y"
+    assert car.headers["Content-Location"] == f"/ipfs/{root}?format=car&car-dups=y"
+    assert head.headers["Content-Location"] == block.headers["Content-Location"]
+    ranked = {"Accept": f"{CAR_TYPE};dups=n;q=0.5, {CAR_TYPE};dups=y"}
+    assert stranger.head(f"/ipfs/{root}", headers=ranked).headers["Content-Type"][-1] == "y"
+    assert stranger.get(f"/ipfs/{END}", headers={"If-None-Match": "*"}).status_code == 304
     queries = ["", "dag-scope=block", "entity-bytes=0:1", "car-dups=y"]
     tags = {stranger.head(f"/ipfs/{FILE}?format=car&{one}").headers["Etag"] for one in queries}
     assert len(tags) == len(queries)
@@ -147,7 +161,9 @@ def test_endless_downloads_that_nobody_reads_keep_no_one_out(new_site):
 
         def start(query=""):
             link = stack.enter_context(socket.create_connection(("127.0.0.1", http.base_url.port)))
-            link.sendall(f"GET /ipfs/{blocks[0][0]}{query} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+            link.sendall(
+                f"GET /ipfs/{blocks[0][0]}{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+            )
             return link.recv(12)[-3:]
 
         assert start("?format=car&entity-bytes=0:*") == b"200"  # All but four blocks are repeats.
@@ -157,3 +173,46 @@ def test_endless_downloads_that_nobody_reads_keep_no_one_out(new_site):
         wait_for("room", lambda: http.get(url).status_code == 200)
     assert site.stop() == 0
     assert "Traceback" not in site.output.read_text()
+
+
+def test_a_client_that_has_stopped_reading_is_cut_off(new_site):
+    site = new_site({"limits": {"request_seconds": 2, "public_bytes_per_second": 1 << 30}})
+    site.client.open_domain("d")
+    (cid,) = site.client.ipfs_add(bytes(32 << 20), domain="d").roots
+    daemon, url = psutil.Process(site.process.pid), httpx.URL(site.home.api_url())
+    with socket.create_connection((url.host, url.port)) as client:
+        client.sendall(f"GET /ipfs/{cid} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        assert client.recv(12) == b"HTTP/1.1 200"
+        ours = client.getsockname()
+        wait_for("the cut", lambda: all(one.raddr != ours for one in daemon.net_connections()))
+        wait_for("its place", lambda: "factmesh_gateway_downloads 0.0" in site.client.metrics())
+    assert "Traceback" not in site.output.read_text()
+
+
+def test_a_large_assertion_is_judged_without_being_read(site, public):
+    cid = site.client.publish(message(fresh(), "x" * (4 << 20)), domain=public)
+    with closing(Database(site.home.log)) as database:
+        outlet, position = (
+            Outlet(database, site.id, Limits()),
+            Log(database.reader).position_of(cid),
+        )
+        tracemalloc.start()
+        try:
+            assert outlet.standing(position) == (True, True, False, cid)
+            assert tracemalloc.get_traced_memory()[1] < 1 << 20
+        finally:
+            tracemalloc.stop()
+
+
+def test_bitswap_answers_the_most_wanted_first():
+    wants = Message()
+    for priority in (1, 3, 2):
+        wants.wantlist.entries.add(block=bytes([priority]), priority=priority)
+    assert [one.cid[0] for one in _read(_Talk(), wants.SerializeToString())] == [3, 2, 1]
+
+
+def test_a_car_that_is_refused_leaves_no_block(site):
+    blocks = [raw(noise(1 << 20)) for _ in range(17)]
+    with pytest.raises(Refused, match="cut short"):
+        site.client.ipfs_import(car_of(*blocks)[:-1])
+    assert sql(site, "SELECT 1 FROM blocks WHERE hash = ?", blocks[0][0].multihash) == []

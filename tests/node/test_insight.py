@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sqlite3
 import subprocess
@@ -19,7 +20,9 @@ from factmesh import Client, times
 from factmesh.node import api
 from factmesh.node.api.openapi import describe
 from factmesh.node.settings import load_settings
-from tests.node.steps import contract, done, refused, share
+from tests.crawler.mocks import entity, serving
+from tests.ipfs.peers import answers_to
+from tests.node.steps import UNKNOWN_CID, contract, done, refused, share
 from tests.support import ROOT, command, wait_for
 
 
@@ -98,9 +101,9 @@ def test_the_description_is_valid_and_real_replies_fit_it(site, lapsed):
         document = http.get("/openapi.json").json()
         openapi_spec_validator.validate(document)
         described = {(m.upper(), path) for path, item in document["paths"].items() for m in item}
-        assert described == {
-            (m, p.replace(":int", "").replace(":path", "")) for m, p, _ in api.ROUTES
-        } | {("GET", "/healthz")}
+        assert described == {(m, re.sub(r":\w+", "", p)) for m, p, _ in api.ROUTES} | {
+            ("GET", "/healthz")
+        }
         checked = 0
         for path, item in document["paths"].items():
             content = item.get("get", {}).get("responses", {}).get("200", {}).get("content", {})
@@ -108,7 +111,14 @@ def test_the_description_is_valid_and_real_replies_fit_it(site, lapsed):
             if schema and "{" not in path and (reply := http.get(path)).is_success:
                 jsonschema.validate(reply.json(), {**schema, "components": document["components"]})
                 checked += 1
-    assert checked >= 7
+    assert checked >= 10
+    vague = [
+        path
+        for path, item in document["paths"].items()
+        for operation in item.values()
+        if "2XX" in operation["responses"] and operation["tags"][0] in ("ipfs", "crawls", "upkeep")
+    ]
+    assert (vague, "202" in document["paths"]["/v1/crawls"]["post"]["responses"]) == ([], True)
     publish = document["paths"]["/v1/publish"]["post"]
     assert {"domain", "dry_run", "Idempotency-Key"} <= {
         one["name"] for one in publish["parameters"]
@@ -193,3 +203,21 @@ def test_status_imports_nothing_slow(site):
     assert imported.isdisjoint(
         {"libp2p", "trio", "httpx", "rdflib", "pyoxigraph", "cryptography", "nacl"}
     )
+
+
+def test_metrics_count_crawls_and_what_strangers_take(site):
+    site.client.open_domain("open")
+    (cid,) = site.client.ipfs_add(b"12345", domain="open").roots
+    with site.http() as http, serving() as web:
+        http.get(f"/ipfs/{cid}")
+        site.client.crawl_report(site.client.start_crawl(web.put("/a", entity("gone"))).id)
+    answers_to(site, [cid, UNKNOWN_CID], "Have")
+    assert figure(site, "gateway_bytes_total") == 5
+    assert [figure(site, "bitswap_wants_total", outcome=one) for one in ("held", "absent")] == [
+        1,
+        1,
+    ]
+    assert figure(site, "crawls_ended_total", outcome="faulted") == 1
+    assert figure(site, "crawl_documents_total", status="missing") == 1
+    assert figure(site, "crawl_requests_total") == len(web.requests)
+    assert figure(site, "crawls", state="running") == figure(site, "purge_pending") == 0

@@ -258,3 +258,8 @@ def test_a_time_is_never_passed_over(site, name):
 def test_a_syntax_error_gives_the_place_and_not_the_grammar(site):
     with pytest.raises(BadRequest, match=r"error at 1:16\. Check the query"):
         site.client.query("SELECT * {?s ?p")
+
+
+def test_an_empty_domain_does_not_widen_a_query(site):
+    with site.http() as http:
+        assert http.get("/sparql", params={"query": "ASK {}", "in": ""}).is_client_error

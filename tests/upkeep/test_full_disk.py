@@ -6,10 +6,13 @@ from contextlib import suppress
 
 import pytest
 
-from factmesh.errors import Unavailable
+from factmesh.errors import Refused, Unavailable
+from tests.crawler.mocks import entity, serving
+from tests.ipfs.steps import noise
 from tests.node.steps import done, fresh, held, message, refused, share, values
 from tests.peers.steps import EAGER, wait_for_state
 from tests.support import Site, wait_for
+from tests.upkeep.steps import sql
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 
@@ -69,4 +72,27 @@ def test_a_full_disk_refuses_cleanly_and_the_site_recovers_by_itself(disk, new_s
         wait_for_state(b, a.client.publish(message(subject := fresh()), domain="out"))
         assert (values(a, subject), held(a)) == ([1], len(stored) + 2)
         done(a.run("check"))
+        assert "Traceback" not in a.output.read_text()
+
+
+def test_files_crawls_and_imports_leave_the_last_room_alone(disk, new_site, tmp_path):
+    (other := new_site()).client.publish(message(fresh()))
+    other.client.export(export := tmp_path / "export")
+    with Site(disk / "home") as a, serving() as web:
+        a.ready()
+        root = web.put("/a", entity(block := web.block(entity())))
+        fill(disk)
+        os.truncate(disk / "ballast", (disk / "ballast").stat().st_size - (8 << 20))
+        for size in (1 << 20, 16 << 20):
+            with pytest.raises(Unavailable, match=r"full|No space"):
+                a.client.ipfs_add(noise(size))
+        for url in (root, block, web.put("/b", entity())):
+            with pytest.raises(Refused, match="all but full"):
+                a.client.crawl_report(a.client.start_crawl(url, gateways=[web.url]).id)
+        refused(a.run("import", export), "full")
+        assert "no more" in a.run("doctor").stdout
+        assert sql(a, "SELECT 1 FROM blocks UNION SELECT 1 FROM pages") == []
+        (disk / "ballast").unlink()
+        assert a.client.crawl_report(a.client.start_crawl(root, gateways=[web.url]).id).stored == 2
+        assert a.client.import_file(export).stored == a.client.ipfs_add(b"x").blocks == 1
         assert "Traceback" not in a.output.read_text()

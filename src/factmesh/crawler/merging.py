@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import trio
 
+from factmesh.assertion import Assertion
 from factmesh.crawler.copies import (
     QUOTED_FROM,
     SIGNED_BY,
@@ -142,18 +143,19 @@ def _runs(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[
     return runs
 
 
-def _store(identity: Identity, sealed: list[tuple[Copy, Sealed]], db: sqlite3.Connection) -> None:
-    log, pairs = Log(db), [(copy, one.opened()) for copy, one in sealed]
+def _store(identity: Identity, pairs: list[tuple[Copy, Sealed]], db: sqlite3.Connection) -> None:
+    log = Log(db)
     for copy, assertion in pairs:
         if held(db, assertion.header.domain, copy.url).cid != copy.follows:
             raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
         if any(map(log.is_purged, copy.inputs)):
             raise Unavailable("One of its documents has been purged meanwhile.")
-    log.append(one for _, one in pairs if not one.header.revision_of)
+    log.append(one.opened() for _, one in pairs if not one.header.revision_of)
     for copy, assertion in pairs:
         if assertion.header.revision_of:
-            notices.supersede(db, identity, assertion)
-        notices.record_derivation(db, assertion, copy.inputs)
+            notices.supersede(db, identity, assertion.opened())
+        bare = Assertion(assertion.cid, assertion.header, b"")
+        notices.record_derivation(db, bare, copy.inputs)
         if any(map(log.is_withdrawn, copy.inputs)):  # That happened while the crawl ran.
             notices.retract(db, identity, assertion.cid)
     rows = [

@@ -88,7 +88,7 @@ class Repeats:
                     drop_report(self._db, number)
 
     def _is_repeated_at(self, url: str) -> bool:
-        if self._hashes and url.startswith("ipfs:"):
+        if self._hashes and url[:5].lower() == "ipfs:":
             with suppress(Refused):
                 if IpfsPath.read(url).root.multihash in self._hashes:
                     return True

@@ -53,8 +53,8 @@ class Download(StreamingResponse):
                 async with self._turn():
                     piece = self._next_piece()
                 body = {"type": "http.response.body", "body": piece, "more_body": not self._ended}
-                await self._send(send, body)
                 self.on_sent(len(piece))
+                await self._send(send, body)
         except FactmeshError:
             return
         finally:

@@ -154,7 +154,8 @@ def _files(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
 def _blocks(_: Home, db: sqlite3.Connection) -> Iterator[Finding | None]:
     """Those of added files. A damaged one in the cache is fetched again when it is next wanted."""
     query = """SELECT hash, CAST(blocks.data AS BLOB), cid FROM holdings
-        LEFT JOIN blocks USING (hash) JOIN log USING (position) WHERE hash > ? ORDER BY hash LIMIT 1"""
+        LEFT JOIN blocks USING (hash) JOIN log USING (position)
+        WHERE hash > ? ORDER BY hash LIMIT 1"""
     last = b""
     while row := db.execute(query, (last,)).fetchone():
         last, data, record = row
