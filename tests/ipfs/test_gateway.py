@@ -164,10 +164,12 @@ def test_endless_downloads_that_nobody_reads_keep_no_one_out(new_site):
             link.sendall(
                 f"GET /ipfs/{blocks[0][0]}{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
             )
-            return link.recv(12)[-3:]
+            return link
 
-        assert start("?format=car&entity-bytes=0:*") == b"200"  # All but four blocks are repeats.
-        assert b"429" in (start() for _ in range(300))
+        repeats = start("?format=car&entity-bytes=0:*")  # All but four of its blocks are.
+        assert repeats.recv(12)[-3:] == b"200"
+        links = [start() for _ in range(100)]
+        assert b"429" in (link.recv(12)[-3:] for link in links)
         assert site.client.publish(message(fresh()))
         url = f"/ipfs/{blocks[-1][0]}"
         wait_for("room", lambda: http.get(url).status_code == 200)

@@ -1,6 +1,7 @@
 """A site's crawls: ordered or scheduled, run in turn, resumed after a restart, and kept."""
 
 import logging
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -161,12 +162,11 @@ class Crawler:
                 await self._end(
                     number, "failed", f"{error} Then crawl again for what is not stored."
                 )
-            except trio.Cancelled:  # A daemon that is stopped has not broken off.
-                with trio.CancelScope(shield=True), suppress(Unavailable):
-                    await self._database.write(partial(_uncount_try, number))
-                raise
             finally:
                 del self._running[number]
+                if trio.current_effective_deadline() == -math.inf:  # Stopped, and not broken off.
+                    with trio.CancelScope(shield=True), suppress(Unavailable):
+                        await self._database.write(partial(_uncount_try, number))
 
     async def _end(
         self, number: int, state: str, outcome: str, report: replies.Report | None = None
