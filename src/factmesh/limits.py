@@ -21,7 +21,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     assertion_bytes: Annotated[int, _limit("One signed assertion, ours or a peer's.")] = 128 * MIB
     request_bytes: Annotated[int, _limit("The body of one HTTP request.")] = 64 * MIB
     request_messages: Annotated[int, _limit("Lines of JSON Lines in one request.")] = 100_000
-    request_seconds: Annotated[float, _limit("Time for a request's body to arrive.")] = 300
+    request_seconds: Annotated[float, _limit("Time for a body to arrive, or a reply to stall.")] = (
+        300
+    )
     pending_bytes: Annotated[int, _limit("Request bodies held at once; more get 429.")] = 128 * MIB
     stage_items: Annotated[int, _limit("Messages in one stage; more get 429.")] = 20_000
     stage_requests: Annotated[int, _limit("Requests in one stage; more get 429.")] = 512

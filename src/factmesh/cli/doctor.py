@@ -22,7 +22,7 @@ from factmesh.limits import MIB
 from factmesh.node.listening import bind, load_certificate
 from factmesh.node.settings import load_settings
 from factmesh.store import connect
-from factmesh.store.database import _is_cramped
+from factmesh.store.database import is_cramped
 
 State = Literal["ok", "warning", "fault"]
 _Findings = Iterator[tuple[State, str]]
@@ -91,7 +91,7 @@ def _keys(home: Home) -> _Findings:
 def _disk(home: Home) -> _Findings:
     free = shutil.disk_usage(folder := home.data if home.data.exists() else home.path).free
     room = f"{free // MIB:,} MiB are free."
-    if _is_cramped(folder):
+    if is_cramped(folder):
         yield "fault", f"{room} The site takes no more assertions or files. Make room."
     else:
         yield ("warning", f"{room} Make room.") if free < _LITTLE_ROOM else ("ok", room)

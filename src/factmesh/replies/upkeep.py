@@ -7,7 +7,7 @@ from factmesh.replies import PublicDomain
 
 class Damage(Struct, frozen=True):
     kind: str
-    """assertion, file, contract, keys, database or index."""
+    """assertion, file, block, contract, keys, database or index."""
     name: str
     """A CID, an id or a file's name."""
     problem: str
@@ -32,7 +32,7 @@ class Purge(Struct, frozen=True):
     retracted: tuple[str, ...]
     """Those that are this site's own and had no notice."""
     sharing_files: tuple[str, ...]
-    """Other assertions with one of the same attachments, which therefore stays."""
+    """Other assertions that hold one of the same files or documents, which therefore stays."""
     scrubbed: bool = False
     """Whether the last trace has left the disk. If not, the daemon keeps at it."""
 

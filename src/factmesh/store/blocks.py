@@ -16,7 +16,7 @@ from factmesh.ipfs.cid import CHUNK_BYTES, DAG_PB, RAW
 from factmesh.ipfs.dag import below
 from factmesh.ipfs.importer import Importer
 from factmesh.ipfs.nodes import decode
-from factmesh.store.database import Database, _is_cramped, connect
+from factmesh.store.database import Database, connect, is_cramped
 
 _PUT = """INSERT INTO blocks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET added = excluded.added, fetched = fetched OR excluded.fetched, data = excluded.data"""
@@ -141,7 +141,7 @@ def _v1(cid: Cid) -> str:
 
 def lacks_room(database: Database) -> bool:
     """The last room on a disk is for retracting and purging, and not for files or caches."""
-    return _is_cramped(database.path.parent)
+    return is_cramped(database.path.parent)
 
 
 async def keep_blocks(database: Database, blocks: list[Block], *, fetched: bool) -> None:

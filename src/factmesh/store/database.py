@@ -119,7 +119,7 @@ class Database:
     def _begin(self, group: list[Write]) -> None:
         db = self._writer
         db.execute("BEGIN IMMEDIATE")
-        cramped = _is_cramped(self.path.parent)
+        cramped = is_cramped(self.path.parent)
         for write in group:
             db.execute("SAVEPOINT work")
             write.result = outcome.capture(_sparingly if cramped else _freely, write.work, db)
@@ -159,7 +159,7 @@ def fail(group: list[Write], error: Unavailable) -> None:
         write.result = outcome.Error(Unavailable(str(error)))
 
 
-def _is_cramped(folder: Path) -> bool:
+def is_cramped(folder: Path) -> bool:
     disk = shutil.disk_usage(folder)
     return disk.free < min(_RESERVE_BYTES, disk.total // _RESERVE_SHARE)
 

@@ -17,7 +17,7 @@ from factmesh.exchange.plain_json import vocabulary
 from factmesh.exchange.wrapper import KNOWLEDGE, Unwrapping, Wrapped, read_request
 from factmesh.node.api import pipelines
 from factmesh.node.api.boundary import Call, json_reply
-from factmesh.node.api.describing import takes
+from factmesh.node.api.describing import answers, takes
 from factmesh.node.api.publish import attachments, reporting, results_reply, submit
 from factmesh.node.api.rights import Need, needs
 from factmesh.node.api.status import status_of
@@ -35,6 +35,7 @@ class _Disclosing(Struct, forbid_unknown_fields=True):
 
 @needs("token")
 @takes(formats.JSON)
+@answers(formats.JSON)
 async def disclose(call: Call) -> Response:
     """A message in Proven's wrapper. What the token must allow depends on its `content`."""
     site, known, rights = call.site, Unwrapping(), call.rights

@@ -70,7 +70,8 @@ class Import:
         await trio.to_thread.run_sync(self._read_through, file)
         with closing(self._steps(file)) as steps:
             while step := await trio.to_thread.run_sync(next, steps, None):
-                await self._database.write(partial(self._store, step))
+                before = self._counts, self._refusals, self._doubted
+                await self._database.write(partial(self._store_from, before, step))
         log = Log(self._database.reader)
         for target, _ in self._doubted:
             if target and log.position_of(target) and not log.is_withdrawn(target):
@@ -100,6 +101,16 @@ class Import:
                 yield from [step] if step else []
                 step, size = [], 0
         yield from [step] if step else []
+
+    def _store_from(
+        self,
+        tally: tuple[Counter[str], list[str], set[tuple[str | None, str]]],
+        step: Verified,
+        db: sqlite3.Connection,
+    ) -> None:
+        """A cluster may run a transaction twice, so each run counts on from the same tally."""
+        self._counts, self._refusals, self._doubted = tally[0].copy(), tally[1][:], tally[2].copy()
+        self._store(step, db)
 
     def _store(self, step: Verified, db: sqlite3.Connection) -> None:
         log, identity = Log(db), self._keyring.identity
