@@ -1,5 +1,8 @@
 """Streams that a domain feeds."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from factmesh.assertion import verify
@@ -38,3 +41,29 @@ def test_a_domain_feeds_a_stream_under_the_release_check(new_site):
     assert (found["own"].rows, found["own"].refused) == (2, 2)
     with pytest.raises(Refused, match="A domain feeds"):
         study.ingest("own", rows(1))
+
+
+def test_a_purge_or_an_age_limit_takes_rows_out_of_the_repo(new_study):
+    study = new_study(streams=[{"name": name, "domain": name} for name in ("own", "old")])
+    client, folder = study.client, study.site.home.data / "ndn"
+    large, small, kept = (client.publish({"n": n}, domain="own") for n in ("x" * 20_000, 1, 2))
+    client.publish({"n": 3}, domain="old")
+    grant = study.grant("/ann", ["/factmesh"])
+
+    def standing():
+        found = (verify(row.encode()) for row in study.read(grant))
+        return [one.cid for one in found if not one.header.is_notice]
+
+    wait_for("the rows", lambda: len(standing()) == 4)
+    with closing(sqlite3.connect(folder / "ndn.sqlite")) as db:
+        query = "SELECT wire FROM repo WHERE instr(name, CAST('DATA' AS BLOB))"
+        pieces = [wire[300:332] for (wire,) in db.execute(query)]
+
+    def stored():
+        files = b"".join(path.read_bytes() for path in folder.iterdir())
+        return sum(piece in files for piece in pieces)
+
+    assert stored() == len(pieces) > 4
+    client.purge(large, small)
+    client.set_age_limit("old", "1s")
+    wait_for("the purges", lambda: standing() == [kept] and stored() == 1)

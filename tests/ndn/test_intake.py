@@ -148,6 +148,14 @@ def test_limits(new_study):
     assert [(one.reader, bool(one.error)) for one in study.status.grants] == [("/early", True)]
 
 
+def test_the_receiver_can_be_off(new_study):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        study = new_study(receiver=False, port=taken.getsockname()[1])
+    assert study.ingest("a%2D%2Db", rows(1)).rows == 1
+    status = study.status
+    assert (status.receiver, [one.name for one in status.streams]) == ("", ["/factmesh/a--b"])
+
+
 def test_a_site_without_ndn_says_so(new_site):
     site = new_site()
     assert not site.client.ndn_status().enabled
@@ -161,7 +169,9 @@ def test_a_port_that_is_taken_is_named(new_site):
         site = new_site(
             {"ndn": {"enabled": True, "port": port, "listen": "127.0.0.1:0"}}, start=False
         )
-        done = site.run("run")
+        done, examined = site.run("run"), site.run("doctor")
+    assert examined.returncode == 1
+    assert f"{port}: Address already in use. Change ndn.port." in examined.stdout
     assert done.returncode == 1
     assert done.stderr == (
         f"error: Cannot listen on 127.0.0.1:{port}: Address already in use. "

@@ -252,6 +252,12 @@ def test_no_packet_shows_a_place_and_no_file_a_row(study):
 LAYOUT = Layout("/org/lab")
 
 
+def test_a_policy_may_leave_out_many_times():
+    text = policy("/ann", section(["/a"], [f"at {NOON + 2 * n}" for n in range(20_000)]))
+    (read,) = read_policy(text, LAYOUT).sections
+    assert (len(read.ranges), read.ranges[1]) == (20_001, (NOON + 1, NOON + 2))
+
+
 def test_a_policy_reads_the_same_however_it_is_saved():
     clean = policy(
         "/ann,/bo",

@@ -1,11 +1,14 @@
 """Kills, restarts and restores."""
 
-import shutil
 import sqlite3
 import threading
 from contextlib import closing, suppress
 
+from factmesh.client import Client
 from factmesh.errors import FactmeshError
+from factmesh.ndn.connection import Wish
+from factmesh.ndn.names import Layout
+from factmesh.ndn.packets import name_of
 from tests.ndn.study import NOON, rows
 from tests.support import wait_for
 
@@ -57,26 +60,29 @@ def test_after_a_restore_nothing_is_used_again_and_grants_are_held(new_study, tm
 
     def packets():
         with closing(sqlite3.connect(folder / "ndn.sqlite")) as db:
-            return dict(db.execute("SELECT name, wire FROM repo"))
+            held = dict(db.execute("SELECT name, wire FROM repo"))
+        with study.connection() as connection:
+            (wire,) = connection.fetch([Wish(Layout("/factmesh").parameters, prefix=True)])
+        return held | {name_of(wire): wire}
 
     study.ingest("a", early := rows(2))
     ann, bo = study.grant("/ann", ["/factmesh"]), study.grant("/bo", ["/factmesh"])
-    with closing(sqlite3.connect(folder / "ndn.sqlite")) as db:
-        db.execute("VACUUM INTO ?", (str(tmp_path / "ndn.sqlite"),))
+    assert study.site.run("backup", tmp_path / "backup").returncode == 0
     study.client.ndn_revoke("/bo")
     study.ingest("a", lost := rows(2, NOON + 10))
     study.ingest("b", lost)
     with study.reader(ann) as reader:
         assert [one.row for one in reader.rows(once=True)] == early + lost + lost
-        study.site.stop()
         future = packets()
-        shutil.rmtree(folder)
-        folder.mkdir()
-        shutil.copy(tmp_path / "ndn.sqlite", folder)
-        (folder / "restored").touch()
+        study.site.stop()
+        study.site.home.path.rename(tmp_path / "lost")
+        assert study.site.run("restore", tmp_path / "backup").returncode == 0
+        (tmp_path / "lost" / "readers").rename(study.readers)
+        study.client = study.site.client = Client(study.site.home.path)  # The token is new.
         study.site.start().ready()
         assert not (folder / "restored").exists()
         assert [one.state for one in study.status.grants] == ["held", "held"]
+        assert "The grant for /bo is held" in study.site.run("doctor").stdout
         study.ingest("a", late := rows(2, NOON + 20))
         study.ingest("b", late)
         assert all(future.get(name, wire) == wire for name, wire in packets().items())

@@ -19,6 +19,8 @@ from factmesh.federation.addresses import Address
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import MIB
+from factmesh.ndn.addresses import host_and_port
+from factmesh.ndn.settings import RECEIVER_HOST
 from factmesh.node.listening import bind, load_certificate
 from factmesh.node.settings import load_settings
 from factmesh.store import connect
@@ -45,7 +47,7 @@ def examine(home: Home) -> list[Finding]:
         home.read_token()  # It refuses, and says how to make a site.
     socket.setdefaulttimeout(_ANSWER_SECONDS)  # A daemon that hangs must not hang us.
     checks: list[Callable[[Home], _Findings]] = [_settings, _permissions, _keys, _disk, _clock]
-    checks += [_ports, _tls, _peers, _work]
+    checks += [_ports, _tls, _peers, _work, _ndn]
     findings: list[Finding] = []
     for check in checks:
         subject = check.__name__[1:]
@@ -128,14 +130,42 @@ def _ports(home: Home) -> _Findings:
         return
     yield "warning", "The daemon is not running, so peers are not checked. Start it: factmesh run"
     for address in map(Address.read, settings.peers.listen):
-        family = socket.AF_INET6 if address.kind == "ip6" else socket.AF_INET
-        try:
-            socket.create_server((address.host, address.port), family=family).close()
-            yield "ok", f"{address} is free for partners."
-        except OSError as error:
-            yield "fault", f"Cannot listen on {address}: {error.strerror}. Change peers.listen."
+        yield _is_free(address.host, address.port, "peers.listen", "partners")
     bind(settings.api).close()
     yield "ok", f"{settings.api.listen} is free for the API."
+
+
+def _ndn(home: Home) -> _Findings:
+    if not (settings := load_settings(home.settings).ndn).enabled:
+        return
+    if not home.api_url():
+        if settings.receiver:
+            yield _is_free(RECEIVER_HOST, settings.port, "ndn.port", "senders")
+        if not settings.forwarder:
+            yield _is_free(*host_and_port(settings.listen), "ndn.listen", "readers")
+        return
+    with Client(home.path) as client:
+        status = client.ndn_status()
+    if status.error:
+        yield "fault", status.error
+    else:
+        yield "ok", f"Readers connect at {status.addresses[0]}."
+    for one in status.grants:
+        if one.state == "held":
+            yield "warning", f"The grant for {one.reader} is held. If it stands, grant it again."
+        elif one.error and one.state == "active":
+            yield "warning", f"The grant for {one.reader}: {one.error}"
+
+
+def _is_free(host: str, port: int, setting: str, whom: str) -> tuple[State, str]:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    shown = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        return "fault", f"Cannot listen on {shown}: {cause}. Change {setting}."
+    return "ok", f"{shown} is free for {whom}."
 
 
 def _tls(home: Home) -> _Findings:

@@ -88,6 +88,8 @@ def ingest(client: Client, file: Path, stream: str | None, as_json: bool) -> Non
         tell(f"error: {name_of(file)}: row {one.row} (line {one.line}): {one.error}")
     if done.refused > len(done.problems):
         tell(f"error: and {done.refused - len(done.problems):,} more rows.")
+    if done.refused and done.rows:
+        tell("note: the other rows are kept, so send only the mended ones again.")
     if done.repeated:
         tell("note: this payload had come before, so nothing was added.")
     if as_json:

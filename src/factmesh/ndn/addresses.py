@@ -7,10 +7,10 @@ Address = tuple[str, int] | str
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 
 
-def host_and_port(text: str) -> tuple[str, int]:
+def host_and_port(text: str, example: str = "127.0.0.1:6363") -> tuple[str, int]:
     if (match := _HOST_AND_PORT.fullmatch(text)) and int(match[3]) < 1 << 16:
         return match[1] or match[2], int(match[3])
-    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:6363")
+    raise ValueError(f"{text!r} is not HOST:PORT, such as {example}")
 
 
 def forwarder_address(text: str) -> Address:

@@ -1,6 +1,7 @@
 """The attribute authority: it serves the ABE parameters, and makes and delivers readers' keys."""
 
 import logging
+from typing import NamedTuple
 
 import trio
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -17,6 +18,7 @@ from factmesh.ndn.names import VERSION
 from factmesh.ndn.packets import Interest
 from factmesh.ndn.parts import Parts
 from factmesh.ndn.policy import read_policy
+from factmesh.ndn.slips import deny_lookalikes
 from factmesh.ndn.spans import Span
 from factmesh.ndn.tlv import Dropped, elements, number
 
@@ -24,6 +26,14 @@ _logger = logging.getLogger(__name__)
 
 _FRESH_MS = 1000
 _LEAVES_AT_ONCE = 50
+
+
+class Formula(NamedTuple):
+    sections: list[list[Clause]]
+    streams: list[Stream]
+    """Those that the sections cover."""
+    slip: str | None
+    """Why more is denied than the policy says."""
 
 
 class Authority:
@@ -35,35 +45,37 @@ class Authority:
         self._nursery = nursery
         self._master = abe.Master(parts.credentials.derive("abe"))
         self._signer = parts.credentials.authority.signer
+        parts.catalogue.revise()  # Settings may have changed, so keys are sent anew.
+        # Each start signs them anew, and other bytes need another name.
         self._parameters = packets.data(
-            parts.layout.parameters + number(VERSION, 1),
+            parts.layout.parameters + number(VERSION, parts.catalogue.revision),
             self._master.parameters,
             self._signer,
             packets.meta(fresh_ms=5000),
         )
         self._issuing: set[str] = set()
         self._reply = forwarder.serve([parts.layout.authority], self._on_interest)
-        parts.catalogue.revise()  # Settings may have changed, so keys are sent anew.
 
-    def formula(self, record: Record) -> tuple[list[list[Clause]], list[Stream]]:
-        """The clauses of each section, and the streams that they cover."""
+    def formula(self, record: Record) -> Formula:
         catalogue, limits = self._parts.catalogue, self._parts.limits
-        sections = read_policy(record.policy, self._parts.layout).sections
-        active = record.state == "active"
+        policy, labels = read_policy(record.policy, self._parts.layout), catalogue.labels()
+        known = catalogue.streams()
+        slip = deny_lookalikes(policy, [one.folded for one in known], labels)
+        sections, active = policy.sections, record.state == "active"
         streams = [
             one
-            for one in catalogue.streams()
+            for one in known
             if (active or one.id <= (record.until_stream or 0))
             and any(section.covers(one.folded) for section in sections)
         ]
         epochs = [s for n, s in catalogue.epochs() if active or n <= (record.until_epoch or 0)]
-        words, labels = [one.folded for one in streams], catalogue.labels()
+        words = [one.folded for one in streams]
         found, count = [], 0
         for section in sections:
             found.append(formula.clauses(section, self._parts.pseudonyms, words, labels, epochs))
             if (count := count + sum(map(len, found[-1]))) > limits.ndn_policy_leaves:
                 raise limits.exceeded("ndn_policy_leaves", "The key for this policy")
-        return found, streams
+        return Formula(found, streams, slip)
 
     def _on_interest(self, wanted: Interest) -> None:
         layout = self._parts.layout
@@ -98,8 +110,9 @@ class Authority:
         try:
             while record := self._grants.get(id_):
                 version = self._parts.catalogue.revision
-                key = await self._key(record, version)
+                key, trouble = await self._key(record, version)
                 if self._grants.get(id_) == record:  # Else it was revoked or replaced meanwhile.
+                    self._grants.note_error(record, trouble)
                     self._deliver(record, key, base, base + number(VERSION, version))
                     return
         except FactmeshError as error:
@@ -107,13 +120,14 @@ class Authority:
         finally:
             self._issuing.discard(id_)
 
-    async def _key(self, record: Record, version: int) -> ReaderKey:
+    async def _key(self, record: Record, version: int) -> tuple[ReaderKey, str | None]:
+        """With what the operator should know of it."""
         state = self._parts.state
         revision = version if record.until_revision is None else record.until_revision
         try:
-            sections, streams = self.formula(record)
+            sections, streams, slip = self.formula(record)
         except TooLarge as error:
-            return ReaderKey(record.state, revision, [], [], {}, str(error))
+            return ReaderKey(record.state, revision, [], [], {}, str(error)), str(error)
         runs = {one.name: self._parts.catalogue.runs(one) for one in streams}
         query = "SELECT section, clause, attribute, points FROM leaves WHERE grant_id = ?"
         held = {tuple(row[:3]): row[3] for row in state.db.execute(query, (record.id,))}
@@ -132,14 +146,13 @@ class Authority:
         if self._grants.get(record.id) == record:
             with state.writing() as db:
                 db.executemany("INSERT INTO leaves VALUES (?, ?, ?, ?, ?)", made)
-        return ReaderKey(record.state, revision, list(map(len, sections)), leaves, runs)
+        return ReaderKey(record.state, revision, list(map(len, sections)), leaves, runs), slip
 
     def _deliver(self, record: Record, key: ReaderKey, base: bytes, name: bytes) -> None:
         reader = Certificate.read(record.certificate).key
         assert isinstance(reader, ec.EllipticCurvePublicKey)
         wires = packets.segmented(name, key.seal(reader, name), self._signer, fresh_ms=_FRESH_MS)
         with self._parts.state.writing():
-            self._grants.note_error(record, key.error)
             self._forget(base)
             self._keep(wires)
         self._reply(wires[0], Interest(base, can_be_prefix=True))

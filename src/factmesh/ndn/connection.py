@@ -29,7 +29,7 @@ class Wish(NamedTuple):
     prefix: bool = False
     fresh: bool = False
     digest: bytes = b""
-    """If it is known, only the packet that has it will do."""
+    """If it is known, only the packet that has it will do, or a Nack, which the caller checks."""
 
 
 class Connection:
@@ -104,16 +104,17 @@ class Connection:
             if name not in open_:
                 fitting = (one for one in names.prefixes(name) if one in open_)
                 name = next((one for one in fitting if wishes[open_[one]].prefix), b"")
+            if not name:
+                return -1  # A late answer to an Interest that was sent again.
+            listed = packets.Interest(name, wishes[open_[name]].digest).admits(wire)
+            if listed or packets.read_data(wire).content_type == packets.NACK_CONTENT:
+                return open_.pop(name)
         except Dropped as error:
             self.dropped[error.cause] += 1
             return -1
-        if not name:
-            return -1  # A late answer to an Interest that was sent again.
-        if not packets.Interest(name, wishes[open_[name]].digest).admits(wire):
-            self.dropped["bad_signature"] += 1
-            self._trouble = "gives another packet than the manifest lists"
-            return -1
-        return open_.pop(name)
+        self.dropped["bad_signature"] += 1
+        self._trouble = "gives another packet than the manifest lists"
+        return -1
 
     def _exchange(self, sending: bytes, until: float) -> list[bytes] | None:
         """The Data that has come, or None if all that is open must be asked for again."""

@@ -1,12 +1,16 @@
 """Streams that a domain feeds. Each row is one signed assertion, which the daemon has judged."""
 
 from factmesh import times
-from factmesh.ndn import spans
+from factmesh.errors import Unavailable
+from factmesh.ndn import names, packets, spans
 from factmesh.ndn.catalogue import Stream
 from factmesh.ndn.feed_items import Item
 from factmesh.ndn.lookup import Lookup
+from factmesh.ndn.packets import Interest
 from factmesh.ndn.parts import Parts
 from factmesh.ndn.publisher import Publisher, Row
+
+_GONE = packets.meta(packets.NACK_CONTENT)
 
 
 class Feeds:
@@ -14,6 +18,8 @@ class Feeds:
         self._parts = parts
         self._lookup = lookup
         self._publisher = publisher
+        if any(one.domain for one in parts.settings.streams) or self._has_fed():
+            parts.state.db.execute("PRAGMA secure_delete = ON")  # The queue holds copies.
 
     def cursor(self, name: str, domain: str) -> tuple[int, bytes]:
         query = "SELECT position, history FROM streams WHERE id = ? AND domain = ?"
@@ -39,15 +45,16 @@ class Feeds:
                 withheld.append(f"{item.cid} is withheld: {objection}.")
             else:
                 taken[item.cid] = (time, item.data)
-        fed = [(stream.id, cid, time) for cid, (time, _) in taken.items()]
+        fed = [(cid, stream.id, time) for cid, (time, _) in taken.items()]
         labels = self._lookup.labels(stream.folded, [(time, "") for time, _ in taken.values()])
         rows = [
             Row(time // times.SECOND, data, found)
             for (time, data), found in zip(taken.values(), labels, strict=True)
         ]
 
-        def record(count: int) -> None:
-            parts.state.db.executemany("INSERT OR IGNORE INTO fed VALUES (?, ?, ?)", fed[:count])
+        def record(before: int, sealed: list[bytes]) -> None:
+            named = [(*fed[at], name) for at, name in enumerate(sealed, before)]
+            parts.state.db.executemany("INSERT INTO fed VALUES (?, ?, ?, ?)", named)
 
         await self._publisher.publish(stream, rows, record)
         with parts.state.writing() as db:
@@ -55,6 +62,35 @@ class Feeds:
             db.execute(query, (*end, domain, stream.id))
             if withheld:
                 parts.catalogue.note_refused(stream, len(withheld), withheld[-1])
+
+    async def forget(self, cids: list[str]) -> bool:
+        """Take their rows out of the embedded repo. False: no CID would have any there."""
+        parts, state = self._parts, self._parts.state
+        if parts.settings.repo or not self._has_fed():
+            return False
+        query = """SELECT cid, stream, streams.name, fed.name FROM fed JOIN streams ON id = stream
+            WHERE cid = ? AND fed.name NOT NULL"""
+        found = [row for cid in cids for row in state.db.execute(query, (cid,)).fetchall()]
+        for stream in {row[1] for row in found}:
+            while state.one("SELECT 1 FROM parcels WHERE stream = ? LIMIT 1", stream):
+                await parts.committed.next_ring.wait()
+        signers = {row[2]: parts.credentials.of_stream(row[2]) for row in found}
+        with state.writing() as db:
+            for cid, stream, stream_name, name in found:
+                if wire := state.packet("repo", Interest(name)):
+                    rest = range(1, packets.read_data(wire).last_segment + 1)
+                    later = [(names.without(name, 1) + names.segment(n),) for n in rest]
+                    db.executemany("DELETE FROM repo WHERE name = ?", later)
+                # Its manifest still lists it, so readers are told not to wait for it.
+                gone = packets.data(name, b"", signers[stream_name], _GONE)
+                db.execute("REPLACE INTO repo VALUES (?, ?)", (name, gone))
+                db.execute("UPDATE fed SET name = NULL WHERE cid = ? AND stream = ?", (cid, stream))
+        if state.one("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise Unavailable("The NDN producer's database is being read, and keeps traces.")
+        return True
+
+    def _has_fed(self) -> bool:
+        return bool(self._parts.state.one("SELECT 1 FROM fed LIMIT 1"))
 
     def _objection(self, item: Item, time: int) -> str | None:
         if len(item.data) > self._parts.limits.ndn_row_bytes:

@@ -27,7 +27,7 @@ def clauses(
         wanted = (one for one in labels if one.kind == kind and {"", one.value} & values)
         further.append(dict.fromkeys(map(pseudonyms.has, wanted)))
     for kind, values in sorted(section.unwanted.items()):
-        others = (one for one in labels if one.kind == kind and one.value not in values)
+        others = (one for one in labels if one.kind == kind and not one.mentioned & values)
         further.append(dict.fromkeys(map(pseudonyms.only, others)))
     if section.ranges != [(0, spans.END)]:
         covering = (span for start, end in section.ranges for span in spans.cover(start, end))

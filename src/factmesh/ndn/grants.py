@@ -9,7 +9,7 @@ from factmesh.errors import NotFound, Refused, excerpt
 from factmesh.ndn import names
 from factmesh.ndn.catalogue import Catalogue
 from factmesh.ndn.certificates import Certificate
-from factmesh.ndn.names import Layout, begins
+from factmesh.ndn.names import Layout
 from factmesh.ndn.policy import Policy
 from factmesh.ndn.state import State
 from factmesh.replies.ndn import NdnGrant
@@ -96,14 +96,13 @@ class Grants:
 
     def doubts(self, policy: Policy) -> tuple[str, ...]:
         """What it names that the producer has not seen, as that may be a slip of the pen."""
-        streams = [one.folded for one in self._catalogue.streams()]
+        seen = {at for one in self._catalogue.streams() for at in names.beginnings(one.folded)}
         labels = set(self._catalogue.labels())
         unseen = []
         for section in policy.sections:
             unseen += [
                 names.uri(self._layout.prefix + names.name(*prefix))
-                for prefix in (*section.allowed, *section.denied)
-                if not any(begins(stream, prefix) for stream in streams)
+                for prefix in sorted((section.allowed | section.denied) - seen)
             ]
             unseen += [str(label) for label in section.labels if label not in labels]
         return tuple(

@@ -90,7 +90,7 @@ class Intake:
             with trio.move_on_after(1):
                 await parts.committed.next_ring.wait()
         receipt = msgspec.msgpack.decode(found, type=Ingested)
-        stream = parts.catalogue.stream(parts.layout.stream(receipt.stream))
+        stream = parts.catalogue.stream(parts.layout.below(names.words(receipt.stream)))
         last = parts.state.one("SELECT last FROM streams WHERE id = ?", stream.id)
         with trio.move_on_after(_ANNOUNCE_SECONDS):
             while parts.catalogue.announced(stream.id)[1] < last and not self._troubled():
@@ -150,10 +150,9 @@ class Intake:
             _logger.warning("%s: rows refused: %d, from row %d on.", name, refused, problems[0].row)
 
     async def _publish(self, stream: Stream, id_: int, rows: list[tuple[int, Row]]) -> None:
-        def record(count: int) -> None:
-            self._parts.state.db.execute(
-                "UPDATE inbox SET done = ? WHERE id = ?", (rows[count - 1][0], id_)
-            )
+        def record(before: int, sealed: list[bytes]) -> None:
+            done = rows[before + len(sealed) - 1][0]
+            self._parts.state.db.execute("UPDATE inbox SET done = ? WHERE id = ?", (done, id_))
 
         await self._publisher.publish(stream, [row for _, row in rows], record)
 

@@ -14,6 +14,10 @@ from factmesh.ndn.spans import Span
 LOCATION = "location"
 UNKNOWN = "unknown"
 _BLANK = {"", "nan", "none", "null", "na", "n/a", "<na>", "?"}
+_UNSEEN = re.compile(
+    r"\x1b\[[0-9;]*m|[\0-\x08\x0e-\x1b\x7f\xad\u200c-\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+)
+_LISTING = r"""[,;:|/+&()[\]{}'"]"""
 _PSEUDONYM_BYTES = 16
 
 
@@ -24,10 +28,16 @@ class Label(NamedTuple):
     def __str__(self) -> str:
         return f"ATTRIBUTE/{self.kind}/{self.value}"
 
+    @property
+    def mentioned(self) -> set[str]:
+        """Its value, and each one in it if it is a list, such as home;gym or home/kitchen."""
+        return {self.value, *(one.strip("-") for one in re.split(_LISTING, self.value))}
+
 
 def plain(text: str) -> str:
     """One spelling for Shopping Mall and shopping_mall, lest either slip past a deny."""
-    parts = re.findall(r"[^\s_\u200b-]+", unicodedata.normalize("NFKC", text).casefold())
+    visible = _UNSEEN.sub("", unicodedata.normalize("NFKC", text))
+    parts = re.findall(r"[^\s_\u200b-]+", visible.casefold())
     return UNKNOWN if (joined := "-".join(parts)) in _BLANK else joined
 
 

@@ -1,6 +1,7 @@
 """The lookup of episodes, such as a stay in a place, and the labels that rows get from it."""
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from factmesh.ndn.state import Store
 
 USERS = ("user", "userid", "participant", "participantid")
 _PLACES = ("semantic_location", "semantic_name", "place", "location", "label")
+_LIKE_A_PLACE = re.compile(r"(?i)semantic.*|(place|location).?(name|label|type)")
 _LONGEST_VALUE = 200
 _MOST_LABELS = 40  # Their pseudonyms must fit in a name.
 _SCHEMA = """CREATE TABLE IF NOT EXISTS episodes (
@@ -62,8 +64,7 @@ class Lookup:
                 (kind, sheet.column(name), name) for kind, name in self._mapping.columns[stream]
             ]
         else:
-            found = sheet.column(*_PLACES)
-            columns = [(LOCATION, window + 1 if found is None else found, "semantic_location")]
+            columns = [(LOCATION, _place_column(sheet, window), "semantic_location")]
         user = user_of(reading.cells, sheet.column(*USERS) if sheet.columns else None)
         if not sheet.columns and window + 2 < len(reading.cells):
             user = user_of(reading.cells, window + 2)
@@ -129,6 +130,14 @@ class Lookup:
                 if one.kind in kinds
             ]
         return found
+
+
+def _place_column(sheet: Sheet, window: int) -> int | None:
+    """To take another column for it, such as the user, would let every row past a deny."""
+    if (named := sheet.column(*_PLACES)) is not None:
+        return named
+    following = "".join(sheet.columns[window + 1 : window + 2])
+    return window + 1 if not sheet.columns or _LIKE_A_PLACE.fullmatch(following) else None
 
 
 def _is_about(episode: Episode, stream: Words, user: str) -> bool:

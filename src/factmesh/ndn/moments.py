@@ -15,9 +15,25 @@ _SMALL_NUMBER = re.compile(r"[+-]?[0-9]{0,8}([.,][0-9]*)?")
 _SLASHED = re.compile(r"([0-9]{1,2})[/-]([0-9]{1,2})[/-]([0-9]{2,4})\b")
 _COMPACT = re.compile(r"(19|20)[0-9]{12}")
 _SPARK = re.compile(r"datetime\(\s*([0-9]{4}(?:\s*,\s*[0-9]{1,6}){2,6})\s*\)")
-_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y")
-_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-_SPELLINGS = [f"{day} {clock}" for day in _DAYS for clock in _CLOCKS]
+_DAYS = {
+    r"\d{4}-\d+-\d+": "%Y-%m-%d",
+    r"\d{4}/\d+/\d+": "%Y/%m/%d",
+    r"\d+\.\d+\.\d{4}": "%d.%m.%Y",
+    r"\d+\s+\w{3}\s+\d{4}": "%d %b %Y",
+    r"\d+\s+\w{4,9}\s+\d{4}": "%d %B %Y",
+    r"\d+-\w{3}-\d{4}": "%d-%b-%Y",
+    r"\w{3}\s+\d+,\s+\d{4}": "%b %d, %Y",
+}
+_CLOCKS = {
+    r"\d+:\d+:\d+": "%H:%M:%S",
+    r"\d+:\d+:\d+\.\d+": "%H:%M:%S.%f",
+    r"\d+:\d+": "%H:%M",
+    r"\d+:\d+:\d+\s+\w\w": "%I:%M:%S %p",
+    r"\d+:\d+\s+\w\w": "%I:%M %p",
+}
+# strptime keeps only five formats compiled, so to try each in turn would take milliseconds.
+_SPELLINGS = [f"{day} {clock}" for day in _DAYS.values() for clock in _CLOCKS.values()]
+_SHAPES = re.compile("|".join(rf"({day}\s+{clock})" for day in _DAYS for clock in _CLOCKS))
 
 
 def read_moment(text: str) -> int:
@@ -56,11 +72,10 @@ def _read_unusual(text: str) -> int:
     try:
         return read_time(text)
     except Refused:
-        for at, spelling in enumerate(_SPELLINGS if ":" in text[:40] else ()):
+        if len(text) < 50 and (shape := _SHAPES.fullmatch(text)) and shape.lastindex:
             with suppress(ValueError):
-                moment = datetime.strptime(text, spelling).replace(tzinfo=UTC)
-                _SPELLINGS.insert(0, _SPELLINGS.pop(at))  # The next row is likely to be the same.
-                return _instant(moment)
+                spelling = _SPELLINGS[shape.lastindex - 1]
+                return _instant(datetime.strptime(text, spelling).replace(tzinfo=UTC))
         raise
 
 

@@ -83,6 +83,10 @@ def begins(parts: Words, start: Words) -> bool:
     return parts[: len(start)] == start
 
 
+def beginnings(parts: Words) -> set[Words]:
+    return {parts[:depth] for depth in range(len(parts) + 1)}
+
+
 def overlap(one: bytes, other: bytes) -> bool:
     return one.startswith(other) or other.startswith(one)
 

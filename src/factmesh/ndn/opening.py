@@ -49,6 +49,11 @@ class Opener:
             for key, listed in runs:
                 for _ in listed:
                     data = packets.read_data(next(wires))
+                    if data.meta and data.content_type == packets.NACK_CONTENT:
+                        # It was purged, if the stream's own key says so.
+                        (data,) = self._fetcher.many([Wish(data.name)])
+                        if data.content_type == packets.NACK_CONTENT:
+                            continue
                     sealed = SealedRow(self._fetcher.whole(data))
                     if secret := self._secret(key, ways[key], sealed.second):
                         text = sealed.open(secret, data.name).decode()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from factmesh import times
 from factmesh.ndn.names import DIGEST, NAME, PARAMETERS_DIGEST, segment
-from factmesh.ndn.tlv import Dropped, elements, fields, head, number, read_number, tlv
+from factmesh.ndn.tlv import Dropped, elements, fields, head, number, ordered, read_number, tlv
 
 MOST_BYTES = 8800
 INTEREST, DATA, CONTENT = 5, 6, 21
@@ -19,7 +19,17 @@ _CAN_BE_PREFIX, _MUST_BE_FRESH, _NONCE, _LIFETIME, _PARAMETERS = 33, 18, 10, 12,
 _META, _CONTENT_TYPE, _FRESHNESS, _FINAL, _SIGNATURE_INFO, _SIGNATURE = 20, 24, 25, 26, 22, 23
 _INTEREST_INFO, _INTEREST_SIGNATURE, _SIGNATURE_NONCE, _SIGNATURE_TIME = 44, 46, 38, 40
 _LINK, _FRAGMENT, _TOKEN, _NACK, _NACK_REASON = 100, 80, 98, 800, 801
+_HINT, _HOP_LIMIT = 30, 34
 _LINK_BYTES = 200
+
+_GUIDERS = (_CAN_BE_PREFIX, _MUST_BE_FRESH, _HINT, _NONCE, _LIFETIME, _HOP_LIMIT)
+_IN_INTEREST, _IN_DATA = (
+    {kind: place for place, kind in enumerate(order)}
+    for order in (
+        (NAME, *_GUIDERS, _PARAMETERS, _INTEREST_INFO, _INTEREST_SIGNATURE),
+        (NAME, _META, CONTENT, _SIGNATURE_INFO, _SIGNATURE),
+    )
+)
 
 
 class Signer(NamedTuple):
@@ -119,9 +129,15 @@ def name_of(wire: bytes) -> bytes:
 
 
 def read_interest(wire: bytes) -> Interest:
-    found = fields(wire[head(wire)[1] :])
-    if not (parts := elements(name := found[NAME])):
+    found = ordered(given := elements(wire[head(wire)[1] :]), _IN_INTEREST)
+    if not (parts := elements(name := found[NAME])) or found.get(_HOP_LIMIT) == b"\0":
         raise Dropped
+    if not 0 < min(parts)[0] <= max(parts)[0] < 1 << 16:
+        raise Dropped
+    if _PARAMETERS in found:
+        tail = given[given.index((_PARAMETERS, found[_PARAMETERS])) :]
+        if (PARAMETERS_DIGEST, sha256(b"".join(tlv(*one) for one in tail)).digest()) not in parts:
+            raise Dropped
     kind, digest = parts[-1]
     if kind == DIGEST and len(digest) == 32:
         name = name[:-34]
@@ -138,10 +154,11 @@ def read_data(wire: bytes) -> Data:
     if kind != DATA or end != len(wire) or not found:
         raise Dropped
     # Whatever followed the signature would be believed, though nobody has signed it.
-    if found[0][0] != NAME or found[-1][0] != _SIGNATURE or len(by := dict(found)) != len(found):
+    if found[-1][0] != _SIGNATURE:
         raise Dropped
+    by = ordered(found, _IN_DATA)
     signed = wire[start : -len(tlv(*found[-1]))]
-    content, info = by.get(CONTENT, b""), by.get(_SIGNATURE_INFO, b"")
+    content, info = by.get(CONTENT, b""), by[_SIGNATURE_INFO]
     return Data(by[NAME], content, by.get(_META, b""), info, signed, by[_SIGNATURE], wire)
 
 

@@ -8,7 +8,7 @@ from factmesh import times
 from factmesh.errors import Refused, excerpt
 from factmesh.ndn import names
 from factmesh.ndn.info import Entry, read_info
-from factmesh.ndn.labels import Label, plain
+from factmesh.ndn.labels import LOCATION, Label, plain
 from factmesh.ndn.names import Layout, Words, begins, folded
 from factmesh.ndn.spans import DAY, END
 
@@ -29,17 +29,26 @@ _TIME_WORDS = (
 class Section:
     """Streams are given by their components after the prefix, in folded case."""
 
-    allowed: list[Words] = field(default_factory=list)
-    denied: list[Words] = field(default_factory=list)
+    allowed: set[Words] = field(default_factory=set)
+    denied: set[Words] = field(default_factory=set)
     wanted: dict[str, set[str]] = field(default_factory=dict)
     """The allowed values of each kind of label. "" stands for any."""
     unwanted: dict[str, set[str]] = field(default_factory=dict)
-    ranges: list[tuple[int, int]] = field(default_factory=lambda: [(0, END)])
+    gaps: set[tuple[int, int]] = field(default_factory=set)
+    """The times that it leaves out."""
 
     def covers(self, stream: Words) -> bool:
-        return any(begins(stream, one) for one in self.allowed) and not any(
-            begins(stream, one) for one in self.denied
-        )
+        above = names.beginnings(stream)
+        return bool(above & self.allowed) and not above & self.denied
+
+    @property
+    def ranges(self) -> list[tuple[int, int]]:
+        found, at = [], 0
+        for start, end in sorted([*self.gaps, (END, END)]):
+            if at < min(start, END):
+                found.append((at, min(start, END)))
+            at = max(at, start, end)
+        return found
 
     @property
     def labels(self) -> list[Label]:
@@ -52,23 +61,28 @@ class Policy:
     id: str
     requesters: list[Words]
     sections: list[Section]
+    exact: bool = False
+    """Whether its author vouches for the spelling of what it denies."""
 
 
 def read_policy(text: str, layout: Layout) -> Policy:
     ids, requesters, sections = list[str](), list[Words](), list[Section]()
+    exact = False
     for entry in read_info(text):
         match entry.key.lower():
             case "policy-id":
                 ids += entry.values
             case "requester-names":
                 requesters += map(names.words, entry.listed)
+            case "spelling" if folded(entry.values) == ("exact",) and not entry.children:
+                exact = True
             case "allow" | "deny":
                 raise entry.refusal(f"put {entry.key} inside a section: rules {{ {entry.key} … }}.")
             case _:
                 sections.append(_section(entry, layout))
     if len(ids) != 1 or not requesters or not sections:
         raise Refused("A policy needs one policy-id, requester-names, and a section with an allow.")
-    return Policy(ids[0], requesters, sections)
+    return Policy(ids[0], requesters, sections, exact)
 
 
 def _section(entry: Entry, layout: Layout) -> Section:
@@ -93,9 +107,7 @@ def _add(section: Section, rule: Entry, layout: Layout, *, allow: bool) -> None:
         raise rule.refusal("a rule takes no braces. Is a } missing above it?")
     if rule.key.lower() in _TIME_WORDS:
         start, end = _range(rule)
-        kept = [(start, end)] if allow else [(0, start), (end, END)]
-        crossed = ((max(a, c), min(b, d)) for a, b in section.ranges for c, d in kept)
-        section.ranges = [(a, b) for a, b in crossed if a < b]
+        section.gaps.update([(0, start), (end, END)] if allow else [(start, end)])
         return
     if rule.values or "," in rule.key or not re.search("/|--", rule.key):
         near = difflib.get_close_matches(rule.key.lower(), _TIME_WORDS, 1)
@@ -104,15 +116,25 @@ def _add(section: Section, rule: Entry, layout: Layout, *, allow: bool) -> None:
     parts = folded(names.stream_words(rule.key))
     if "attribute" not in parts:
         stream = () if begins(folded(layout.words), parts) else layout.below(parts)
+        if not allow and _is_like_a_label(parts):
+            raise rule.refusal(
+                f"{excerpt(rule.key)!r} would deny a stream, and no place. Write a place as "
+                "/ATTRIBUTE/location/home."
+            )
         if any("*" in part for part in stream):
             raise rule.refusal("there are no wildcards. A prefix covers all streams under it.")
-        (section.allowed if allow else section.denied).append(stream)
+        (section.allowed if allow else section.denied).add(stream)
         return
     kind, *value = parts[parts.index("attribute") + 1 :] or ("",)
     if not kind or not (value or allow):
         raise rule.refusal("name a type and a value, as in /ATTRIBUTE/location/home.")
     values = (section.wanted if allow else section.unwanted).setdefault(plain(kind), set())
     values.add(plain("/".join(value)) if value else "")
+
+
+def _is_like_a_label(parts: Words) -> bool:
+    misspelt = difflib.get_close_matches("attribute", parts[-3:-2], 1, 0.85)
+    return bool(misspelt) or parts[:-1] == (LOCATION,)
 
 
 def _range(rule: Entry) -> tuple[int, int]:

@@ -26,7 +26,7 @@ from factmesh.ndn.policy import read_policy
 from factmesh.ndn.publisher import Publisher
 from factmesh.ndn.receiver import Receiver
 from factmesh.ndn.repo import Repo
-from factmesh.ndn.settings import NdnSettings
+from factmesh.ndn.settings import RECEIVER_HOST, NdnSettings
 from factmesh.ndn.uplink import Uplink
 from factmesh.replies.ndn import Granted, Ingested, NdnGrant, NdnStatus
 from factmesh.waiting import Bell
@@ -47,13 +47,16 @@ class Producer:
         self._inserter = Inserter(parts, self._forwarder, self._announcer)
         self._uplink: Uplink | None = None
         self._addresses: list[str] = []
+        self._receiver = ""
         self._revised, self._revision = Bell(), 0
         parts.state.after_commit = self._after_commit
 
     async def start(self, nursery: trio.Nursery) -> None:
         parts, forwarder = self._parts, self._forwarder
-        receiving = self._listen("127.0.0.1", parts.settings.port, "port")
-        self._receiver = "{}:{}".format(*receiving.socket.getsockname())
+        receiving = None
+        if parts.settings.receiver:
+            receiving = self._listen(RECEIVER_HOST, parts.settings.port, "port")
+            self._receiver = "{}:{}".format(*receiving.socket.getsockname())
         self._connect(nursery)
         self._authority = Authority(parts, self._grants, forwarder, nursery)
         if not parts.settings.repo:
@@ -65,7 +68,8 @@ class Producer:
         publisher = Publisher(parts, await self._parameters())
         self._intake = Intake(parts, self._lookup, publisher, lambda: self._inserter.error)
         self._feeds = Feeds(parts, self._lookup, publisher)
-        nursery.start_soon(Receiver(self._intake, parts.limits).run, receiving)
+        if receiving:
+            nursery.start_soon(Receiver(self._intake, parts.limits).run, receiving)
         for task in (self._announcer.run, self._inserter.run, self._intake.run, self._sweep):
             nursery.start_soon(task)
 
@@ -100,7 +104,8 @@ class Producer:
         with self._parts.state.writing():
             warnings = self._grants.doubts(policy)
             self._grants.add(record)
-            self._authority.formula(record)  # It refuses a key that would be too large.
+            if slip := self._authority.formula(record).slip:  # It refuses too large a key.
+                raise Refused(slip)
         paper = Grant(
             id=record.id,
             reader=record.reader,
@@ -124,6 +129,9 @@ class Producer:
         self, stream: str, domain: str, items: list[Item], end: tuple[int, bytes]
     ) -> None:
         await self._feeds.feed(stream, domain, items, end)
+
+    async def forget(self, cids: list[str]) -> bool:
+        return await self._feeds.forget(cids)
 
     def _connect(self, nursery: trio.Nursery) -> None:
         parts, forwarder = self._parts, self._forwarder

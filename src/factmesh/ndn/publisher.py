@@ -42,9 +42,10 @@ class Publisher:
         self._width = spans.GRANULARITIES[parts.settings.granularity]
 
     async def publish(
-        self, stream: Stream, rows: Sequence[Row], record: Callable[[int], None]
+        self, stream: Stream, rows: Sequence[Row], record: Callable[[int, list[bytes]], None]
     ) -> None:
-        """`record` is told how many rows are done, in the transaction that queues them."""
+        """In the transaction that queues some rows, `record` gets how many went before them, and
+        their names."""
         done = 0
         while done < len(rows):
             while self._parts.state.fact("queue_packets") and self._parts.queue_is_full:
@@ -55,7 +56,8 @@ class Publisher:
                 packing.queue()
                 query = "UPDATE streams SET rows = rows + ?, last_row = ? WHERE id = ?"
                 db.execute(query, (count, times.now(), stream.id))
-                record(done := done + count)
+                record(done, packing.row_names)
+            done += count
             await trio.sleep(_TURN_SECONDS)
 
     def describe(self, stream: Stream, metadata: bytes, columns: list[str]) -> None:
@@ -110,6 +112,10 @@ class _Packing:
         self._signer = signer
         self._parcel = Parcel([], [], [])
         self._runs: list[Run] = []
+
+    @property
+    def row_names(self) -> list[bytes]:
+        return [name for run in self._runs for name, _ in run.rows]
 
     def key(self, attributes: list[bytes], span: Span) -> ContentKey:
         """The content key for these attributes in this stream and epoch. It may be new."""

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 
 from factmesh.ndn.addresses import forwarder_address, host_and_port
 
+RECEIVER_HOST = "127.0.0.1"
+
 
 def _says(description: str) -> Meta:
     return Meta(description=description)
@@ -30,6 +32,9 @@ class NdnSettings(Struct, frozen=True, forbid_unknown_fields=True):
     enabled: Annotated[bool, _says("Whether the site is an NDN producer.")] = False
     prefix: Annotated[str, _says("The name under which all is published.")] = "/factmesh"
     authority_prefix: Annotated[str, _says("The authority's name. Empty: <prefix>/aa.")] = ""
+    receiver: Annotated[
+        bool, _says("Whether to run mGuard's receiver, which any user of the machine can send to.")
+    ] = True
     port: Annotated[
         int, Meta(ge=0, lt=1 << 16, description="The receiver's port on loopback. 0: a free one.")
     ] = 15000

@@ -22,7 +22,8 @@ CREATE TABLE streams (
 );
 -- The manifests from before each restore.
 CREATE TABLE runs (stream INTEGER, first INTEGER, last INTEGER, PRIMARY KEY (stream, first)) WITHOUT ROWID;
-CREATE TABLE fed (stream INTEGER, cid TEXT, time INTEGER, PRIMARY KEY (stream, cid)) WITHOUT ROWID;
+-- The assertions that are rows. One that is purged has no name.
+CREATE TABLE fed (cid TEXT, stream INTEGER, time INTEGER, name BLOB, PRIMARY KEY (cid, stream)) WITHOUT ROWID;
 
 CREATE TABLE content_keys (
     digest BLOB PRIMARY KEY,  -- Of its attributes.

@@ -51,6 +51,8 @@ def head(data: bytes, at: int = 0) -> tuple[int, int, int]:
         kind = data[at]
         at += 1
         if kind > 252:
+            if kind == 255:
+                raise Dropped  # A type has at most 32 bits.
             kind, at = int.from_bytes(data[at : at + _WIDTHS[kind]]), at + _WIDTHS[kind]
         size = data[at]
         at += 1
@@ -80,6 +82,17 @@ class Fields(dict[int, bytes]):
 
 def fields(data: bytes) -> Fields:
     return Fields(elements(data))
+
+
+def ordered(found: list[tuple[int, bytes]], places: dict[int, int]) -> Fields:
+    """An element that is unknown or out of its place is passed over, unless it is critical."""
+    taken, last = Fields(), -1
+    for kind, value in found:
+        if (place := places.get(kind, -1)) > last:
+            taken[kind], last = value, place
+        elif kind < 32 or kind & 1 or not taken:
+            raise Dropped
+    return taken
 
 
 def repeated(data: bytes, kind: int) -> list[bytes]:

@@ -1,38 +1,35 @@
-"""Joining the NDN producer to the rest of a site: its process, and the domains that feed it."""
+"""Joining the NDN producer to the rest of a site: its process, and the calls to that."""
 
 import itertools
 import logging
-import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any, cast
 
 import trio
 
-from factmesh import times
 from factmesh.assertion import domain_name
 from factmesh.child import Child, ChildDied
 from factmesh.errors import Conflict, FactmeshError, Unavailable
-from factmesh.federation.release import Release
 from factmesh.home import Home
 from factmesh.keys import Keyring, public_key
-from factmesh.ndn.feed_items import Item
+from factmesh.node.ndn_feeds import Feeds
 from factmesh.node.settings import Settings
 from factmesh.replies.ndn import Granted, Ingested, NdnGrant, NdnStatus
-from factmesh.store import Cursor, Database, Entry, Log, connect
+from factmesh.store import Database
 from factmesh.waiting import persist
 
 _logger = logging.getLogger(__name__)
 
-_FEED_BYTES = 1 << 19
 _RESTART_SECONDS = 10
 
 
 class Ndn:
     """The site's NDN parts. They run in a process of their own, which is restarted if it dies."""
 
-    def __init__(self, home: Home, settings: Settings) -> None:
+    def __init__(self, home: Home, settings: Settings, database: Database) -> None:
+        self.feeds = Feeds(self.call, database, bool(settings.ndn.repo))
         self._home = home
         self._settings = settings
         self._child: Child | None = None
@@ -58,6 +55,11 @@ class Ndn:
 
     async def revoke(self, who: str) -> list[NdnGrant]:
         return cast(list[NdnGrant], await self.call("revoke", who))
+
+    async def wait_until_purged(self) -> None:
+        """Until the rows of the assertions that are purged by now have left the embedded repo."""
+        if self._settings.ndn.enabled:
+            await self.feeds.wait_until_purged()
 
     async def call(self, method: str, *arguments: object) -> Any:
         if not self._settings.ndn.enabled:
@@ -119,45 +121,11 @@ class Ndn:
             await child.aclose()
 
 
-def _judged(release: Release, entry: Entry) -> Item:
-    """The repo keeps a row for good, so nothing that is meant to go away may enter it."""
-    assertion, header = entry.assertion, entry.assertion.header
-    if header.transient:
-        objection: str | None = "it is transient"
-    elif entry.notice:
-        objection = "it is withdrawn"
-    else:
-        objection = release.outlet_objection(entry, public=False)
-    data = b"" if objection else assertion.data
-    return Item(assertion.cid, header.issued, data, header.retracts, objection)
-
-
-async def _feed(
-    ndn: Ndn, database: Database, site: str, stream: str, source: str, domain: str
-) -> None:
-    def following(db: sqlite3.Connection, cursor: Cursor) -> tuple[list[Item], Cursor]:
-        entries = Log(db).domain_after(source, domain, cursor.position, _FEED_BYTES)
-        release = Release(db, site, times.now())
-        return [_judged(release, one) for one in entries], entries[-1].cursor if entries else cursor
-
-    whose = f"{source} {domain}"
-    cursor = Cursor(*await ndn.call("cursor", stream, whose))
-    with closing(connect(database.path)) as db:
-        cursor = cursor if Log(db).has(cursor) else Cursor()
-        while True:
-            grown = database.grown.next_ring
-            items, cursor = await trio.to_thread.run_sync(following, db, cursor)
-            if items:
-                await ndn.call("feed", stream, whose, items, tuple(cursor))
-            else:
-                await grown.wait()
-
-
 @asynccontextmanager
 async def open_ndn(
     home: Home, settings: Settings, keyring: Keyring, database: Database
 ) -> AsyncIterator[Ndn]:
-    ndn, site = Ndn(home, settings), keyring.identity.site
+    ndn, site = Ndn(home, settings, database), keyring.identity.site
     if not settings.ndn.enabled:
         yield ndn
         return
@@ -172,13 +140,14 @@ async def open_ndn(
         await ndn.start()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(persist, "The NDN producer", ndn.run)
+            nursery.start_soon(persist, "Purging NDN rows", ndn.feeds.keep_purged)
             for feed in feeds:
-                task = partial(_feed, ndn, database, site, *feed)
+                task = partial(ndn.feeds.follow, site, *feed)
                 nursery.start_soon(persist, f"The NDN stream {feed[0]}", task)
             status = await ndn.status()
             _logger.info(
                 "NDN: %s takes rows on %s, and readers at %s",
-                *(status.prefix, status.receiver, " ".join(status.addresses)),
+                *(status.prefix, status.receiver or "the API", " ".join(status.addresses)),
             )
             yield ndn
             nursery.cancel_scope.cancel()

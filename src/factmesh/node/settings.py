@@ -18,9 +18,9 @@ from factmesh.federation import PeerSettings
 from factmesh.fetch import FetchSettings
 from factmesh.ipfs.settings import IpfsSettings
 from factmesh.limits import Limits
+from factmesh.ndn.addresses import host_and_port
 from factmesh.ndn.settings import NdnSettings
 
-_HOST_AND_PORT = re.compile(r"(?:\[([0-9A-Fa-f:]+)\]|([A-Za-z0-9.-]+)):([0-9]{1,5})")
 _PREFACE = """\
 # The settings of one factmesh site. The daemon reads them when it starts, and some on SIGHUP.
 # A line that is commented out shows the default. An unknown key is an error.
@@ -53,9 +53,7 @@ class ApiSettings(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"In `hosts`, give {host!r} as a name, with no scheme or port")
 
     def host_and_port(self) -> tuple[str, int]:
-        if (match := _HOST_AND_PORT.fullmatch(self.listen)) and int(match[3]) < 1 << 16:
-            return match[1] or match[2], int(match[3])
-        raise ValueError(f"{self.listen!r} is not HOST:PORT, such as 127.0.0.1:8737")
+        return host_and_port(self.listen, "127.0.0.1:8737")
 
 
 class ExchangeSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,7 +32,7 @@ class NdnStatus(Struct, frozen=True):
     addresses: tuple[str, ...] = ()
     """Of the forwarder. Grants name the first."""
     receiver: str = ""
-    """HOST:PORT."""
+    """HOST:PORT, or empty if it is off."""
     epoch: int = 0
     queue: int = 0
     """Packets that the repo is not yet known to hold."""
