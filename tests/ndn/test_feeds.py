@@ -65,5 +65,6 @@ def test_a_purge_or_an_age_limit_takes_rows_out_of_the_repo(new_study):
 
     assert stored() == len(pieces) > 4
     client.purge(large, small)
+    assert stored() == 2
     client.set_age_limit("old", "1s")
     wait_for("the purges", lambda: standing() == [kept] and stored() == 1)

@@ -159,6 +159,26 @@ async def _contracts(site: Site) -> list[Metric]:
     return families
 
 
+async def _ndn(site: Site) -> list[Metric]:
+    """Streams are only counted, or a sender could add series at will."""
+    if not (status := await site.ndn.status()).enabled:
+        return []
+    families = [gauge("ndn_up", "1 if producer, forwarder and repo work.", not status.error)]
+    if not status.epoch:  # The producer is down, and zeros would look like a reset.
+        return families
+    streams = status.streams
+    dropped = {(cause,): count for cause, count in status.dropped.items()}
+    return [
+        *families,
+        gauge("ndn_streams", "Streams of sensor rows.", len(streams)),
+        counter("ndn_rows", "Rows that are sealed.", sum(one.rows for one in streams)),
+        counter("ndn_refused", "Rows refused or withheld.", sum(one.refused for one in streams)),
+        gauge("ndn_queue_packets", "Packets that wait for the repo.", status.queue),
+        gauge("ndn_queue_bytes", "Their size, with payloads not yet sealed.", status.queue_bytes),
+        counter("ndn_dropped", "Packets that were dropped.", dropped, "cause"),
+    ]
+
+
 @dataclass
 class _Collected:
     families: list[Metric]
@@ -170,6 +190,7 @@ class _Collected:
 async def exposition(site: Site, requests: Requests, pending_bytes: int) -> bytes:
     families = [*requests.families(), *_PROCESS.collect(), *await _contracts(site)]
     families.append(gauge("pending_bytes", "Request bodies that are held.", pending_bytes))
+    families += await _ndn(site)
     for part in _PARTS:
         await trio.lowlevel.checkpoint()
         families += part(site)

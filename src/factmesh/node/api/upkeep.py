@@ -82,6 +82,7 @@ async def purge(call: Call) -> Response:
     )
     with trio.move_on_after(_SCRUB_SECONDS) as waiting:
         await wait_until_scrubbed(site.database)
+        await site.ndn.wait_until_purged()
     return json_reply(replace(done, scrubbed=not waiting.cancelled_caught))
 
 
