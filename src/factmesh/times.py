@@ -10,6 +10,20 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_DATE = len("2027-03-01")
 _LOST_PLUS = re.compile(r":[0-9.]+ [0-9]{2}(:?[0-9]{2})?$")
+# Python takes 09.30 for 0.3 s after nine, and the offset after a bare date for a time of day.
+_MISREAD = re.compile(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}(?:[+-]|\D[0-9]{2}(?::?[0-9]{2})?[.,])")
+
+_MONTHS = "JANUARY FEBRUARY MARCH APRIL MAY JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER"
+_MONTH_NUMBERS = {
+    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
+}
+_DAYS = (
+    r"(?P<year>[0-9]{4})[-/.](?P<month>[0-9]{1,2})[-/.](?P<day>[0-9]{1,2})",
+    r"(?P<day>[0-9]{1,2})\.(?P<month>[0-9]{1,2})\.(?P<year>[0-9]{4})",
+    r"(?P<day>[0-9]{1,2})[ -](?P<month>[A-Z]{3,9})[ -](?P<year>[0-9]{4})",
+    r"(?P<month>[A-Z]{3,9}) (?P<day>[0-9]{1,2}),? (?P<year>[0-9]{4})",
+)
+_CLOCK = r"(?:(?:T|,? )(?P<hour>[0-9]{1,2})(?P<rest>:[0-9:.,]+) ?(?P<half>[AP]M)? ?(?P<zone>.*))?"
 
 SECOND = 1_000_000
 FOREVER = 1 << 62
@@ -32,7 +46,7 @@ def read(text: str) -> int:
         if len(text) <= _LONGEST_DATE:
             moment = datetime.combine(date.fromisoformat(text), _EPOCH.timetz())
         else:
-            moment = datetime.fromisoformat(text)
+            moment = _from_iso(text)
         if moment.tzinfo is None:
             raise BadRequest(f"{text} has no time zone. Add Z for UTC, or an offset like +01:00.")
         return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
@@ -42,6 +56,38 @@ def read(text: str) -> int:
             f"{excerpt(text)!r} is not an ISO 8601 time. "
             f"Write 2027-03-01 or 2027-03-01T09:30:00Z.{hint}"
         ) from None
+
+
+def read_as_typed(text: str) -> int:
+    """Also with no zone, which means UTC, and in other spellings that leave no doubt.
+
+    14/03/2027 is not one: to read it and refuse 02/03/2027 would publish a month with holes in it.
+    Raises `ValueError` or `OverflowError`.
+    """
+    text = " ".join(text.upper().split()).removesuffix(" UTC")
+    try:
+        moment = _from_iso(text)
+    except ValueError:
+        moment = _from_iso(_as_iso(text))
+    return (moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) - _EPOCH) // _MICROSECOND
+
+
+def _from_iso(text: str) -> datetime:
+    if _MISREAD.match(text):
+        raise ValueError
+    return datetime.fromisoformat(text)
+
+
+def _as_iso(text: str) -> str:
+    if not (parts := next(filter(None, (re.fullmatch(day + _CLOCK, text) for day in _DAYS)), None)):
+        raise ValueError
+    hour, month = int(parts["hour"] or 0), _MONTH_NUMBERS.get(parts["month"], parts["month"])
+    if parts["half"]:
+        if not 1 <= hour <= 12:
+            raise ValueError
+        hour = hour % 12 + 12 * (parts["half"] == "PM")
+    clock = f"{hour:02}{parts['rest'] or ''}{parts['zone'] or ''}"
+    return f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{clock}"
 
 
 def read_duration(text: str) -> int:

@@ -10,7 +10,7 @@ from factmesh.assertion import quads
 from factmesh.assertion.header import FM
 from factmesh.errors import Refused
 from factmesh.exchange.expansion import EMPTY_CONTEXT, ActiveContext
-from factmesh.store.points import read_time, time_key
+from factmesh.store.points import Moment, moment_of
 
 MESSAGE = f"{FM}Message"
 MEASUREMENT = f"{FM}Measurement"
@@ -106,14 +106,16 @@ class PlainJson:
         if not document:
             raise Refused("The graph is empty, so there is nothing to assert.")
         root = self._object(
-            document if isinstance(document, dict) else {_ITEM: document}, measurement
+            document if isinstance(document, dict) else {_ITEM: document},
+            Moment() if measurement else None,
         )
         classes = [MESSAGE, MEASUREMENT] if measurement else [MESSAGE]
         root["@type"] = root.get("@type", []) + classes
         return {"@context": self._context, **root}
 
-    def _object(self, members: dict[str, Any], timed: bool) -> dict[str, Any]:
+    def _object(self, members: dict[str, Any], moment: Moment | None) -> dict[str, Any]:
         node: dict[str, Any] = {}
+        moment = moment and moment_of(members, moment)
         for key, value in members.items():
             if key == "@id" and (_is_absolute(value) or (self._context and isinstance(value, str))):
                 node[key] = value
@@ -121,14 +123,14 @@ class PlainJson:
                 node[key] = [self._name(one) for one in types]
             elif key in self._terms:
                 node[key] = (
-                    value if _takes_data(self._terms[key] or {}) else self._value(value, timed)
+                    value if _takes_data(self._terms[key] or {}) else self._value(value, moment)
                 )
             elif (name := self._name(key)) in node:  # A key, and its own IRI as another.
-                node[name] = _items(node[name]) + _items(self._value(value, timed))
+                node[name] = _items(node[name]) + _items(self._value(value, moment))
             else:
-                node[name] = self._value(value, timed)
-        if timed and (clock := time_key(members)):
-            instant = times.write(read_time(members[clock]))
+                node[name] = self._value(value, moment)
+        if moment and moment.keys and moment.instant is not None:
+            instant = times.write(moment.instant)
             node.setdefault(_RESULT_TIME, {"@value": instant, "@type": f"{quads.XSD}dateTime"})
         return node
 
@@ -136,16 +138,16 @@ class PlainJson:
         known = key in self._terms or (self._terms.get(key.partition(":")[0]) or {}).get("_prefix")
         return key if known or _is_absolute(key) else term(self._vocab, key)
 
-    def _value(self, value: Any, timed: bool) -> Any:
+    def _value(self, value: Any, moment: Moment | None) -> Any:
         if isinstance(value, dict):
             if self._context and _is_value_object(value):
                 return value
             if self._context and value.keys() == {"@list"}:
-                return {"@list": self._value(_items(value["@list"]), timed)}
-            return self._object(value, timed)
+                return {"@list": self._value(_items(value["@list"]), moment)}
+            return self._object(value, moment)
         if not isinstance(value, list):
             return value
-        items = [self._value(item, timed) for item in value if item is not None]
+        items = [self._value(item, moment) for item in value if item is not None]
         return [{"@list": item} if isinstance(item, list) else item for item in items]
 
 

@@ -23,7 +23,11 @@ class Schema:
             )
         except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
             cause = excerpt(str(error).partition("\n")[0], 300)
-            raise Refused(f"That is no JSON Schema that can be used as {name}: {cause}") from None
+            path = excerpt("/".join(map(str, getattr(error, "instance_path", ()))))
+            place = f"at /{path}: " if path else ""
+            raise Refused(
+                f"That is no JSON Schema that can be used as {name}: {place}{cause}"
+            ) from None
 
     def check_text(self, text: str, most: int) -> None:
         """`text` must be JSON. Read again with decimals, 0.3 is a multiple of 0.1."""

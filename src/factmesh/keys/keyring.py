@@ -149,7 +149,7 @@ def _identity(files: dict[str, str]) -> Identity:
 
 def _read_history(path: Path) -> KeyHistory:
     try:
-        return KeyHistory.read(bytes.fromhex(path.read_text()))
+        return KeyHistory.read(bytes.fromhex(path.read_text("utf-8-sig")))
     except (ValueError, Refused):
         raise Refused(f"{path} is damaged. Restore it from a backup.") from None
 
