@@ -157,3 +157,12 @@ def test_what_a_csv_writer_wrote_is_read_back(records, separator):
     csv.writer(text, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC).writerows([names, *records])
     expected = [dict(zip(names, record, strict=True)) for record in records]
     assert rows(text.getvalue(), decimal=".") == expected
+
+
+def test_a_wide_table_is_read_in_linear_time_and_a_wider_one_is_refused():
+    def wide(count):
+        return ",".join(f"c{number} " for number in range(count)) + "\n" + f"{'x' * 50} ," * count
+
+    assert len(rows(wide(40_000))[0]) == 40_000
+    with pytest.raises(Refused, match="100,000 columns"):
+        table(wide(100_001))

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from factmesh.errors import Refused, excerpt
+from factmesh.errors import Refused, TooLarge, excerpt
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_ROWS = 50
+_MOST_COLUMNS = 100_000
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _CODE = re.compile(r"0[0-9]+|\+[0-9]{7,}|[0-9]+(\.[0-9]+){3}")
 _MISSING = re.compile(r"n[./]?a\.?|nan|null|none|[-–—]+|#n/a|#[a-z/0]+[!?]", re.IGNORECASE)
@@ -162,17 +163,20 @@ class Table:
                 source.append(text)
                 yield text
 
-        def unpadded(cell: str) -> str:
-            bare = cell.strip()
-            quoted = bare != cell and '"{}"'.format(cell.replace('"', '""')) in "".join(source)
-            return cell if quoted else bare
+        in_quotes = re.compile(rf'(?:^|[{separator}]) *"((?:[^"]++|"")*+)"')
+
+        def unpadded(cells: list[str]) -> list[str]:
+            if list(map(str.strip, cells)) == cells:
+                return cells
+            quoted = {one.replace('""', '"') for one in in_quotes.findall("".join(source))}
+            return [cell if cell in quoted else cell.strip() for cell in cells]
 
         reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
         line = 1
         try:
             for cells in reader:
                 if "".join(cells).strip():
-                    yield _Row(line, list(map(unpadded, cells)))
+                    yield _Row(line, unpadded(cells))
                 line = reader.line_num + 1
                 source.clear()
         except csv.Error as error:
@@ -205,6 +209,8 @@ class Table:
         sample = list(itertools.islice(self._records(self._separator), _SAMPLE_ROWS))
         if len(sample) < 2:
             raise Refused("There is no row below a header.")
+        if any(len(row.cells) > _MOST_COLUMNS for row in sample):
+            raise TooLarge(f"A table can have {_MOST_COLUMNS:,} columns, not more.")
         filled = [_trimmed(row.cells) for row in sample]
         width = Counter(map(len, reversed(filled))).most_common(1)[0][0]
         at = next((at for at in range(len(filled)) if not _is_title(filled[at:], width)), 0)

@@ -137,3 +137,10 @@ def test_the_limit_on_listed_flaws():
     reader = Reader(listed_problems=2)
     assert len(reader.read({"a": 1, "b": 1})[1]) == 2
     assert reader.read({"a": 1, "b": 1, "c": 1})[1][2:] == ["and 1 more"]
+
+
+def test_json_that_is_far_past_the_limit_on_triples_is_refused_unread():
+    reader = Reader(message_triples=10)
+    with pytest.raises(TooLarge, match="message_triples"):
+        reader.read("[" + "{}," * 200_000 + "no JSON")
+    assert len(reader.read({"a:p": ["," * 200_000, *[None] * 200_000]})[0]) == 1

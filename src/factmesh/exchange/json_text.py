@@ -15,6 +15,9 @@ from factmesh.limits import Limits
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _LAST_COMMA = re.compile(r",\s*(?:[\]}]|\Z)")
 _BRACKET = re.compile(r"[\[\]{}]")
+_SCAN_LETTERS = 1 << 16
+_VALUES_A_TRIPLE = 4
+_SPARE_VALUES = 100_000
 
 
 class WrittenNumber(float):
@@ -78,6 +81,7 @@ def decode_text(data: bytes) -> str:
 
 
 def read_json(text: str, limits: Limits) -> Any:
+    _check_count(text, limits)
     _check_depth(text, limits)
     try:
         return _decode(text)
@@ -116,8 +120,18 @@ def _hint(error: json.JSONDecodeError) -> str:
 def _check_depth(text: str, limits: Limits) -> None:
     if text.count("{") + text.count("[") <= limits.message_depth:
         return
-    depth = 0
-    for bracket in _BRACKET.findall(_STRING.sub("", text)):
-        depth += 1 if bracket in "[{" else -1
-        if depth > limits.message_depth:
-            raise limits.exceeded("message_depth", "The depth of nesting")
+    bare, depth = _STRING.sub("", text), 0
+    for start in range(0, len(bare), _SCAN_LETTERS):
+        for bracket in _BRACKET.findall(bare, start, start + _SCAN_LETTERS):
+            depth += 1 if bracket in "[{" else -1
+            if depth > limits.message_depth:
+                raise limits.exceeded("message_depth", "The depth of nesting")
+
+
+def _check_count(text: str, limits: Limits) -> None:
+    """Ten million values would take seconds and gigabytes before their triples were counted."""
+    most = _VALUES_A_TRIPLE * limits.message_triples + _SPARE_VALUES
+    if len(text) > most and text.count(",") > most:
+        bare = _STRING.sub("", text)
+        if bare.count(",") - bare.count("null") > most:
+            raise limits.exceeded("message_triples", "The graph")

@@ -56,7 +56,8 @@ class Split(NamedTuple):
 def split(body: bytes, options: Options, limits: Limits) -> Split:
     if options.media_type not in formats.MANY:
         return Split([Message(0, body)], [])
-    if max(body.count(b"\n"), body.count(b"\r")) > limits.request_messages:
+    breaks = max(body.count(b"\n"), body.count(b"\r"))
+    if breaks + (not body.endswith((b"\n", b"\r"))) > limits.request_messages:
         raise limits.exceeded("request_messages", "The number of lines")
     if options.media_type == formats.CSV:
         return _split_table(body, options, limits)
