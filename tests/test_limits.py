@@ -11,8 +11,6 @@ import pytest
 
 from factmesh.errors import FactmeshError, Refused
 from factmesh.federation.addresses import Address
-from factmesh.ipfs.car import car_header, car_section
-from factmesh.ipfs.cid import RAW, Cid
 from factmesh.limits import Limits
 from tests.crawler.mocks import entity, serving
 from tests.exchange.flow import deriver, events, new_domain
@@ -47,7 +45,7 @@ SIZES = {
     "fetch_bytes": 500,
     "fetch_redirects": 2,
     "request_fetches": 3,
-    "ipfs_bytes": 1000,
+    "ipfs_bytes": 10_000,
     "import_bytes": 1000,
     "token_views": 2,
     "window_messages": 3,
@@ -74,6 +72,7 @@ QUEUES = {
     "host_pause_seconds": 2,
 }
 TIMES = {"message_seconds": 0.001, "request_seconds": 2, "crawl_seconds": 2, "event_seconds": 0.5}
+BLOCK_COST = 1024
 MEMORY = {"process_bytes": 512 << 20}
 
 
@@ -83,32 +82,23 @@ def web():
         yield server
 
 
+def limited(web, limits):
+    return {"fetch": {"allow_hosts": [web.host]}, "exchange": {"workers": 1}, "limits": limits}
+
+
 @pytest.fixture(scope="module")
-def sites(module_site, web):
-    common = {"fetch": {"allow_hosts": [web.host]}, "exchange": {"workers": 1}}
-    chosen = {"small": SIZES | BOUNDS, "narrow": CRAWLS | QUEUES, "hasty": TIMES}
-    made = {
-        name: module_site({**common, "limits": limits}, start=False).start()
-        for name, limits in chosen.items()
-    }
-    for site in made.values():
-        site.ready()
-    return made
+def small(module_site, web):
+    return module_site(limited(web, SIZES | BOUNDS))
 
 
-@pytest.fixture
-def small(sites):
-    return sites["small"]
+@pytest.fixture(scope="module")
+def narrow(module_site, web):
+    return module_site(limited(web, CRAWLS | QUEUES))
 
 
-@pytest.fixture
-def narrow(sites):
-    return sites["narrow"]
-
-
-@pytest.fixture
-def hasty(sites):
-    return sites["hasty"]
+@pytest.fixture(scope="module")
+def hasty(module_site, web):
+    return module_site(limited(web, TIMES))
 
 
 def page():
@@ -137,13 +127,6 @@ def redirected(web, count):
 def result_of(site, size):
     query = f'SELECT ("{"x" * (size - len("a..") - len(".."))}" AS ?a) {{}}'
     assert len(site.client.query_as(query, "text/csv").body) == size
-
-
-def car_of(size):
-    def car(data):
-        return car_header([cid := Cid.of(RAW, data)]) + car_section(cid, data)
-
-    return car(bytes(2 * size - len(car(bytes(size)))))
 
 
 def imported(site, size):
@@ -179,7 +162,7 @@ ATTEMPTS = {
     "fetch_bytes": lambda site, web, n: submit(site, under(context(web, n))),
     "fetch_redirects": lambda site, web, n: submit(site, under(redirected(web, n))),
     "request_fetches": lambda site, web, n: submit(site, under(*(context(web) for _ in range(n)))),
-    "ipfs_bytes": lambda site, _, n: site.client.ipfs_import(car_of(n)),
+    "ipfs_bytes": lambda site, _, n: site.client.ipfs_add(bytes(n - BLOCK_COST)),
     "import_bytes": lambda site, _, n: imported(site, n),
     "token_views": lambda site, _, n: tokens(site, n),
     "window_messages": lambda site, _, n: window(site, n),
