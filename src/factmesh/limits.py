@@ -20,7 +20,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     message_seconds: Annotated[float, _limit("Time to read and check one message.")] = 120
     assertion_bytes: Annotated[int, _limit("One signed assertion, ours or a peer's.")] = 128 * MIB
     request_bytes: Annotated[int, _limit("The body of one HTTP request.")] = 64 * MIB
-    request_messages: Annotated[int, _limit("Lines of JSON Lines in one request.")] = 100_000
+    request_messages: Annotated[int, _limit("Lines of JSON Lines or CSV in one request.")] = 100_000
     request_seconds: Annotated[float, _limit("Time for a body to arrive, or a reply to stall.")] = (
         300
     )
@@ -64,7 +64,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     cache_bytes: Annotated[int, _limit("Fetched blocks that are kept, and as many pages.")] = (
         2048 * MIB
     )
-    ipfs_bytes: Annotated[int, _limit("One IPFS file or folder, added or fetched.")] = 4096 * MIB
+    ipfs_bytes: Annotated[
+        int, _limit("One IPFS file or folder. An added block counts 1024 more.")
+    ] = 4096 * MIB
     import_bytes: Annotated[int, _limit("One import of assertions.")] = 1 << 40
     token_views: Annotated[int, _limit("Different sets of domains that tokens may read.")] = 64
     peer_silence_seconds: Annotated[float, _limit("Silence after which a link is dropped.")] = 30

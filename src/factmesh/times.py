@@ -34,6 +34,11 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
+def of(moment: datetime) -> int:
+    """Raises `OverflowError` unless it has a year of four digits in UTC too."""
+    return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
+
+
 def write(instant: int) -> str:
     """The one spelling that is signed: 2027-03-01T09:30:00.000000Z."""
     return (_EPOCH + instant * _MICROSECOND).isoformat(timespec="microseconds")[:-6] + "Z"
@@ -49,7 +54,7 @@ def read(text: str) -> int:
             moment = _from_iso(text)
         if moment.tzinfo is None:
             raise BadRequest(f"{text} has no time zone. Add Z for UTC, or an offset like +01:00.")
-        return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
+        return of(moment)
     except (ValueError, OverflowError):
         hint = " In a URL, write + as %2B." if _LOST_PLUS.search(text) else ""
         raise BadRequest(
@@ -69,7 +74,7 @@ def read_as_typed(text: str) -> int:
         moment = _from_iso(text)
     except ValueError:
         moment = _from_iso(_as_iso(text))
-    return (moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) - _EPOCH) // _MICROSECOND
+    return of(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
 
 
 def _from_iso(text: str) -> datetime:

@@ -49,7 +49,10 @@ def text_of(argument: str) -> str:
     """The argument itself, or for @FILE and - what that file or stdin holds."""
     if argument != "-" and not argument.startswith("@"):
         return argument
-    return read(Path(argument.removeprefix("@"))).decode("utf-8-sig", "surrogateescape")
+    try:
+        return read(Path(argument.removeprefix("@"))).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refused("The file is not UTF-8. Save it as UTF-8.") from None
 
 
 def name_of(path: Path) -> str:

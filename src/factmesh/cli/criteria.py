@@ -78,7 +78,7 @@ def with_criteria(command: Command) -> Command:
 def _add_from_file(file: Path, terms: dict[str, Any]) -> None:
     try:
         written = tomllib.loads(read(file).decode("utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise Refused(f"It is not TOML in UTF-8: {error}.") from None
     if not written:
         raise Refused("It holds no terms, and so would set no condition.")

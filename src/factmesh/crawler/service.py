@@ -65,7 +65,7 @@ class Crawler:
             for (begun,) in db.execute(query, (schedule,)).fetchall():  # By another member.
                 return int(begun)
             if len(_unfinished(db)) >= self._limits.waiting_crawls + self._limits.running_crawls:
-                raise Busy("Too many crawls are waiting. Try again when one has ended.")
+                raise Busy("Too many crawls wait (limits.waiting_crawls). Try again when one ends.")
             query = "INSERT INTO crawls (terms, shapes, schedule, started) VALUES (?, ?, ?, ?)"
             row = msgspec.json.encode(order), shapes, schedule, times.now()
             return db.execute(query, row).lastrowid or 0

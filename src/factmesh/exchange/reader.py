@@ -111,7 +111,7 @@ class Reader:
             if schema:
                 schema.check_text(text, self._limits.listed_problems)
         if options.measurement and not points_in(document):
-            raise Refused("A measurement needs a number. Write it without quotes.")
+            raise Refused("A measurement needs a number. Its values are all empty or in quotes.")
         if options.media_type != formats.CSV and has_context(document):
             return document, options.measurement
         if options.media_type == formats.JSON_LD:

@@ -30,7 +30,8 @@ class Stage:
         most = self.limits.stage_items
         crowded = self.waiting + min(items, max(1, most // 2)) > most
         if crowded or self.requests >= self.limits.stage_requests:
-            raise Busy(f"The {self.name} stage is full. Try again in a moment.")
+            limit = "stage_items" if crowded else "stage_requests"
+            raise Busy(f"The {self.name} stage is full (limits.{limit}). Try again in a moment.")
 
     @contextmanager
     def admitting(self, items: int = 1) -> Iterator[None]:

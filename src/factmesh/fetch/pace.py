@@ -37,7 +37,8 @@ class Pace:
             if (pause := due - (now := trio.current_time())) <= 0:
                 break
             if pause > patience:
-                raise Unavailable(f"Its host asks to be left alone for {pause:,.0f} s more.")
+                limit = ", which is past limits.host_pause_seconds" if patience else ""
+                raise Unavailable(f"Its host asks to be left alone for {pause:,.0f} s more{limit}.")
             await trio.sleep(pause)
         if is_page:
             self._last_page = now

@@ -148,7 +148,8 @@ class Session:
                 tries -= 1
             else:
                 target, redirects = answer, redirects + 1
-        raise Barred(f"It redirects more than {self.limits.fetch_redirects} times.")
+        most = self.limits.fetch_redirects
+        raise Barred(f"It redirects more than {most} times (limits.fetch_redirects).")
 
     async def _once(
         self,

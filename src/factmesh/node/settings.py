@@ -83,10 +83,10 @@ def load_settings(path: Path) -> Settings:
         return msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), Settings)
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise Refused(f"{path} is not TOML: {error}.") from None
     except msgspec.ValidationError as error:
         raise Refused(f"{path}: {_explain(str(error))}") from None
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"{path} is not TOML: {error}.") from None
 
 
 def _explain(message: str) -> str:

@@ -131,7 +131,8 @@ class Tokens:
             if len(_views(db)) > self._most_views:
                 raise Conflict(
                     f"Tokens may read {self._most_views} different sets of domains, as each set "
-                    "has an index of its own. Revoke one, or use a set that another token has."
+                    "has an index of its own (limits.token_views). Revoke one, or use a set that "
+                    "another token has."
                 )
 
         await self._database.write(write)

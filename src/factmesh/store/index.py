@@ -167,7 +167,7 @@ class _Keeper:
 
     async def query(self, query: Query | SeriesQuery, domains: Domains | None) -> tuple[str, bytes]:
         if self.waiting >= self._limits.waiting_queries:
-            raise Busy("Too many queries are waiting. Try again in a moment.")
+            raise Busy("Too many queries wait (limits.waiting_queries). Try again in a moment.")
         position = self._database.head
         crashes = 0
         async with self._turns:

@@ -19,7 +19,7 @@ from factmesh.limits import Limits
 from factmesh.store import remarks
 from factmesh.store.database import connect
 from factmesh.store.log import Entry
-from factmesh.store.points import points_in
+from factmesh.store.points import as_tag, points_in
 from factmesh.store.sparql import BoundedBuffer
 
 AGGREGATES = {"mean": "avg", "min": "min", "max": "max", "sum": "sum", "count": "count"}
@@ -143,7 +143,7 @@ def _matching(db: sqlite3.Connection, query: SeriesQuery) -> dict[Any, list[int]
             continue
         tags = json.loads(text).items()
         loose = {(_loosely(key), value) for key, value in tags} if query.tags else set()
-        if all((_loosely(key), value) in loose for key, value in query.tags):
+        if all((_loosely(key), as_tag(value)) in loose for key, value in query.tags):
             kept = tuple(tag for tag in tags if by is None or _loosely(tag[0]) in by)
             groups[source, name, field, kept].append(id_)
     return groups

@@ -114,7 +114,9 @@ class Call:
         if size > self.held:
             others = self.gate.held - self.held
             if others and others + size > limits.pending_bytes:
-                raise Busy("The site has all the work that it can hold. Try again in a moment.")
+                raise Busy(
+                    "The site is full of work (limits.pending_bytes). Try again in a moment."
+                )
             self.gate.held, self.held = others + size, size
 
     async def json(self, shape: type[Shape]) -> Shape:

@@ -11,6 +11,7 @@ import libipld
 import msgspec
 
 from factmesh.errors import Refused
+from factmesh.formats import why_not_text
 from factmesh.ipfs import Cid, MissingBlock, file_cid
 from factmesh.ipfs.car import car_header, car_section, read_car
 from factmesh.ipfs.cid import DAG_CBOR
@@ -82,9 +83,9 @@ def read_items(file: IO[bytes], limits: Limits) -> Iterator[Item]:
     """Of either format. Each file matches its CID, and nothing more is known of it."""
     start = file.read(64)
     file.seek(0)
-    is_text = start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"") and b"gversion" not in start
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise Refused("The file is UTF-16. Save it as UTF-8.")
+    is_text = b"eroots" not in start and b"gversion" not in start
+    if advice := why_not_text(start):
+        raise Refused(advice)
     return _read_lines(file, limits) if is_text else _read_car(file, limits)
 
 
@@ -144,7 +145,7 @@ def _read_car(file: IO[bytes], limits: Limits) -> Iterator[Item]:
             for part in root.parts:
                 members = libipld.decode_dag_cbor(get(Cid.from_bytes(part)))
                 yield from map(item_of, msgspec.convert(members, list[_Member]))
-        except ValueError:
+        except (ValueError, RecursionError):
             raise Refused(_NOT_OURS) from None
 
 

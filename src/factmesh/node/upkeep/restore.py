@@ -77,6 +77,8 @@ def _unpack(file: IO[bytes], draft: Home) -> None:
                     shutil.copyfileobj(content, copy, 1 << 20)
     except tarfile.TarError as error:
         raise Refused(f"It is damaged: {error}.") from None
+    if not (draft.settings.is_file() and draft.keys.is_dir()):
+        raise Refused("It lacks the site's settings or keys. Use another backup.")
 
 
 def _prepare(draft: Home, label: Label) -> None:
