@@ -19,14 +19,17 @@ from factmesh.federation.addresses import Address
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import MIB
+from factmesh.ndn.addresses import host_and_port
+from factmesh.ndn.settings import RECEIVER_HOST
 from factmesh.node.listening import bind, load_certificate
 from factmesh.node.settings import load_settings
 from factmesh.store import connect
+from factmesh.store.database import is_cramped
 
 State = Literal["ok", "warning", "fault"]
 _Findings = Iterator[tuple[State, str]]
 
-_LITTLE_ROOM, _NO_ROOM = 1024 * MIB, 64 * MIB
+_LITTLE_ROOM = 1024 * MIB
 _RENEWAL = timedelta(days=14)
 _SKEW = 60 * times.SECOND
 _ANSWER_SECONDS = 10
@@ -45,7 +48,7 @@ def examine(home: Home) -> list[Finding]:
         home.read_token()  # It refuses, and says how to make a site.
     socket.setdefaulttimeout(_ANSWER_SECONDS)  # A daemon that hangs must not hang us.
     checks: list[Callable[[Home], _Findings]] = [_settings, _permissions, _keys, _disk, _clock]
-    checks += [_ports, _tls, _peers, _work]
+    checks += [_ports, _tls, _peers, _work, _ndn]
     findings: list[Finding] = []
     for check in checks:
         subject = check.__name__[1:]
@@ -88,9 +91,12 @@ def _keys(home: Home) -> _Findings:
 
 
 def _disk(home: Home) -> _Findings:
-    free = shutil.disk_usage(home.data if home.data.exists() else home.path).free
-    state: State = "fault" if free < _NO_ROOM else "warning" if free < _LITTLE_ROOM else "ok"
-    yield state, f"{free // MIB:,} MiB are free." + " Make room." * (state != "ok")
+    free = shutil.disk_usage(folder := home.data if home.data.exists() else home.path).free
+    room = f"{free // MIB:,} MiB are free."
+    if is_cramped(folder):
+        yield "fault", f"{room} The site takes no more assertions or files. Make room."
+    else:
+        yield ("warning", f"{room} Make room.") if free < _LITTLE_ROOM else ("ok", room)
 
 
 def _clock(home: Home) -> _Findings:
@@ -128,14 +134,42 @@ def _ports(home: Home) -> _Findings:
         return
     yield "warning", "The daemon is not running, so peers are not checked. Start it: factmesh run"
     for address in map(Address.read, settings.peers.listen):
-        family = socket.AF_INET6 if address.kind == "ip6" else socket.AF_INET
-        try:
-            socket.create_server((address.host, address.port), family=family).close()
-            yield "ok", f"{address} is free for partners."
-        except OSError as error:
-            yield "fault", f"Cannot listen on {address}: {error.strerror}. Change peers.listen."
+        yield _is_free(address.host, address.port, "peers.listen", "partners")
     bind(settings.api).close()
     yield "ok", f"{settings.api.listen} is free for the API."
+
+
+def _ndn(home: Home) -> _Findings:
+    if not (settings := load_settings(home.settings).ndn).enabled:
+        return
+    if not home.api_url():
+        if settings.receiver:
+            yield _is_free(RECEIVER_HOST, settings.port, "ndn.port", "senders")
+        if not settings.forwarder:
+            yield _is_free(*host_and_port(settings.listen), "ndn.listen", "readers")
+        return
+    with Client(home.path) as client:
+        status = client.ndn_status()
+    if status.error:
+        yield "fault", status.error
+    else:
+        yield "ok", f"Readers connect at {status.addresses[0]}."
+    for one in status.grants:
+        if one.state == "held":
+            yield "warning", f"The grant for {one.reader} is held. If it stands, grant it again."
+        elif one.error and one.state == "active":
+            yield "warning", f"The grant for {one.reader}: {one.error}"
+
+
+def _is_free(host: str, port: int, setting: str, whom: str) -> tuple[State, str]:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    shown = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        return "fault", f"Cannot listen on {shown}: {cause}. Change {setting}."
+    return "ok", f"{shown} is free for {whom}."
 
 
 def _tls(home: Home) -> _Findings:
@@ -179,3 +213,7 @@ def _work(home: Home) -> _Findings:
                 yield "warning", f"{one.name} in {one.domain} is paused: {one.last_error}"
         if held := " ".join(token.name for token in client.tokens() if token.held):
             yield "warning", f"Tokens are held. For those that stand: factmesh token confirm {held}"
+        left = client.recovery()
+        if left.key_outdated or left.held_domains or left.awaited:
+            state: State = "fault" if left.key_outdated else "warning"
+            yield state, "A restore is not finished. See `factmesh recovery`."

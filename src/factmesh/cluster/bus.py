@@ -5,17 +5,18 @@ import ssl
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import nats.errors
 import trio
-from nats.aio.client import Client
+from nats.aio.client import Client, RawCredentials
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.api import StreamConfig
 
 from factmesh.cluster.membership import Membership
-from factmesh.cluster.settings import FILES, ClusterSettings, nats_urls
+from factmesh.cluster.settings import FILES, ClusterSettings, nats_urls, split_login
 from factmesh.errors import Refused, Unavailable
 from factmesh.home import Home
 
@@ -42,13 +43,16 @@ class Bus:
         self.membership = membership
         self.prefix = f"factmesh.{membership.cluster}"
         self.client = Client()
-        self.js: JetStreamContext = self.client.jetstream(timeout=ANSWER_SECONDS)
         self._options = options
         self._loop = asyncio.new_event_loop()
         self._trio = trio.lowlevel.current_trio_token()
         self._why = "it has yet to answer"
         self._listeners: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self._connected = trio.Event()
+
+    @property
+    def js(self) -> JetStreamContext:
+        return self.client.jetstream(timeout=ANSWER_SECONDS)
 
     @property
     def piece_bytes(self) -> int:
@@ -76,10 +80,15 @@ class Bus:
     async def add_stream(self, config: StreamConfig) -> None:
         await self.do(lambda: self.client.jetstream(timeout=_ELECTION_SECONDS).add_stream(config))
 
-    async def announce(self, topic: str, data: bytes) -> None:
+    def announce(self, topic: str, data: bytes) -> None:
         """Tell every member that is listening. Nothing depends on its arrival."""
-        with suppress(NoQuorum):
-            await self.send(f"{self.prefix}.{topic}", self.membership.seal(topic, data))
+        if self.client.is_connected:
+            asyncio.run_coroutine_threadsafe(self.announce_from_loop(topic, data), self._loop)
+
+    async def announce_from_loop(self, topic: str, data: bytes) -> None:
+        """The same, inside a coroutine that `do` runs."""
+        with suppress(nats.errors.Error, OSError):
+            await self.client.publish(f"{self.prefix}.{topic}", self.membership.seal(topic, data))
 
     async def send(self, subject: str, data: bytes) -> None:
         await self.do(lambda: self.client.publish(subject, data))
@@ -124,10 +133,16 @@ class Bus:
         async def note(error: Exception) -> None:
             self._why = str(error).removeprefix("nats: ") or "it does not answer"
 
-        while not self.client.is_connected:
+        async def close() -> None:
+            closed.set()
+
+        # nats-py reconnects by itself, but gives up for good at most errors that a server sends.
+        while True:
+            closed = asyncio.Event()
             try:
                 await self.client.connect(
                     error_cb=note,
+                    closed_cb=close,
                     name=f"factmesh {self.membership.member}",
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -136,12 +151,15 @@ class Bus:
                     no_echo=True,
                     **self._options,
                 )
+                for subject, take in self._listeners.items():
+                    await self.client.subscribe(subject, cb=take)
+                self._soon(self._connected.set)
+                await closed.wait()
+                await note(self.client.last_error or OSError("it has hung up"))
             except Exception as error:  # noqa: BLE001
                 await note(error)  # Ill-formed credentials raise all sorts.
-                await asyncio.sleep(1)
-        for subject, take in self._listeners.items():
-            await self.client.subscribe(subject, cb=take)
-        self._soon(self._connected.set)
+            await asyncio.sleep(1)
+            self.client = Client()
 
     async def _close(self) -> None:
         try:
@@ -169,15 +187,22 @@ class Bus:
             self._trio.run_sync_soon(call)
 
 
+def _read_credentials(path: Path) -> RawCredentials:
+    """nats-py would take the end of a line for part of the key."""
+    text = path.read_text("utf-8-sig", "replace")
+    if not ("BEGIN NATS USER JWT" in text and "BEGIN USER NKEY SEED" in text):
+        raise Refused(f"{path} is not a NATS .creds file.")
+    return RawCredentials(text)
+
+
 def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bus:
     paths = {name: str(home.path / text) for name in FILES if (text := getattr(settings, name))}
     for path in paths.values():
         open(path).close()  # So that a missing one is named.
-    servers = nats_urls(settings.nats or membership.nats)
-    options: dict[str, Any] = {
-        "servers": list(servers),
-        "user_credentials": paths.get("credentials"),
-    }
+    servers, login = split_login(nats_urls(settings.nats or membership.nats))
+    options: dict[str, Any] = {"servers": servers, **login}
+    if "credentials" in paths:
+        options["user_credentials"] = _read_credentials(Path(paths["credentials"]))
     if paths.keys() - {"credentials"} or any(url.startswith("tls:") for url in servers):
         try:
             options["tls"] = tls = ssl.create_default_context(cafile=paths.get("tls_ca"))
@@ -185,6 +210,5 @@ def bus_for(home: Home, membership: Membership, settings: ClusterSettings) -> Bu
                 tls.load_cert_chain(paths["tls_certificate"], paths.get("tls_key"), password="")
         except ssl.SSLError as error:
             raise Refused(f"The TLS files in [cluster] cannot be used: {error}.") from None
-        # nats-py turns TLS on only if the server asks for it, or the URL says so.
         options["servers"] = [url.replace("nats://", "tls://") for url in servers]
     return Bus(membership, options)

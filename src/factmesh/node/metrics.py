@@ -12,6 +12,7 @@ import trio
 from prometheus_client import Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from factmesh.exchange.scrubbing import unscrubbed
 from factmesh.exchange.suspended import Suspended
 from factmesh.federation.ledger import Ledger
 from factmesh.node.site import Site
@@ -73,6 +74,8 @@ def _storage(site: Site) -> Iterator[Metric]:
     yield gauge(
         "disk_free_bytes", "Room on the log's disk.", shutil.disk_usage(site.home.data).free
     )
+    traces = bool(unscrubbed(site.database.reader))
+    yield gauge("purge_pending", "1 while traces of a purge are on disk.", traces)
     yield gauge("index_lag", "Assertions that the index has yet to take in.", index.lag)
     yield gauge("queries_waiting", "Queries that wait for a turn.", index.waiting)
 
@@ -105,7 +108,28 @@ def _rules(site: Site) -> Iterator[Metric]:
         yield make(f"rule_{name}", f"Of rules or a pipeline. {text}", values, labels)
 
 
-_PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules]
+def _by_label(counts: Mapping[str, int]) -> Values:
+    return {(label,): count for label, count in counts.items()}
+
+
+def _crawls(site: Site) -> Iterator[Metric]:
+    crawler = site.crawler
+    states = Counter(one.state for one in crawler.listed())
+    unfinished = {"waiting": states["waiting"], "running": states["running"]}
+    yield gauge("crawls", "Crawls that have yet to end.", _by_label(unfinished), "state")
+    yield counter("crawls_ended", "Crawls that have ended.", _by_label(crawler.ended), "outcome")
+    yield counter("crawl_documents", "Documents reported.", _by_label(crawler.documents), "status")
+    yield counter("crawl_requests", "HTTP requests of crawls that reported.", crawler.requests)
+
+
+def _ipfs(site: Site) -> Iterator[Metric]:
+    downloads, wants = site.outlet.downloads, _by_label(site.outlet.wants)
+    yield gauge("gateway_downloads", "Downloads that are under way.", downloads.count())
+    yield counter("gateway_bytes", "What the gateway has sent.", downloads.bytes_sent)
+    yield counter("bitswap_wants", "Blocks that peers have asked about.", wants, "outcome")
+
+
+_PARTS: list[Callable[[Site], Iterable[Metric]]] = [_storage, _exchange, _rules, _crawls, _ipfs]
 
 
 async def _contracts(site: Site) -> list[Metric]:
@@ -135,6 +159,26 @@ async def _contracts(site: Site) -> list[Metric]:
     return families
 
 
+async def _ndn(site: Site) -> list[Metric]:
+    """Streams are only counted, or a sender could add series at will."""
+    if not (status := await site.ndn.status()).enabled:
+        return []
+    families = [gauge("ndn_up", "1 if producer, forwarder and repo work.", not status.error)]
+    if not status.epoch:  # The producer is down, and zeros would look like a reset.
+        return families
+    streams = status.streams
+    dropped = {(cause,): count for cause, count in status.dropped.items()}
+    return [
+        *families,
+        gauge("ndn_streams", "Streams of sensor rows.", len(streams)),
+        counter("ndn_rows", "Rows that are sealed.", sum(one.rows for one in streams)),
+        counter("ndn_refused", "Rows refused or withheld.", sum(one.refused for one in streams)),
+        gauge("ndn_queue_packets", "Packets that wait for the repo.", status.queue),
+        gauge("ndn_queue_bytes", "Their size, with payloads not yet sealed.", status.queue_bytes),
+        counter("ndn_dropped", "Packets that were dropped.", dropped, "cause"),
+    ]
+
+
 @dataclass
 class _Collected:
     families: list[Metric]
@@ -146,6 +190,7 @@ class _Collected:
 async def exposition(site: Site, requests: Requests, pending_bytes: int) -> bytes:
     families = [*requests.families(), *_PROCESS.collect(), *await _contracts(site)]
     families.append(gauge("pending_bytes", "Request bodies that are held.", pending_bytes))
+    families += await _ndn(site)
     for part in _PARTS:
         await trio.lowlevel.checkpoint()
         families += part(site)
