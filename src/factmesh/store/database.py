@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -14,6 +14,7 @@ import trio
 
 from factmesh.duties import Duties
 from factmesh.errors import Refused, Unavailable
+from factmesh.home import sync
 from factmesh.waiting import Bell
 
 FORMAT_VERSION = 1
@@ -112,8 +113,9 @@ class Database:
     def _writing(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
-            self._writer.rollback()
+        except (sqlite3.Error, OSError, MemoryError) as error:  # SQLite raises the last one too.
+            with suppress(sqlite3.Error):  # The next write would fail to begin, and try again.
+                self._writer.rollback()
             raise _unwritable(error) from None
 
     def _begin(self, group: list[Write]) -> None:
@@ -181,6 +183,8 @@ def _sparingly(work: Callable[[sqlite3.Connection], Result], db: sqlite3.Connect
 
 
 def _unwritable(error: Exception) -> Unavailable:
+    if isinstance(error, MemoryError):
+        return Unavailable("The site cannot write to its log, as it is out of memory.")
     return Unavailable(f"The site cannot write to its log: {error}. Check its disk.")
 
 
@@ -206,5 +210,7 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
     )
     if version == 0:
         db.executescript(f"BEGIN; {schema()} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
-    # A killed daemon may have left a commit that is readable but was never synced.
-    db.execute("PRAGMA wal_checkpoint(FULL)")
+    # A killed daemon may have left a commit that is readable but was never synced. A checkpoint
+    # would sync it too, but needs room, and a site must start on a full disk.
+    with suppress(FileNotFoundError):
+        sync(path.with_name(f"{path.name}-wal"))
