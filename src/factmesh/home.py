@@ -37,7 +37,7 @@ class Home:
         for _ in range(20):
             with open(os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600), "wb") as file:
                 if _try_lock(file.fileno(), fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
-                    file.truncate()
+                    self.announce("")
                     try:
                         yield
                     finally:
@@ -49,13 +49,16 @@ class Home:
 
     def announce(self, api_url: str) -> None:
         """Tell clients where the daemon that holds the lock listens."""
-        self._lock.write_text(api_url)
+        # Padded, not cut: on a full disk the file's block might not be had again.
+        with self._lock.open("r+") as file:
+            file.write(api_url.ljust(os.fstat(file.fileno()).st_size))
 
     def api_url(self) -> str | None:
         """Where the running daemon listens. A dead daemon's port must never get the token."""
         try:
             with self._lock.open() as file:
-                return None if _try_lock(file.fileno(), fcntl.LOCK_SH) else file.read() or None
+                unheld = _try_lock(file.fileno(), fcntl.LOCK_SH)
+                return None if unheld else file.read().strip() or None
         except FileNotFoundError:
             return None
 

@@ -91,7 +91,8 @@ def _as_iso(text: str) -> str:
         if not 1 <= hour <= 12:
             raise ValueError
         hour = hour % 12 + 12 * (parts["half"] == "PM")
-    clock = f"{hour:02}{parts['rest'] or ''}{parts['zone'] or ''}"
+    rest = re.sub(":([0-9])(?![0-9])", r":0\1", parts["rest"] or "")
+    clock = f"{hour:02}{rest}{parts['zone'] or ''}"
     return f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{clock}"
 
 

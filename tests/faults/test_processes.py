@@ -153,9 +153,10 @@ def test_writes_fail_under_load(mesh, chance):
 def test_a_clock_that_is_ahead_for_a_while_purges_nothing(mesh):
     a = mesh.a
     a.client.set_age_limit("aged", "90d")
-    cid = a.client.publish({"kept": True}, domain="aged")
+    cid = a.client.publish({"kept": True}, domain="aged", idempotency_key="aged")
     a.orders.seconds_off += 400 * DAY
     wait_for("the warning", lambda: "jumped ahead" in a.output.read_text(), PATIENCE)
+    assert a.client.publish({"kept": True}, domain="aged", idempotency_key="aged") == cid
     assert not patiently(a.client.ask, "ASK { ?m :kept true }", domain="aged")
     a.orders.seconds_off -= 400 * DAY
     assert a.client.get(cid)

@@ -12,6 +12,7 @@ from factmesh.errors import Conflict, Refused
 from factmesh.exchange.message import Options
 from factmesh.limits import Limits
 from factmesh.replies import Result
+from factmesh.store import cautious_now
 
 
 def request_digest(body: bytes, options: Options) -> bytes:
@@ -31,7 +32,7 @@ class Replay:
 
     @classmethod
     def of(cls, key: str, digest: bytes, limits: Limits, db: sqlite3.Connection) -> "Replay":
-        since = times.now() - int(limits.idempotency_seconds * times.SECOND)
+        since = cautious_now() - int(limits.idempotency_seconds * times.SECOND)
         (last,) = db.execute("SELECT max(rowid) FROM requests WHERE key = ?", (key,)).fetchone()
         return cls(key, digest, since, secrets.token_bytes(8), last or 0)
 

@@ -14,6 +14,7 @@ from factmesh.exchange.sealing import Fate, append, seal_batch
 from factmesh.exchange.suspended import Item, Suspended, Suspension
 from factmesh.exchange.worker import Sealed
 from factmesh.fetch import Fetcher
+from factmesh.store import cautious_now
 from factmesh.waiting import Bell, persist
 
 _LONGEST_PAUSE_SECONDS = 60
@@ -75,7 +76,7 @@ class Resumer:
 
     async def _drop_stale(self) -> None:
         limit = self._parts.limits.suspended_seconds
-        while stale := self._items.older_than(times.now() - int(limit * times.SECOND)):
+        while stale := self._items.older_than(cautious_now() - int(limit * times.SECOND)):
             await self._parts.database.write(partial(_give_up, stale, limit))
 
     def _settle(self, items: list[Item], fates: list[Fate], db: sqlite3.Connection) -> None:

@@ -7,8 +7,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, Literal, cast
 
-from factmesh.errors import Refused, Unavailable
+from factmesh.errors import Unavailable
 from factmesh.ndn.packets import Interest
+from factmesh.store.database import prepare
 
 _FORMAT_VERSION = 1
 
@@ -16,21 +17,11 @@ _FORMAT_VERSION = 1
 class Store:
     """One connection, used on the loop's thread. A transaction never spans an `await`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, tables: str = "") -> None:
         try:
             self.db = sqlite3.connect(path, isolation_level=None)
-            self.db.executescript(
-                """
-                PRAGMA page_size = 16384;
-                PRAGMA journal_mode = WAL;
-                PRAGMA synchronous = FULL;
-                PRAGMA fullfsync = ON;
-                PRAGMA secure_delete = FAST;
-                PRAGMA cache_size = -16384;
-                PRAGMA journal_size_limit = 67108864;
-                PRAGMA wal_checkpoint(PASSIVE);
-                """
-            )
+            prepare(self.db, path, _FORMAT_VERSION, tables)
+            self.db.executescript("PRAGMA secure_delete = FAST; PRAGMA cache_size = -16384")
         except sqlite3.Error as error:
             raise Unavailable(f"{path} cannot be opened: {error}.") from None
         self.after_commit: Callable[[], None] = lambda: None
@@ -57,15 +48,7 @@ class Store:
 
 class State(Store):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        version = self.one("PRAGMA user_version")
-        if version > _FORMAT_VERSION:
-            raise Refused(f"{path} has format version {version}, which needs a newer factmesh.")
-        if version == 0:
-            schema = (resources.files(__package__) / "state.sql").read_text()
-            self.db.executescript(
-                f"BEGIN; {schema} PRAGMA user_version = {_FORMAT_VERSION}; COMMIT;"
-            )
+        super().__init__(path, (resources.files(__package__) / "state.sql").read_text())
 
     def fact(self, name: str) -> Any:
         return self.one("SELECT value FROM facts WHERE name = ?", name)

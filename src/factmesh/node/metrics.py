@@ -167,7 +167,7 @@ async def _ndn(site: Site) -> list[Metric]:
     if not status.epoch:  # The producer is down, and zeros would look like a reset.
         return families
     streams = status.streams
-    dropped = {(cause,): count for cause, count in status.dropped.items()}
+    dropped: Values = {(cause,): count for cause, count in status.dropped.items()}
     return [
         *families,
         gauge("ndn_streams", "Streams of sensor rows.", len(streams)),

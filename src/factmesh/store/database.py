@@ -47,7 +47,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         try:
             self._writer = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            _prepare(self._writer, path)
+            prepare(self._writer, path, FORMAT_VERSION, schema())
         except sqlite3.Error as error:
             raise Unavailable(f"{path} cannot be opened: {error}.") from None
         self.path = path
@@ -192,9 +192,10 @@ def _head(db: sqlite3.Connection) -> int:
     return db.execute("SELECT max(position) FROM log").fetchone()[0] or 0
 
 
-def _prepare(db: sqlite3.Connection, path: Path) -> None:
+def prepare(db: sqlite3.Connection, path: Path, newest: int, tables: str) -> None:
+    """Make a connection's commits durable, and give a new file its tables and format version."""
     (version,) = db.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise Refused(f"{path} has format version {version}, which needs a newer factmesh.")
     db.executescript(
         """
@@ -209,8 +210,8 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
         """
     )
     if version == 0:
-        db.executescript(f"BEGIN; {schema()} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;")
+        db.executescript(f"BEGIN; {tables} PRAGMA user_version = {newest}; COMMIT;")
     # A killed daemon may have left a commit that is readable but was never synced. A checkpoint
     # would sync it too, but needs room, and a site must start on a full disk.
     with suppress(FileNotFoundError):
-        sync(path.with_name(f"{path.name}-wal"))
+        sync(Path(f"{path}-wal"))
