@@ -10,7 +10,7 @@ from tests.node.steps import done
 from tests.support import ROOT, command
 
 
-def test_the_demo_tells_the_main_job_and_leaves_nothing(tmp_path):
+def test_the_demo_tells_the_main_job_and_leaves_only_a_report(tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path), "FACTMESH_HOME": str(tmp_path / "home")}
     story = done(command("demo", cwd=tmp_path, env=environment))
     before, after = re.split(r"\d+\. The laboratory retracts", story)
@@ -20,7 +20,9 @@ def test_the_demo_tells_the_main_job_and_leaves_nothing(tmp_path):
     assert re.search(r"North Field +nitrate +61\.4", after)
     assert "verifies offline" in after
     assert "altered" in after
-    assert list(tmp_path.iterdir()) == []
+    (report,) = tmp_path.iterdir()
+    assert str(report) in after
+    assert "<svg" in report.read_text()
 
 
 @pytest.mark.skipif(not shutil.which("nats-server"), reason="the baseline needs nats-server")
