@@ -25,6 +25,7 @@ from factmesh.store.views import Domains, PartOfLog, View, folder_name
 
 # With no query waiting, new assertions are left to gather, as large batches cost far less each.
 _GATHER_SECONDS = 0.5
+_BURST_GATHER_SECONDS = 2
 _VIEW_GATHER_SECONDS = 5
 _VIEW_NICENESS = 10
 _SAVE_SECONDS = 30
@@ -53,8 +54,8 @@ class _Kept:
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir()
 
-    def follow(self) -> bool:
-        """Returns whether there is more to do at once."""
+    def follow(self, pause: float) -> float:
+        """Returns how long to wait for the next turn, which is `pause` as a rule."""
         with self.writing:
             self.indexer.catch_up(self._log.head().position)
             (seen, then), position, now = self._seen, self.indexer.cursor.position, time.monotonic()
@@ -64,7 +65,9 @@ class _Kept:
             if time.monotonic() - self._saved > _SAVE_SECONDS:
                 self.indexer.save()
                 self._saved = time.monotonic()
-            return calm and self.indexer.named < position
+            if not calm:  # Oxigraph rewrites its newest tables after every few batches.
+                return max(pause, _BURST_GATHER_SECONDS)
+            return _YIELD_SECONDS if self.indexer.named < position else pause
 
     def result(self, query: Query | SeriesQuery, limits: Limits) -> tuple[str, bytes]:
         if isinstance(query, SeriesQuery):
@@ -132,8 +135,7 @@ class _Server:
 
     def _follow(self) -> None:
         while True:
-            more = [kept.follow() for kept in self._kept.values()]
-            time.sleep(_YIELD_SECONDS if any(more) else self._pause)
+            time.sleep(min(kept.follow(self._pause) for kept in self._kept.values()))
 
     def _report(self) -> None:
         told = None

@@ -31,7 +31,8 @@ from factmesh.store.log import Cursor, Entry, Log
 from factmesh.store.series import Series
 
 _LAYOUT = 1  # Raise it when what is indexed changes, and every site rebuilds its index.
-_BATCH_BYTES = 12 << 20
+_BATCH_BYTES = 32 << 20
+_NAMING_BYTES = 6 << 20  # A query may have to wait for one such step.
 _MOST_UNNAMED = 50_000
 _OPENING_TRIES = 2
 _OPENING, _REVISED = "opening", "revised"
@@ -137,7 +138,7 @@ class Indexer:
     def complete(self, position: int = times.FOREVER) -> None:
         """Make the named graphs whole up to about `position`."""
         while self.named < min(position, self.cursor.position):
-            entries = self._log.after(self.named, _BATCH_BYTES // 2)
+            entries = self._log.after(self.named, _NAMING_BYTES)
             behind = [one for one in entries if one.cursor.position <= self.cursor.position]
             whole = [one.assertion for one in self._wanted(behind) if _is_whole(one)]
             if len(whole) < len(self._wanted(behind)):  # What it added can no longer be hidden.
@@ -233,7 +234,7 @@ class Indexer:
             if shown is not Shown.ALL and self._may_be_half_shown(entry):
                 show_named(self.store, [assertion])
             changes.append((entry, shown))
-            if (size := size + len(entry.assertion.data)) > 2 * _BATCH_BYTES:
+            if (size := size + len(entry.assertion.data)) > _BATCH_BYTES:
                 self._apply(changes)
                 changes, size = [], 0
         if changes:
