@@ -105,7 +105,7 @@ class Entry:
         turn = trio.Event()
         turn.set()
         async with trio.open_nursery() as nursery:
-            for batch in batches(messages):
+            for batch in batches(messages, self._parts.workers.reach):
                 await room.acquire()
                 nursery.start_soon(enter, batch, turn, turn := trio.Event())
         return results

@@ -1,6 +1,7 @@
 """A message as it enters: its bytes, and what the publisher says about it."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from factmesh.limits import Limits
 from factmesh.replies import Result
 from factmesh.tabular import Table
 
-_BATCH_MESSAGES = 250
+_BATCH_MESSAGES = 500
+_FEW_MESSAGES = 100
 _BATCH_BYTES = 1 << 20
 _FILLED = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
 
@@ -84,14 +86,14 @@ def _split_table(body: bytes, options: Options, limits: Limits) -> Split:
     return result
 
 
-def batches(messages: list[Message]) -> Iterator[list[Message]]:
+def batches(messages: list[Message], workers: int) -> Iterator[list[Message]]:
     """Runs that are long enough to share the cost of a commit and short enough to share workers."""
     batch: list[Message] = []
-    size = 0
+    size, most = 0, min(_BATCH_MESSAGES, max(_FEW_MESSAGES, math.ceil(len(messages) / workers)))
     for message in messages:
         batch.append(message)
         size += len(message.data)
-        if len(batch) >= _BATCH_MESSAGES or size >= _BATCH_BYTES:
+        if len(batch) >= most or size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

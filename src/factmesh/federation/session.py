@@ -9,7 +9,7 @@ from factmesh.errors import FactmeshError, Refused
 from factmesh.federation import wire
 from factmesh.federation.guards import LinkLost
 from factmesh.federation.link import Done, Link
-from factmesh.federation.receiving import check
+from factmesh.federation.receiving import Checked, check
 from factmesh.federation.transport import Channel
 from factmesh.limits import Limits
 from factmesh.store import Database
@@ -48,13 +48,15 @@ class Session:
         reason = None
         if not stranger:
             self._channel.widen()
-        # Reading goes on while a batch is stored, so that the network and the disk work at once.
-        received, queue = trio.open_memory_channel[wire.Frame](2 * wire.WINDOW)
+        # Three tasks, so that the network, the CPU and the disk work at once.
+        received, to_check = trio.open_memory_channel[wire.Frame](2 * wire.WINDOW)
+        checked, to_store = trio.open_memory_channel[wire.Frame | Checked](0)
         try:
             with self._scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._read, received)
-                    nursery.start_soon(self._store, queue)
+                    nursery.start_soon(self._check, to_check, checked)
+                    nursery.start_soon(self._store, to_store)
                     nursery.start_soon(self._send)
                     if stranger:
                         nursery.start_soon(self._expect_business)
@@ -85,13 +87,21 @@ class Session:
             if not isinstance(frame, wire.Ping):
                 await received.send(frame)
 
-    async def _store(self, queue: trio.MemoryReceiveChannel[wire.Frame]) -> None:
+    async def _check(
+        self,
+        queue: trio.MemoryReceiveChannel[wire.Frame],
+        checked: trio.MemorySendChannel[wire.Frame | Checked],
+    ) -> None:
+        largest = self._limits.assertion_bytes
         async for frame in queue:
             if isinstance(frame, wire.Batch) and self.link.subscribes:
-                checked = await trio.to_thread.run_sync(check, frame, self._limits.assertion_bytes)
-                write = self.link.receive(checked, times.now())
+                await checked.send(await trio.to_thread.run_sync(check, frame, largest))
             else:
-                write = self.link.receive(frame, times.now())
+                await checked.send(frame)
+
+    async def _store(self, queue: trio.MemoryReceiveChannel[wire.Frame | Checked]) -> None:
+        async for frame in queue:
+            write = self.link.receive(frame, times.now())
             self.wake()
             if write:
                 (await self._database.write(write))()

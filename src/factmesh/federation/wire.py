@@ -13,7 +13,7 @@ LENGTH_BYTES = 4
 
 CONTROL_BYTES = 256 << 10
 """The largest frame but a batch, and so all that a stranger can make us read at once."""
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 2 << 20
 """A batch ends with the assertion that takes it past this."""
 BATCH_SLACK_BYTES = 16 << 20
 """What a batch may hold beside its last assertion and that one's attachments."""
