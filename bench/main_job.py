@@ -2,8 +2,8 @@
 
     python -m bench.main_job [--messages N] [--rounds N]
 
-The same client drives every system. The clock stops when SPARQL at B finds the last message; a
-second figure also waits for A's own index, so that no deferred work goes uncounted.
+The same client drives every system. The clock stops when SPARQL at B finds the last message. So
+that no deferred work goes uncounted, a second figure waits until it is in a named graph at both.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from factmesh.cli.local_site import LocalSite, wait_for
 
 WARM_UP = 1000
 REQUEST_LINES = 1000
+NAMED = "ASK { GRAPH ?g { <%s> ?p ?o } }"
 
 
 @contextmanager
@@ -70,7 +72,7 @@ def glue_pair(folder, kind):
 
 
 def send(a, b, messages, last):
-    """Seconds until the last message can be queried at B, and until it can at both."""
+    """Seconds until the last message can be queried at B, and by its graph at both."""
     requests = [
         b"\n".join(messages[at : at + REQUEST_LINES])
         for at in range(0, len(messages), REQUEST_LINES)
@@ -80,7 +82,8 @@ def send(a, b, messages, last):
         assert all(result.cid for result in a.submit(body, format="jsonl", domain="study"))
     wait_for("the last message", lambda: b.ask(workload.arrived(last)), 600)
     at_b = time.perf_counter() - began
-    assert a.ask(workload.arrived(last))
+    with ThreadPoolExecutor() as pool:
+        assert all(pool.map(Client.ask, (a, b), [NAMED % workload.subject(last)] * 2))
     return at_b, time.perf_counter() - began
 
 
@@ -114,12 +117,10 @@ def main():
         for name in systems
     }
     print(f"Messages a second, median of {given.rounds} rounds of {given.messages:,}")
-    print(f"{'':28}{'at B':>8}{'ratio':>8}{'at both':>10}{'ratio':>8}")
-    for name, (at_b, at_both) in rates.items():
+    print(f"{'':28}{'at B':>8}{'ratio':>8}{'all done':>10}{'ratio':>8}")
+    for name, (at_b, done) in rates.items():
         ours = rates["factmesh"]
-        print(
-            f"{name:28}{at_b:8,.0f}{ours[0] / at_b:7.1f}x{at_both:10,.0f}{ours[1] / at_both:7.1f}x"
-        )
+        print(f"{name:28}{at_b:8,.0f}{ours[0] / at_b:7.1f}x{done:10,.0f}{ours[1] / done:7.1f}x")
 
 
 if __name__ == "__main__":

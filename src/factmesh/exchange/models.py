@@ -9,6 +9,7 @@ from typing import Any
 from factmesh import replies
 from factmesh.assertion import Quad, quads
 from factmesh.errors import Refused, listing
+from factmesh.exchange.joining import Joiner
 from factmesh.exchange.landmarks import NO_ID, landmarks
 from factmesh.exchange.schemas import Schema
 from factmesh.exchange.shapes import SH, Finding, Shapes
@@ -65,9 +66,16 @@ class Model:
         needed = f" <{SH}rule> ".encode() in shapes or _NAMES_SHAPE.search(rules)
         return shapes + rules if needed else rules
 
-    def validate(self, content: list[Quad], most: int) -> tuple[int | None, list[str]]:
+    def clears(self, contents: list[list[Quad]]) -> bool:
+        """Whether one run over all these shows that none has anything to report."""
+        joined = self._joiner.join(contents) if "shapes" in self._parts else None
+        return joined is not None and self._shapes.surely_pass(joined + self._ontology)
+
+    def validate(
+        self, content: list[Quad], most: int, *, cleared: bool = False
+    ) -> tuple[int | None, list[str]]:
         """Returns how many nodes were checked, and warnings. Raises `Refused` for a violation."""
-        checked, findings = self.examine(content)
+        checked, findings = (self._targets.count(content), []) if cleared else self.examine(content)
         if violations := [finding for finding in findings if finding.is_violation]:
             count = "" if checked is None else f" ({checked:,} node{'s' * (checked != 1)} checked)"
             heading = f"The message breaks the shapes of {self._domain}{count}:"
@@ -99,6 +107,10 @@ class Model:
     @cached_property
     def _shapes(self) -> Shapes:
         return Shapes(self._parts["shapes"])
+
+    @cached_property
+    def _joiner(self) -> Joiner:
+        return Joiner(self._parts["shapes"], self._ontology_nodes)
 
     @cached_property
     def _targets(self) -> Targets:

@@ -69,10 +69,11 @@ class Reader:
         json = text.strip() if kept else None
         return Read(content, base if used else None, json, None, flaws.listed())
 
-    def validated(self, read: Read, model: Model) -> Read:
+    def validated(self, read: Read, model: Model, *, cleared: bool) -> Read:
         if not read.content:
             return read
-        checked, warnings = model.validate(read.content, self._limits.listed_problems)
+        most = self._limits.listed_problems
+        checked, warnings = model.validate(read.content, most, cleared=cleared)
         return read._replace(checked=checked, warnings=read.warnings + warnings)
 
     def graph(self, text: str, media_type: str, base: str) -> tuple[list[Quad], list[str]]:

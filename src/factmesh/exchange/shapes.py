@@ -84,16 +84,25 @@ class Shapes:
 
     def validate(self, data: bytes) -> list[Finding]:
         """Check one graph, given as N-Triples."""
-        if self._fast and not any(form.search(data) for form in self._hard_literals):
+        if self.surely_pass(data):
+            return []
+        if fast := self._fast_for(data):
             with suppress(ValueError):
-                # This takes a third of the time, but only the other gives a standard report.
-                verdict = self._fast.validate_algebra(data, run_infer=False, **_RUN)
-                if verdict.conforms and not verdict.diagnostics:
-                    return []
-                report = self._fast.validate_w3c(data, run_infer=False, **_RUN)
+                report = fast.validate_w3c(data, run_infer=False, **_RUN)
                 if not report.conforms and not report.diagnostics:
                     return _findings(report.report_turtle, self._leads)
         return validate_by_pyshacl(data, self._turtle, self._leads)
+
+    def surely_pass(self, data: bytes) -> bool:
+        """Whether there is nothing to report. This takes a third of the time of a report."""
+        if fast := self._fast_for(data):
+            with suppress(ValueError):
+                verdict = fast.validate_algebra(data, run_infer=False, **_RUN)
+                return bool(verdict.conforms and not verdict.diagnostics)
+        return False
+
+    def _fast_for(self, data: bytes) -> PreparedValidator | None:
+        return None if any(form.search(data) for form in self._hard_literals) else self._fast
 
     def infer(self, data: bytes) -> list[Quad]:
         """What the rules add to one graph, whose blank nodes keep their labels."""
