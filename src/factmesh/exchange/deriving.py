@@ -19,7 +19,7 @@ from factmesh.keys import Identity
 from factmesh.limits import Limits
 from factmesh.store import Entry, Log, remarks
 
-_STEP_BYTES = 1 << 20
+_STEP_BYTES = 4 << 20
 _STEP_SHARE = 0.05  # Of the time limit: a step takes no new input after that.
 
 

@@ -18,7 +18,7 @@ _LATE = times.SECOND // 2  # How long a window stays open for messages that are 
 _LONGEST_WAIT_SECONDS = 60  # The clock may be set meanwhile.
 _RETRY_SECONDS = 0.5
 _MOST_DEATHS = 5  # On one input or window, before that is taken for the cause.
-_CAREFUL_STEPS = 250
+_CAREFUL_STEPS = 1000
 
 
 class Follower:
