@@ -5,14 +5,12 @@ from collections import defaultdict
 from importlib import resources
 from typing import NamedTuple
 
-import pyoxigraph as ox
-
 from factmesh.assertion import Quad, quads
 from factmesh.assertion.quads import TYPE
 from factmesh.exchange.landmarks import landmarks
 from factmesh.exchange.reader import relabelled
 from factmesh.exchange.shapes import SH, Finding, Shapes
-from factmesh.exchange.targets import SUBCLASS, Targets
+from factmesh.exchange.targets import Targets, seen_predicates, terms_of
 from factmesh.exchange.worker import Worker
 
 _MENDS = {
@@ -25,8 +23,6 @@ _MENDS = {
     "Class": "State the type of {value}, or cite the document that does.",
     "Closed": "Remove {path} from the node.",
 }
-_OPEN_ENDED = {SH + name for name in ("closed", "select", "ask", "target", "expression")}
-"""With one of these, shapes may ask about a property that they do not name."""
 _ANY_MEND = "Change {value} so that it fits the shape."
 
 
@@ -68,7 +64,7 @@ def _check(worker: Worker, parts: list[Part], given: bytes | None, domain: str) 
     shapes, model = Shapes(turtle), worker.model(worker.identity.site, domain)
     terms: dict[str, str] = {}
     graphs = [_graph(part.text, number, terms) for number, part in enumerate(parts)]
-    seen = _seen_predicates(turtle)
+    seen = seen_predicates(terms_of(turtle))  # The engine needs 1.3 kB a triple.
     blamed: dict[tuple[str, ...], tuple[int, Finding]] = {}
     merged: list[Quad] = []
     for secondary in sorted({False, *(part.secondary for part in parts)}):
@@ -94,14 +90,6 @@ def _graph(text: str, number: int, terms: dict[str, str]) -> list[Quad]:
     graph, one = quads.split(text), terms.setdefault
     graph = relabelled(graph, f"d{number}x") if "_:" in text else graph
     return [(one(s, s), one(p, p), one(o, o), g) for s, p, o, g in graph]
-
-
-def _seen_predicates(turtle: bytes) -> set[str] | None:
-    """Those that can change the verdict, or None for all. The engine needs 1.3 kB a triple."""
-    said = list(ox.parse(turtle, ox.RdfFormat.TURTLE))
-    if any(one.predicate.value in _OPEN_ENDED for one in said):
-        return None
-    return {TYPE, SUBCLASS, *(str(term) for one in said for term in (one.subject, one.object))}
 
 
 def _key(finding: Finding) -> tuple[str, ...]:

@@ -5,26 +5,19 @@ follow links forwards from a node, and no graph describes a node that another on
 then leads to the same triples as in its own graph.
 """
 
-import pyoxigraph as ox
-
-from factmesh.assertion.quads import TYPE, Quad
+from factmesh.assertion.quads import Quad
 from factmesh.exchange.shapes import SH
-from factmesh.exchange.targets import SUBCLASS
+from factmesh.exchange.targets import OPEN_ENDED, seen_predicates, terms_of
 
-_SEE_FURTHER = {
-    f"<{SH}{name}>"
-    for name in ("inversePath", "targetNode", "target", "select", "ask", "expression")
-}
+_SEE_FURTHER = {*OPEN_ENDED, f"<{SH}inversePath>", f"<{SH}targetNode>"}
 _MOST_QUADS = 5000
 
 
 class Joiner:
     def __init__(self, shapes: bytes, ontology_nodes: set[str]) -> None:
-        parsed = ox.parse(shapes, ox.RdfFormat.TURTLE)
-        terms = {str(term) for quad in parsed for term in (quad.predicate, quad.object)}
+        terms = terms_of(shapes)
         self._possible = terms.isdisjoint(_SEE_FURTHER)
-        self._closed = f"<{SH}closed>" in terms
-        self._read = terms | {TYPE, SUBCLASS}
+        self._seen = seen_predicates(terms)
         self._ontology_nodes = ontology_nodes
 
     def join(self, graphs: list[list[Quad]]) -> bytes | None:
@@ -39,7 +32,7 @@ class Joiner:
             triples = [
                 (s + own if s[0] == "_" else s, p, o + own if o[0] == "_" else o)
                 for s, p, o, _ in graph
-                if p in self._read or self._closed
+                if self._seen is None or p in self._seen
             ]
             subjects, objects = {s for s, _, _ in triples}, {o for _, _, o in triples}
             if not (subjects.isdisjoint(named) and objects.isdisjoint(described)):

@@ -1,4 +1,4 @@
-"""How many nodes a shapes graph applies to. A message that it misses wholly passes unchecked."""
+"""Which nodes and predicates shapes apply to. A message that they miss wholly passes unchecked."""
 
 from collections import defaultdict
 
@@ -8,6 +8,8 @@ from factmesh.assertion.quads import RDFS, TYPE, Quad
 from factmesh.exchange.shapes import SH
 
 SUBCLASS = f"<{RDFS}subClassOf>"
+OPEN_ENDED = {f"<{SH}{name}>" for name in ("select", "ask", "target", "expression")}
+"""With one of these, shapes may read any triple."""
 
 
 class Targets:
@@ -42,6 +44,15 @@ class Targets:
         if self._objects_of:
             nodes.update(o for _, p, o, _ in content if p in self._objects_of)
         return len(nodes | self._nodes)
+
+
+def terms_of(shapes: bytes) -> set[str]:
+    return {str(term) for quad in ox.parse(shapes, ox.RdfFormat.TURTLE) for term in quad.triple}
+
+
+def seen_predicates(terms: set[str]) -> set[str] | None:
+    """Those that can change the verdict of shapes with these terms, or None for all."""
+    return None if terms & {*OPEN_ENDED, f"<{SH}closed>"} else terms | {TYPE, SUBCLASS}
 
 
 def with_subclasses(classes: set[str], hierarchy: list[tuple[str, str]]) -> set[str]:
