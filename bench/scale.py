@@ -24,6 +24,9 @@ from factmesh.cli.local_site import LocalSite
 
 STRANGER = "did:key:z6MkiiLs4pGoVXm8KSeagrWhxcNProxaVRsBi5N9XT8oY1Lk"
 HEADERS = "ASK { GRAPH <urn:factmesh:provenance> { <ipfs://%s> ?p ?o } }"
+COMMANDS = ("status", "doctor", "contract list", "key list", "crawls list")
+ELSEWHERE = ("/sparql", "/v1/streams", "/v1/export", "/v1/cluster", "/console")
+http = httpx.Client(trust_env=False, timeout=600)
 numbers = itertools.count(time.time_ns())
 
 
@@ -68,34 +71,50 @@ def calls(site):
         return lambda: subprocess.run(line, check=True, capture_output=True)
 
     def route(path):
-        return lambda: httpx.get(site.home.api_url() + path, trust_env=False, verify=False).read()
+        headers = {"Authorization": f"Bearer {site.home.read_token()}"}
+        return lambda: http.get(site.home.api_url() + path, headers=headers).raise_for_status()
 
     cid = one()
     client.open_domain("more")
     offered = client.offer(STRANGER, "study").id
+    crawl = client.crawl_report(client.start_crawl(cid, domain="found").id).id
+    file = client.add_object(b"a file", "a.txt")
     plain = {
         "status": client.status,
         "get": lambda: client.get(cid),
-        "standing": lambda: client.standing(cid),
         "a point query": lambda: client.ask(workload.arrived(1)),
         "a query of a header": lambda: client.ask(HEADERS % cid),
         "a query with LIMIT 10": lambda: client.query("SELECT * { ?s ?p ?o } LIMIT 10"),
-        "series": lambda: client.series("study"),
-        "contract": lambda: client.contract(offered),
-        "explain": lambda: client.explain(offered, cid),
-        "models, pipelines, keys": lambda: (
-            client.models(),
-            client.pipelines(),
-            client.known_keys(),
-        ),
-        "metrics": client.metrics,
         "ipfs_add and ipfs_cat": lambda: [*client.ipfs_cat(client.ipfs_add(b"a file").roots[0])],
         "a crawl": lambda: client.crawl_report(client.start_crawl(cid, domain="found").id),
-        "GET /ipfs/CID": route(f"/ipfs/{cid}"),
-        "GET /fact.claims": route("/fact.claims"),
-        "the command status": command("status"),
-        "the command doctor": command("doctor"),
+        "offer and end": lambda: client.end(client.offer(STRANGER, "study").id),
+        "make and revoke a token": lambda: (
+            client.create_token("bench", "publish"),
+            client.revoke_token("bench"),
+        ),
+        "tail": lambda: next(iter(client.tail("study", follow=False))),
+        "a purge's dry run": lambda: client.purge(cid, dry_run=True),
+        "an export of a small domain": route("/v1/export?domain=found&format=jsonl"),
+        "distrust and trust": lambda: (client.distrust(STRANGER), client.trust(STRANGER)),
+        "add and remove a model": lambda: (
+            client.add_model("study", schema=b"{}"),
+            client.remove_model("study"),
+        ),
+        "add and remove a pipeline": lambda: (
+            client.add_pipeline("study", "p", "CONSTRUCT WHERE { ?s a ?o }"),
+            client.remove_pipeline("study", "p"),
+        ),
+        "open and close a domain": lambda: (
+            client.open_domain("study"),
+            client.close_domain("study"),
+        ),
+        **{f"the command {name}": command(*name.split()) for name in COMMANDS},
     }
+    values = {"cid": cid, "path": cid, "id": offered, "number": crawl, "domain": "study"}
+    for path, methods in route("/openapi.json")().json()["paths"].items():
+        if "get" in methods and not path.startswith(ELSEWHERE):
+            own = {"cid": file.partition("/")[0]} if "objects" in path else {}
+            plain[f"GET {path}"] = route(path.format(**values | own))
     sized = {
         f"{verb} {count:,} triples, then query": (
             rounds,
@@ -104,7 +123,7 @@ def calls(site):
         for verb, make in (("publish", publishing), ("retract", retracting))
         for count, rounds in ((1, 21), (15, 21), (1000, 7), (100_000, 1))
     }
-    once = {name: (11, lambda call=call: call) for name, call in plain.items()}
+    once = {name: (21, lambda call=call: call) for name, call in plain.items()}
     return {"start, then query": (3, starting), **once, **sized}
 
 
@@ -126,11 +145,11 @@ def main():
             fill(site.ready(), size)
 
         def row(name, figures):
-            print(f"{name:36}{''.join(f'{one:11,.1f}' for one in figures)}", end="")
+            print(f"{name:44}{''.join(f'{one:11,.1f}' for one in figures)}", end="")
             print(f"{figures[2] / figures[1]:7.1f}x", flush=True)
 
         print(
-            f"{'Milliseconds, with assertions:':36}{''.join(f'{one:11,}' for one in sizes)}  ratio"
+            f"{'Milliseconds, with assertions:':44}{''.join(f'{one:11,}' for one in sizes)}  ratio"
         )
         row("MiB of all processes, when filled", list(map(memory, sites)))
         tables = list(map(calls, sites))

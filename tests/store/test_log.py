@@ -37,6 +37,19 @@ async def test_an_assertion_is_held_once_in_order_of_arrival(database, log):
     assert database.head == log.head().position == 2
 
 
+async def test_a_count_that_goes_on_from_an_earlier_one_is_right_in_another_log(
+    database, log, tmp_path
+):
+    claims = [claim() for _ in range(1010)]
+    await append(database, *claims[:1005])
+    assert [log.count_after(OURS.site, "d", at) for at in (0, 2, 0)] == [1005, 1003, 1005]
+    await append(database, claim(domain="other"), *claims[1005:])
+    assert [log.count_after(OURS.site, "d", at) for at in (0, 2, 2000)] == [1010, 1008, 0]
+    with closing(Database(tmp_path / "restored.sqlite")) as restored:
+        await append(restored, *claims[:1000], *(claim(domain="other") for _ in range(20)))
+        assert Log(restored.reader).count_after(OURS.site, "d", 0) == 1000
+
+
 async def test_a_domain_belongs_to_its_source(database, log):
     ours = claim()
     await append(database, claim(by=THEIRS), claim(domain="other"), ours)

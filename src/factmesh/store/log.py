@@ -25,6 +25,8 @@ _ENTRIES = """
 _APPEND = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (cid) DO NOTHING"
 COLUMNS = "source, domain, signer, issued, valid_from, valid_until"
 _ENTRY_BYTES = 1000  # What an entry weighs beside its data.
+_LONG_COUNT = 1000
+_KEPT_COUNTS = 10_000
 
 
 class Cursor(NamedTuple):
@@ -32,6 +34,9 @@ class Cursor(NamedTuple):
 
     position: int = 0
     history: bytes = b""
+
+
+_counted: dict[tuple[str, str, int], tuple[Cursor, int]] = {}
 
 
 class Entry(NamedTuple):
@@ -234,8 +239,24 @@ class Log:
         return self._positions(query, (source,))
 
     def count_after(self, source: str, domain: str, position: int) -> int:
-        query = "SELECT count(*) FROM log WHERE domain = ? AND source = ? AND position > ?"
-        return int(self._db.execute(query, (domain, source, position)).fetchone()[0])
+        """No row ever leaves the log, so a long count goes on from where it last ended."""
+        key, head = (source, domain, position), self.head()
+        upto, count = _counted.get(key, (Cursor(), 0))
+        start, count = (upto.position, count) if self.has(upto) else (0, 0)
+        query = """SELECT count(*) FROM log
+            WHERE domain = ? AND source = ? AND position > ? AND position <= ?"""
+        values = domain, source, max(start, position), head.position
+        count += self._db.execute(query, values).fetchone()[0]
+        if count >= _LONG_COUNT:
+            if len(_counted) >= _KEPT_COUNTS:
+                _counted.clear()
+            _counted[key] = head, count
+        return count
+
+    def last_issued(self, source: str, domain: str) -> int:
+        """When the entry of that domain that arrived last was issued."""
+        query = "SELECT issued FROM log WHERE (source, domain) = (?, ?) ORDER BY position DESC"
+        return int(self._db.execute(f"{query} LIMIT 1", (source, domain)).fetchone()[0])
 
     def turning(self, start: int, end: int) -> list[int]:
         """The positions of those whose validity begins or ends after `start` and by `end`."""
@@ -256,9 +277,11 @@ class Log:
         return self._positions(query, (instant,))
 
     def signed_by(self, key: str) -> list[int]:
-        return self._positions(
-            "SELECT position FROM log WHERE coalesce(signer, source) = ?", (key,)
-        )
+        found = self._positions("SELECT position FROM log WHERE signer = ?", (key,))
+        query = "SELECT position FROM log WHERE source = ? AND domain = ? AND signer IS NULL"
+        for pair in self.domains():
+            found += self._positions(query, pair) if pair[0] == key else ()
+        return sorted(found)
 
     def distrusted(self) -> frozenset[str]:
         return frozenset(key for (key,) in self._db.execute("SELECT key FROM distrusted"))

@@ -1,8 +1,9 @@
 """The domains that a site holds, and pages of their assertions."""
 
 import heapq
-from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 from typing import TypeVar
 
 import trio
@@ -13,7 +14,7 @@ from factmesh.node.browsing.outlines import Outlines
 from factmesh.node.browsing.record import record_of
 from factmesh.node.site import Site
 from factmesh.replies.console import Holding, Page, Record
-from factmesh.store import Entry
+from factmesh.store import Entry, Log, connect
 from factmesh.store.views import Domains
 
 Value = TypeVar("Value")
@@ -21,20 +22,16 @@ Choice = tuple[str | None, str | None]
 """A source and a domain's name. None stands for any."""
 
 _READERS = 2
-_ROWS_PER_INDEX_ENTRY = 20  # Reading a row costs about this many entries of an index.
 
 
 class Catalogue:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._readers = trio.CapacityLimiter(_READERS)
-        self._counting = trio.Lock()
-        self._counted = 0
-        self._counts: Counter[tuple[str, str]] = Counter()
 
     async def holdings(self, domains: Domains | None) -> list[Holding]:
-        async with self._counting:
-            return await self._read(domains, lambda outlines: self._holdings(outlines, domains))
+        path = self._site.database.path
+        return await trio.to_thread.run_sync(_holdings, path, domains, limiter=self._readers)
 
     async def page(
         self, domains: Domains | None, choices: list[Choice], before: str | None, size: int
@@ -54,24 +51,13 @@ class Catalogue:
 
         return await trio.to_thread.run_sync(run, limiter=self._readers)
 
-    def _holdings(self, outlines: Outlines, domains: Domains | None) -> list[Holding]:
-        """No row ever leaves the log, so only those since the last call are counted."""
-        db, head = outlines.db, outlines.log.head().position
-        many = (head - self._counted) * _ROWS_PER_INDEX_ENTRY > head
-        rows = db.execute(
-            f"""SELECT source, domain, count(*) FROM main.log
-            {"INDEXED BY log_domain" if many else "NOT INDEXED"}
-            WHERE position > ? GROUP BY domain, source""",
-            (self._counted,),
-        ).fetchall()
-        self._counts.update({(source, name): count for source, name, count in rows})
-        self._counted = head
-        latest = (
-            "SELECT issued FROM main.log WHERE (source, domain) = (?, ?) ORDER BY position DESC"
-        )
+
+def _holdings(path: Path, domains: Domains | None) -> list[Holding]:
+    with closing(connect(path)) as db:
+        log = Log(db)
         return [
-            Holding(*pair, count, times.write(db.execute(f"{latest} LIMIT 1", pair).fetchone()[0]))
-            for pair, count in sorted(self._counts.items(), key=lambda item: item[0][::-1])
+            Holding(*pair, log.count_after(*pair, 0), times.write(log.last_issued(*pair)))
+            for pair in log.domains()
             if domains is None or pair in domains
         ]
 

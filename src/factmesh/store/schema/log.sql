@@ -17,6 +17,7 @@ CREATE TABLE log (
 CREATE INDEX log_domain ON log (domain, source);
 CREATE INDEX log_name ON log (domain);
 CREATE INDEX log_issued ON log (issued);
+CREATE INDEX log_signer ON log (signer) WHERE signer IS NOT NULL;
 CREATE INDEX log_discard_at ON log (discard_at) WHERE discard_at IS NOT NULL;
 CREATE INDEX log_valid_from ON log (valid_from) WHERE valid_from IS NOT NULL;
 CREATE INDEX log_valid_until ON log (valid_until) WHERE valid_until IS NOT NULL;
