@@ -18,6 +18,7 @@ from factmesh.keys import Key, public_key, signature_holds
 SEC = "https://w3id.org/security#"
 CRYPTOSUITE = "eddsa-rdfc-2022"
 
+_MOST_BYTES = 1024
 _FIELDS = re.compile(
     rb'proofValue> "(z[1-9A-HJ-NP-Za-km-z]{64,88})".*\n.*verificationMethod> <(did:key:\w{48})#'
 )
@@ -46,8 +47,8 @@ class Proof(NamedTuple):
 
 def detach(data: bytes) -> tuple[bytes, Proof]:
     """Split a file into its signed bytes and its proof."""
-    start = data.find(b"\n_:proof ") + 1
-    if start and (match := _FIELDS.search(data[start : start + 1024])):
+    start = data.find(b"\n_:proof ", -_MOST_BYTES) + 1
+    if start and (match := _FIELDS.search(data, start)):
         proof = Proof(match[2].decode(), match[1].decode())
         if data[start:] == proof.lines():
             return data[:start], proof

@@ -36,13 +36,12 @@ def split_rdf11(text: str) -> list[Quad]:
     if len(quads) < text.count("\n"):
         line = next(line for line in text.split("\n") if not _LINE.match(line))
         raise Refused(f"{excerpt(line)} holds a triple term. RDF 1.2 terms cannot be signed.")
-    if "--ltr " in text or "--rtl " in text:
-        for subject, predicate, value, _ in quads:
-            if value[0] == '"' and value.endswith(("--ltr", "--rtl")):
-                raise Refused(
-                    f"{subject} {predicate} {excerpt(value)} has a base direction. "
-                    "RDF 1.2 terms cannot be signed."
-                )
+    for subject, predicate, value, _ in quads:
+        if value[-1] in "rl" and value[0] == '"' and value.endswith(("--ltr", "--rtl")):
+            raise Refused(
+                f"{subject} {predicate} {excerpt(value)} has a base direction. "
+                "RDF 1.2 terms cannot be signed."
+            )
     return quads
 
 
