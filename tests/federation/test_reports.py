@@ -107,3 +107,21 @@ def test_a_copy_that_a_fast_clock_turns_away_is_not_called_delivered(monkeypatch
     explained = reports(a).explain(name, sent.cid)
     assert (b.held(), refusals(b), explained.sent) == ([], 1, False)
     assert "clock" in explained.reason
+
+
+def test_the_lag_is_nil_only_once_the_counts_are_final():
+    a, b = sites("AB")
+    name = contract(a, b)
+    flow(a, b)
+    (ours,), (theirs,) = a.ends, b.ends
+    linked = Reports(a.id, a.db, SimpleNamespace(sessions={b.id: ours}, errors={}))
+    a.publish("water", about())
+    a.shared.watch.advance()
+    while ours.send():
+        theirs.take()
+    theirs.send()
+    ours.read()
+    assert (linked.show(name).lag, linked.show(name).delivered) == (1, 0)
+    ours.commit()
+    a.publish("other", about())
+    assert (linked.show(name).lag, linked.show(name).delivered) == (0, 1)

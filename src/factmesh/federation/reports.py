@@ -37,7 +37,7 @@ class Reports:
         session = self._federation.sessions.get(record.partner)
         error = self._federation.errors.get(record.partner)
         if record.outbound:
-            idle = session and session.link.sender.caught_up(record.id)
+            idle = session and session.link.sender.caught_up(record)
             lag: int | None = 0 if idle else self._lag(record)
         elif session:
             lag, error = session.link.behind.get(record.id), session.link.declined.get(record.id)

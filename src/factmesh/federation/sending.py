@@ -47,6 +47,7 @@ class _Feed:
     contract: str
     guest: bool
     mark: Mark
+    acknowledged: Mark | None = None
     behind: int = 0
     waiter: Waiter | None = None
     unannounced: bool = True
@@ -80,10 +81,11 @@ class Sender:
         """Whether a feed waits for nothing but the allowance of strangers, or a recovery."""
         return bool(self._ready) and len(self._unacknowledged) < WINDOW
 
-    def caught_up(self, contract: str) -> bool:
-        feed = self._feeds.get(contract)
-        return bool(feed and feed.waiter) and all(
-            one != contract for one, _, _ in self._unacknowledged
+    def caught_up(self, record: Record) -> bool:
+        """Not before the record has the last acknowledgement, and so its final counts."""
+        feed = self._feeds.get(record.id)
+        return bool(feed and feed.waiter and feed.acknowledged == record.mark) and all(
+            one != record.id for one, _, _ in self._unacknowledged
         )
 
     def start(self, record: Record, mark: Mark) -> None:
@@ -110,6 +112,7 @@ class Sender:
             raise Refused("The peer acknowledged what it was not sent.")
         _, _, attached = self._unacknowledged.popleft()
         feed = self._feeds[ack.contract]
+        feed.acknowledged = ack.mark
         if not ack.refused and len(feed.attached) < _KEPT_OBJECTS:
             feed.attached |= attached
 
