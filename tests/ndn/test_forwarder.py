@@ -1,15 +1,18 @@
 """What the embedded forwarder and repo take from whom."""
 
 import os
+import socket
+import threading
 from collections import deque
 
 import pytest
 
 from factmesh.ndn import certificates, commands, names, packets
+from factmesh.ndn.connection import Connection, Wish
 from factmesh.ndn.forwarder import Face, Forwarder, route_parameters
 from factmesh.ndn.names import GENERIC, Layout, name
 from factmesh.ndn.packets import DIGEST_SIGNER
-from factmesh.ndn.tlv import Dropped, tlv
+from factmesh.ndn.tlv import Dropped, number, tlv
 from tests.ndn.study import NOON, rows
 from tests.support import wait_for
 
@@ -81,6 +84,63 @@ def test_a_stranger_fills_only_a_share_of_the_table_and_for_a_while(forwarder, a
     assert (len(app.got), forwarder.dropped["overflow"]) == (33, 68)
     forwarder.expire()
     assert stranger.face.weight == 0
+
+
+def linked(header, wire):
+    return tlv(100, header + tlv(80, wire))
+
+
+@pytest.mark.parametrize(
+    ("header", "taken"),
+    [
+        (tlv(81, bytes(8)) + number(82, 0) + number(83, 1), True),
+        (number(832, 1), True),  # A congestion mark.
+        (tlv(956), True),
+        (number(82, 1) + number(83, 2), False),
+        (number(83, 2), False),
+        *((number(kind, 0), False) for kind in (84, 796, 957, 958, 960)),
+    ],
+)
+def test_a_link_packet_is_taken_only_whole_and_understood(forwarder, app, header, taken):
+    End(forwarder).send(linked(header, wanted := packets.interest(ROW)))
+    assert (list(app.got), forwarder.dropped["junk"]) == (([wanted], 0) if taken else ([], 1))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        tlv(7, ROW + b"\x08\xfd\x00\x01a"),
+        tlv(7, ROW + b"\xfd\x00\x08\x01a"),
+        tlv(7, ROW + b"\x08\xfe\x00\x00\x01\x00" + bytes(256)),
+        tlv(7, ROW + tlv(1, bytes(31))),
+        tlv(7, ROW + tlv(2, bytes(33)) + name("a")),
+        tlv(7, ROW) + tlv(10, bytes(5)),
+        tlv(7, ROW) + tlv(34),
+        tlv(7, ROW) + tlv(34, b"\1\1"),
+        tlv(7, ROW) + tlv(34, b"\0"),
+    ],
+    ids=lambda value: value[len(ROW) + 2 :][:8].hex(),
+)
+def test_an_element_of_the_wrong_length_makes_an_interest_junk(forwarder, app, value):
+    End(forwarder).send(tlv(5, value))
+    assert (list(app.got), forwarder.dropped["junk"]) == ([], 1)
+
+
+def test_a_reader_keeps_its_link_after_a_packet_that_it_cannot_use():
+    wire = packets.data(ROW, b"", DIGEST_SIGNER)
+
+    def answer():
+        with listener.accept()[0] as face:
+            receive(face)
+            face.sendall(linked(tlv(957), wire) + tlv(100) + linked(number(832, 1), wire))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=answer)).start()
+        connection = Connection(listener.getsockname(), 5)
+        found = connection.fetch([Wish(ROW)])
+        connection.close()
+        thread.join()
+    assert (found, connection.dropped) == ([wire], {"junk": 1})
 
 
 def receive(face):

@@ -133,8 +133,7 @@ class Connection:
             if not chunk:
                 raise ConnectionResetError(0, "it has closed the connection")
             wires, self._rest = packets.frames(self._rest + chunk)
-            inner = [packets.unwrap(wire)[0] for wire in wires]
-            return [wire for wire in inner if wire and wire[0] == packets.DATA]
+            return self._data_in(wires)
         except OSError as error:
             self._trouble = f"does not answer ({error.strerror or error})"
         except Dropped as error:
@@ -143,6 +142,16 @@ class Connection:
         self.close()
         time.sleep(_PAUSE_SECONDS)
         return None
+
+    def _data_in(self, wires: list[bytes]) -> list[bytes]:
+        found = []
+        for wire in wires:
+            try:
+                if (inner := packets.unwrap(wire)[0]) and inner[0] == packets.DATA:
+                    found.append(inner)
+            except Dropped as error:
+                self.dropped[error.cause] += 1
+        return found
 
     def _connect(self) -> socket.socket:
         if isinstance(self._address, str):

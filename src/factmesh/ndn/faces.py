@@ -26,7 +26,7 @@ _TURN_PACKETS = 128
 
 
 async def ask(forwarder: Forwarder, wire: bytes, *, here: bool = True) -> Data | None:
-    """Send an Interest from this process. None means a Nack, or no answer in its lifetime."""
+    """Send an Interest from this process. None: it is refused here, or not answered in time."""
     answers, answered = [], trio.Event()
 
     def take(answer: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Interest, Data and link packets of NDN packet format 0.3."""
+"""Interest and Data of NDN packet format 0.3, and the link packets of NDNLPv2."""
 
 import os
 from collections.abc import Callable
@@ -21,6 +21,10 @@ _INTEREST_INFO, _INTEREST_SIGNATURE, _SIGNATURE_NONCE, _SIGNATURE_TIME = 44, 46,
 _LINK, _FRAGMENT, _TOKEN, _NACK, _NACK_REASON = 100, 80, 98, 800, 801
 _HINT, _HOP_LIMIT = 30, 34
 _LINK_BYTES = 200
+_SEQUENCE, _FRAGMENT_INDEX, _FRAGMENT_COUNT = 81, 82, 83
+_ONLY_FRAGMENT = {_FRAGMENT_INDEX: 0, _FRAGMENT_COUNT: 1}
+_IN_LINK = {_FRAGMENT, _SEQUENCE, _TOKEN, *range(800, 960, 4)}
+"""That range is of the fields that a receiver may pass over."""
 
 _GUIDERS = (_CAN_BE_PREFIX, _MUST_BE_FRESH, _HINT, _NONCE, _LIFETIME, _HOP_LIMIT)
 _IN_INTEREST, _IN_DATA = (
@@ -130,21 +134,28 @@ def name_of(wire: bytes) -> bytes:
 
 def read_interest(wire: bytes) -> Interest:
     found = ordered(given := elements(wire[head(wire)[1] :]), _IN_INTEREST)
-    if not (parts := elements(name := found[NAME])) or found.get(_HOP_LIMIT) == b"\0":
+    parts, nonce = elements(name := found[NAME]), found.get(_NONCE, b"")
+    if not parts or not 0 < (least := min(parts)[0]) <= max(parts)[0] < 1 << 16:
         raise Dropped
-    if not 0 < min(parts)[0] <= max(parts)[0] < 1 << 16:
+    if least <= PARAMETERS_DIGEST and any(
+        k <= PARAMETERS_DIGEST and len(v) != 32 for k, v in parts
+    ):
+        raise Dropped
+    if _NONCE in found and len(nonce) != 4:
+        raise Dropped
+    if _HOP_LIMIT in found and (len(found[_HOP_LIMIT]) != 1 or not found[_HOP_LIMIT][0]):
         raise Dropped
     if _PARAMETERS in found:
         tail = given[given.index((_PARAMETERS, found[_PARAMETERS])) :]
         if (PARAMETERS_DIGEST, sha256(b"".join(tlv(*one) for one in tail)).digest()) not in parts:
             raise Dropped
     kind, digest = parts[-1]
-    if kind == DIGEST and len(digest) == 32:
+    if kind == DIGEST:
         name = name[:-34]
     else:
         digest = b""
     lifetime = read_number(found[_LIFETIME]) / 1000 if _LIFETIME in found else 4
-    nonce, parameters = found.get(_NONCE, b"")[:4], found.get(_PARAMETERS, b"")
+    parameters = found.get(_PARAMETERS, b"")
     return Interest(name, digest, _CAN_BE_PREFIX in found, nonce, lifetime, parameters)
 
 
@@ -167,6 +178,9 @@ def unwrap(wire: bytes) -> tuple[bytes, bytes]:
     if wire[0] != _LINK:
         return wire, b""
     found = fields(wire[head(wire)[1] :])
+    for kind in found.keys() - _IN_LINK:
+        if read_number(found[kind]) != _ONLY_FRAGMENT.get(kind):
+            raise Dropped
     inner, token = b"" if _NACK in found else found.get(_FRAGMENT, b""), found.get(_TOKEN, b"")
     if len(token) > 32 or (inner and head(inner)[2] != len(inner)):
         raise Dropped

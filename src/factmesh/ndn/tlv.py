@@ -1,6 +1,7 @@
 """NDN's type-length-value encoding. python-ndn's models cost twenty times as much per packet."""
 
-_WIDTHS = {253: 2, 254: 4, 255: 8}
+_WIDTHS = {253: (2, 253), 254: (4, 1 << 16), 255: (8, 1 << 32)}
+"""By a long number's first byte: how many follow, and the least that needs so many."""
 
 
 class Dropped(Exception):
@@ -53,14 +54,22 @@ def head(data: bytes, at: int = 0) -> tuple[int, int, int]:
         if kind > 252:
             if kind == 255:
                 raise Dropped  # A type has at most 32 bits.
-            kind, at = int.from_bytes(data[at : at + _WIDTHS[kind]]), at + _WIDTHS[kind]
+            kind, at = _long(data, at, kind)
         size = data[at]
         at += 1
         if size > 252:
-            size, at = int.from_bytes(data[at : at + _WIDTHS[size]]), at + _WIDTHS[size]
+            size, at = _long(data, at, size)
     except IndexError:
         raise Dropped from None
     return kind, at, at + size
+
+
+def _long(data: bytes, at: int, mark: int) -> tuple[int, int]:
+    """Only its shortest form will do, as names are compared by their bytes."""
+    width, least = _WIDTHS[mark]
+    if (value := int.from_bytes(data[at : at + width])) < least and at + width <= len(data):
+        raise Dropped
+    return value, at + width
 
 
 def elements(data: bytes) -> list[tuple[int, bytes]]:
