@@ -1,6 +1,7 @@
 """How a crawl treats hosts, and which it will not ask. All of them are the test's own."""
 
 import datetime
+import gzip
 import ipaddress
 import ssl
 import threading
@@ -28,8 +29,34 @@ def test_robots_txt_is_obeyed_through_redirects(crawl, web, padding):
     assert {one.headers["User-Agent"] for one in web.requests} == {"factmesh"}
 
 
-def test_nothing_is_asked_of_a_host_whose_robots_txt_fails(crawl, web):
-    web.put("/robots.txt", status=500)
+@pytest.mark.parametrize("coding", [{}, {"Content_Encoding": "gzip"}])
+def test_of_a_long_robots_txt_the_first_whole_lines_count(crawl, web, coding):
+    start, cut = b"User-agent: *\n#", b"\nDisallow: /no\nAllow: /no"
+    rules = start.ljust((500 << 10) - len(cut), b"x") + cut + b"/" + b"x" * 500_000 + b"\n"
+    web.put("/robots.txt", gzip.compress(rules) if coding else rules, "text/plain", **coding)
+    root = web.put("/a", entity(barred := web.put("/no/1", entity())))
+    assert statuses(crawl(root)) == {root: "ok", barred: "refused"}
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 410])
+def test_a_robots_txt_that_is_not_for_us_forbids_nothing(crawl, web, status):
+    web.put("/robots.txt", "User-agent: *\nDisallow: /", "text/plain", status)
+    assert passed(crawl(web.put("/a", entity())))
+
+
+def test_a_robots_txt_on_another_host_counts_for_the_one_that_redirects(crawl, web, other):
+    url = other.put("/rules", "User-agent: *\nDisallow: /", "text/plain")
+    for path in ("/4", "/3", "/2", "/1", "/robots.txt"):
+        url = web.redirect(path, url)
+    report = crawl(web.put("/a", entity()), allow_hosts=[web.host, other.host])
+    assert report.documents[0].reason == "The host's robots.txt forbids it."
+
+
+@pytest.mark.parametrize(
+    "answer", [{"status": 500}, {"Content_Encoding": "br"}, {"Content_Encoding": "gzip"}], ids=str
+)
+def test_nothing_is_asked_of_a_host_whose_robots_txt_fails(crawl, web, answer):
+    web.put("/robots.txt", b"\x1f\x8b", **answer)
     assert crawl(web.put("/a", entity())).documents[0].status == "missing"
     assert web.asked == []
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import httpx
@@ -11,11 +12,12 @@ from protego import Protego
 
 from factmesh import formats, times
 from factmesh.crawler.syntax import DATA, HTML, START_BYTES, may_hold_facts
-from factmesh.errors import FactmeshError, Refused, TooLarge, Unavailable
+from factmesh.errors import FactmeshError, Refused, Unavailable
 from factmesh.fetch import Fetched, Session
 from factmesh.fetch.guard import Barred, Origin
 from factmesh.fetch.session import AGENT, check_status
 from factmesh.fetch.wire import Wire
+from factmesh.limits import Limits
 from factmesh.store import Database
 from factmesh.store.blocks import lacks_room
 
@@ -124,12 +126,10 @@ class Web:
 
         async def take(_: httpx.URL, response: Wire) -> bytes:
             check_status(response.status)
-            if "content-encoding" in response.headers:
-                return await response.body(_ROBOTS_BYTES, lambda: TooLarge(""))
-            text = b""
-            while len(text) < _ROBOTS_BYTES and (more := await response.read()):
-                text += more
-            return text
+            try:
+                return await _start_of_robots(response, self._session.limits)
+            except Refused as error:  # There are rules, though we cannot tell which.
+                raise Unavailable(str(error)) from None
 
         try:
             text = await self._session.request(str(url.join("/robots.txt")), {}, take)
@@ -159,6 +159,19 @@ class Web:
         if pages and not lacks_room(self._database):
             with suppress(Unavailable):  # It is only a cache.
                 await self._database.write(lambda db: db.executemany(query, pages).close())
+
+
+async def _start_of_robots(response: Wire, limits: Limits) -> bytes:
+    """Only whole lines, as a rule that is cut short would cover more than it should."""
+    if "content-encoding" in response.headers:
+        text = await response.body(
+            limits.fetch_bytes, partial(limits.exceeded, "fetch_bytes", "It")
+        )
+    else:
+        text = await response.peek(_ROBOTS_BYTES + 1)
+    if len(text) <= _ROBOTS_BYTES:
+        return text
+    return text[: max(text.rfind(end, 0, _ROBOTS_BYTES + 1) for end in b"\r\n") + 1]
 
 
 def sweep_pages(db: sqlite3.Connection, cache_bytes: int) -> None:
