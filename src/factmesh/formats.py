@@ -52,12 +52,15 @@ def why_not_text(start: bytes) -> str | None:
 
 
 def choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str | None:
-    """The first of `offered` that falls in the earliest possible media range of `accept`."""
-    for wanted in accept:
-        for media_type in offered:
-            if (
-                wanted in (media_type, f"{media_type.partition('/')[0]}/*", "*/*")
-                and f"!{media_type}" not in accept
-            ):
-                return media_type
-    return None
+    """The most wanted of `offered`. The narrowest range of `accept` that has a type speaks for it.
+
+    `accept` has the most wanted ranges first, and a ! before each that is refused.
+    """
+    chosen, best = None, len(accept)
+    for media_type in offered:
+        for wanted in (media_type, f"{media_type.partition('/')[0]}/*", "*/*"):
+            if wanted in accept and (place := accept.index(wanted)) < best:
+                chosen, best = media_type, place
+            if wanted in accept or f"!{wanted}" in accept:
+                break
+    return chosen

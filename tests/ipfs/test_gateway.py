@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from urllib.parse import urljoin
 
 import httpx
+import libipld
 import psutil
 import pytest
 from libp2p.bitswap.pb.bitswap_pb2 import Message
@@ -14,7 +15,7 @@ from factmesh.errors import Refused
 from factmesh.federation.bitswap import _read, _Talk
 from factmesh.ipfs import Cid
 from factmesh.ipfs.car import car_header
-from factmesh.ipfs.cid import CHUNK_BYTES
+from factmesh.ipfs.cid import CHUNK_BYTES, DAG_CBOR, DAG_PB
 from factmesh.limits import Limits
 from factmesh.node.ipfs.claims import PAGE
 from factmesh.node.ipfs.outlet import Outlet
@@ -98,6 +99,39 @@ def test_headers(stranger, root):
     assert stranger.get(f"/ipfs/{root}/file").content == DATA
 
 
+@pytest.mark.parametrize(
+    ("variants", "dups"),
+    [
+        ("order=foo, CAR;order=dfs;dups=y;q=0.5", "y"),
+        ("version=3, CAR;dups=y;q=0.5", "y"),
+        ('version="1";dups="y"', "y"),
+        ("order=foo;dups=y", "y"),
+        ("dups=n, CAR;dups=y;q=0", "n"),
+    ],
+)
+def test_the_best_variant_of_a_car_that_can_be_given_is_chosen(stranger, root, variants, dups):
+    accept = {"Accept": f"CAR;{variants}".replace("CAR", CAR_TYPE)}
+    reply = stranger.head(f"/ipfs/{root}", headers=accept)
+    assert reply.headers["Content-Type"] == f"{CAR_TYPE}; version=1; order=dfs; dups={dups}"
+
+
+def test_a_path_that_ends_inside_a_block_has_only_what_lies_under_it(site, stranger, public):
+    absent, one, two = (raw(noise(9)) for _ in range(3))
+    links = [bytes(cid) for cid, _ in (absent, one, two)]
+    data = libipld.encode_dag_cbor({"a": links[0], "b": {"c": [links[1]], "d": links[2]}})
+    site.client.ipfs_import(car_of(top := (Cid.of(DAG_CBOR, data), data), one, two), domain=public)
+    assert stranger.get(f"/ipfs/{top[0]}/b?format=car").content == car_of(top, one, two)
+    assert stranger.get(f"/ipfs/{top[0]}/b/c?format=car").content == car_of(top, one)
+
+
+@pytest.mark.parametrize("codec", [DAG_PB, 0x78])
+def test_a_block_that_cannot_be_read_is_given_only_raw(site, stranger, public, codec):
+    cid = Cid.of(codec, data := b"\xff" * 11 + noise(9))
+    site.client.ipfs_import(car_of((cid, data)), domain=public)
+    assert stranger.get(f"/ipfs/{cid}?format=raw").content == data
+    problem(stranger.get(f"/ipfs/{cid}/a?format=car"), 404)
+
+
 def test_the_probe(stranger):
     assert stranger.get("/ipfs/bafkqaaa?format=raw").content == b""
     assert stranger.get("/ipfs/bafkqaaa?format=car").content == car_header([Cid.read("bafkqaaa")])
@@ -110,6 +144,7 @@ def test_refusals(stranger, root):
     problem(stranger.get(f"/ipfs/{root}/%FF?format=car"), 404)
     for accept in ("text/html", f"{CAR_TYPE};version=2"):
         problem(stranger.get(f"/ipfs/{root}", headers={"Accept": accept}), 406)
+    problem(stranger.get(f"/ipfs/{END}", headers={"Service-Worker": "script"}), 400)
     cached = {"Cache-Control": "only-if-cached"}
     problem(stranger.get(f"/ipfs/{raw(noise(9))[0]}", headers=cached), 412)
 

@@ -87,9 +87,9 @@ class Dag:
             if name[node.slot_width :]
         }
 
-    def walk(self, cid: Cid, *, entity: bool = False, again: bool = False) -> Iterator[Block]:
+    def walk(self, *roots: Cid, entity: bool = False, again: bool = False) -> Iterator[Block]:
         """Depth first, each block once, or with `again` each time that it is linked to."""
-        waiting, seen = [cid], set()
+        waiting, seen = list(reversed(roots)), set()
         while waiting:
             if (cid := waiting.pop()) not in seen:
                 if not again:

@@ -138,6 +138,14 @@ def _with_links(value: Any, links: list[Cid], is_json: bool, depth: int) -> Any:
     return links[-1]
 
 
+def links_in(value: Any) -> tuple[Cid, ...]:
+    """Of a part of a `Value`."""
+    if isinstance(value, dict | list):
+        members = value.values() if isinstance(value, dict) else value
+        return tuple(link for member in members for link in links_in(member))
+    return (value,) if isinstance(value, Cid) else ()
+
+
 def as_json(value: Any, *, json_ld: bool = False) -> bytes:
     """dag-json. With `json_ld`, a link is written as an ipfs:// IRI instead."""
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from factmesh import formats
 from factmesh.assertion import domain_name
-from factmesh.errors import BadRequest, NotAcceptable, listing
+from factmesh.errors import BadRequest, NotAcceptable, NotFound, Refused, listing
 from factmesh.ipfs import MissingBlock, car
 from factmesh.ipfs.dag import Dag
 from factmesh.ipfs.nodes import File, Folder
@@ -29,6 +29,7 @@ from factmesh.node.ipfs.files import PRIVATE_DOMAIN
 from factmesh.replies.crawls import Added, Pinned
 
 _CAR_TYPE = f"{car.MEDIA_TYPE}; version=1; order=dfs; dups="
+_ORDERS = ("dfs", "unk")
 _FILE_TYPE = "application/octet-stream"
 _FORMATS = {None: _FILE_TYPE, "raw": RAW_TYPE, "car": car.MEDIA_TYPE}
 
@@ -57,6 +58,7 @@ class _Serving(Struct, rename="kebab"):
     dag_scope: Literal["block", "entity", "all"] = "all"
     entity_bytes: str | None = None
     car_version: Literal["1"] | None = None
+    car_order: str | None = None
     car_dups: Literal["y", "n"] | None = None
 
 
@@ -116,6 +118,8 @@ async def gateway(call: Call) -> Response:
     """A trustless gateway to what is public here: a raw block, a CAR or a file."""
     outlet, path, given = call.site.outlet, _path(call), call.parameters(_Serving)
     request = call.request
+    if "Service-Worker" in request.headers:
+        raise BadRequest("Nothing that this gateway serves may be a service worker.")
     wanted = _FORMATS[given.format]
     if not given.format:
         wanted = formats.choose(call.accept(), tuple(_FORMATS.values())) or ""
@@ -129,6 +133,10 @@ async def gateway(call: Call) -> Response:
         if "only-if-cached" not in request.headers.get("Cache-Control", ""):
             raise
         return problem(412, str(error))
+    except Refused as error:
+        if type(error) is Refused:  # A block on the way is ill-formed, or of an unknown codec.
+            raise NotFound(str(error)) from None
+        raise
     asked = f"{path} {given.dag_scope} {given.entity_bytes!r} {media_type}"
     tag = f'"{name}.{sha256(asked.encode()).hexdigest()[:16]}"'
     headers = _headers(name) | {
@@ -157,12 +165,16 @@ async def gateway(call: Call) -> Response:
 def _dups(call: Call, given: _Serving) -> str:
     """Whether a CAR repeats blocks: by the parameter, or by the best variant that we can give."""
     variants = [
-        set(rest) for kind, rest, weight in call.ranges() if kind == car.MEDIA_TYPE and weight
+        dict(one.replace('"', "").partition("=")[::2] for one in parameters)
+        for kind, parameters, weight in call.ranges()
+        if kind == car.MEDIA_TYPE and weight
     ]
-    usable = [one for one in variants if given.car_version or "version=2" not in one]
+    usable = [one for one in variants if given.car_version or one.get("version", "1") == "1"]
     if variants and not usable:
         raise NotAcceptable("This gateway writes only version 1 of CAR.")
-    return given.car_dups or ("y" if usable and "dups=y" in usable[0] else "n")
+    in_order = [one for one in usable if given.car_order or one.get("order", "unk") in _ORDERS]
+    best = next(iter(in_order or usable), {})
+    return given.car_dups or ("y" if best.get("dups") == "y" else "n")
 
 
 def _body(

@@ -8,7 +8,7 @@ from factmesh.errors import BadRequest, Refused
 from factmesh.ipfs import Cid, car
 from factmesh.ipfs.car import Block
 from factmesh.ipfs.dag import Dag, Target
-from factmesh.ipfs.nodes import File, Symlink, Value, as_json
+from factmesh.ipfs.nodes import File, Symlink, Value, as_json, links_in
 from factmesh.ipfs.unixfs import file_parts
 
 _RANGE = re.compile(r"(-?[0-9]{1,18}):(-?[0-9]{1,18}|\*)")
@@ -44,6 +44,10 @@ def scoped(
         blocks = ((cid, block) for cid, block, _ in file_parts(target.cid, dag.get, wanted))
     elif scope == "block" and entity_bytes is None:
         blocks = iter([(target.cid, dag.get(target.cid))])
+    elif scope == "all" and entity_bytes is None and isinstance(target.node, Value):
+        # A path may end inside the block, and the rest of that is out of scope.
+        under = dag.walk(*links_in(target.node.value), again=again)
+        blocks = chain([(target.cid, dag.get(target.cid))], under)
     else:
         entity = scope == "entity" or entity_bytes is not None
         blocks = dag.walk(target.cid, entity=entity, again=again)
