@@ -74,13 +74,15 @@ def answers_to(site, cids, kind):
 
 
 @contextmanager
-def peer_that(answer):
+def peer_that(answer, on_cancel=lambda _: None):
     """`answer` gives the bytes to send for a CID, or None for silence. Yields the address."""
 
     async def on_message(connection, message):
         for entry in message.wantlist.entries:
             cid, reply = Cid.from_bytes(entry.block), Message()
-            if not entry.cancel and (data := answer(cid)) is not None:
+            if entry.cancel:
+                on_cancel(cid)
+            elif (data := answer(cid)) is not None:
                 reply.payload.add(prefix=cid.prefix, data=data)
                 await _send(connection, reply)
 

@@ -15,6 +15,7 @@ from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.ipfs.importer import file_blocks
 from tests.ipfs.peers import peer_that
 from tests.ipfs.steps import car_of, cat, file_node, noise, raw
+from tests.support import wait_for
 
 LIMITS = {"ipfs_bytes": 64 << 20, "fetch_seconds": 200}
 
@@ -146,6 +147,16 @@ def test_bad_peers_are_passed_over_for_a_good_one(new_site):
         assert stored(site) == by_hash(blocks)
         assert site.stop() == 0
     assert "Traceback" not in site.output.read_text()
+
+
+def test_a_want_that_another_source_has_met_is_cancelled(new_site):
+    first, second, cancelled = raw(noise(9)), raw(noise(9)), []
+    with peer_that(dict([second]).get, cancelled.append) as peer, gateway([first]) as (url, _):
+        site = new_site({"ipfs": {"peers": [peer]}})
+        for cid, data in (first, second):
+            assert cat(site, str(cid), gateways=[url]) == data
+        wait_for("the cancel", lambda: cancelled)
+    assert cancelled == [first[0]]
 
 
 def test_the_cache_is_kept_to_its_limit_and_added_files_stay(new_site):

@@ -57,6 +57,8 @@ class _Talk:
     answering: trio.Lock = field(default_factory=trio.Lock)
     wants: dict[bytes, list[_Want]] = field(default_factory=dict)
     """By multihash."""
+    abandoned: set[Cid] = field(default_factory=set)
+    """Unanswered and no longer wanted. The next want cancels them, so that nobody waits for that."""
 
 
 class Bitswap:
@@ -201,18 +203,25 @@ class Peer:
         """Bitswap has no way to ask for that."""
 
     async def _ask(self, connection: Connection, cid: Cid) -> bytes:
-        wants, want, message = self._bitswap.talk(connection).wants, _Want(), Message()
-        entry = message.wantlist.entries.add(block=bytes(cid), priority=1, sendDontHave=True)
+        talk, want, message = self._bitswap.talk(connection), _Want(), Message()
+        wants, entries = talk.wants, message.wantlist.entries
+        entry = entries.add(block=bytes(cid), priority=1, sendDontHave=True)
         wants.setdefault(cid.multihash, []).append(want)
+        while talk.abandoned:
+            if (old := talk.abandoned.pop()).multihash not in wants:
+                entries.add(block=bytes(old), cancel=True)
         try:
             await self._bitswap.send(connection, message)
             await first_of(want.answered, connection.ended)
         finally:
             if others := [one for one in wants.pop(cid.multihash, ()) if one is not want]:
                 wants[cid.multihash] = others
+            elif not want.answered.is_set():
+                talk.abandoned.add(cid)
         if want.data is not None:
             return want.data
         entry.cancel = True  # The peer would else remember it.
+        del entries[1:]
         await self._bitswap.send(connection, message)
         raise NotFound("It does not have it.")
 
