@@ -124,6 +124,31 @@ def test_the_three_ways_to_ask_agree(site):
         assert reply.json()["results"]["bindings"] == [{"v": {"type": "literal", "value": "é + &"}}]
 
 
+def test_the_protocols_dataset_replaces_the_querys(site):
+    one, two = (f"ipfs://{site.client.publish(message(fresh(), n))}" for n in (1, 2))
+    query = f"""SELECT ?v ?w FROM <{one}> FROM NAMED <{one}>
+        {{ {{ ?s ?p ?v }} UNION {{ GRAPH ?g {{ ?s ?p ?w }} }} }}"""
+
+    def found(**dataset):
+        given = {f"{kind}-graph-uri": names for kind, names in dataset.items()}
+        rows = api.get("/sparql", params={"query": query, **given}).json()["results"]["bindings"]
+        return sorted(name + term["value"] for row in rows for name, term in row.items())
+
+    with site.http() as api:
+        assert found() == ["v1", "w1"]
+        assert found(default=[two]) == found(default=[two, two]) == ["v2"]
+        assert found(named=[two]) == found(named=[two, two]) == ["w2"]
+        assert found(default=[one, two], named=[two]) == ["v1", "v2", "w2"]
+        assert found(default=[f"{EX}none"]) == []
+        problem(api.get("/sparql", params={"query": query, "default-graph-uri": "a b"}), 400)
+
+
+def test_a_405_lists_every_method(site):
+    with site.http() as api:
+        problem(reply := api.put("/sparql"), 405)
+    assert set(reply.headers["Allow"].split(", ")) == {"GET", "HEAD", "POST"}
+
+
 def test_updates_change_nothing_and_fetch_nothing(site):
     site.client.publish(message(subject := fresh()))
     before = held(site)

@@ -1,5 +1,6 @@
 """The HTTP API. Each module has the routes of one subject. See docs/http.md."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import cache
 
@@ -87,12 +88,22 @@ ROUTES: list[tuple[str, str, Handler]] = [
 
 
 def application(gate: Gate) -> Starlette:
+    paths: dict[str, dict[str, Handler]] = defaultdict(dict)
+    for method, path, handler in ROUTES:
+        paths[path][method] = handler
     routes = [Route("/healthz", _alive, methods=["GET"])]
-    routes += [
-        Route(path, _current(gate, path, handler), methods=[method])
-        for method, path, handler in ROUTES
-    ]
+    routes += [_route(gate, path, handlers) for path, handlers in paths.items()]
     return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
+
+
+def _route(gate: Gate, path: str, handlers: dict[str, Handler]) -> Route:
+    """One for all methods of a path, so that a 405 lists them all."""
+    endpoints = {method: _current(gate, path, handler) for method, handler in handlers.items()}
+
+    async def by_method(request: Request) -> Response:
+        return await endpoints["GET" if request.method == "HEAD" else request.method](request)
+
+    return Route(path, by_method, methods=list(handlers))
 
 
 def _current(gate: Gate, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
