@@ -124,12 +124,12 @@ def test_a_path_that_ends_inside_a_block_has_only_what_lies_under_it(site, stran
     assert stranger.get(f"/ipfs/{top[0]}/b/c?format=car").content == car_of(top, one)
 
 
-@pytest.mark.parametrize("codec", [DAG_PB, 0x78])
-def test_a_block_that_cannot_be_read_is_given_only_raw(site, stranger, public, codec):
+@pytest.mark.parametrize(("codec", "status"), [(DAG_PB, 404), (0x78, 400)])
+def test_a_block_that_cannot_be_read_is_given_only_raw(site, stranger, public, codec, status):
     cid = Cid.of(codec, data := b"\xff" * 11 + noise(9))
     site.client.ipfs_import(car_of((cid, data)), domain=public)
     assert stranger.get(f"/ipfs/{cid}?format=raw").content == data
-    problem(stranger.get(f"/ipfs/{cid}/a?format=car"), 404)
+    problem(stranger.get(f"/ipfs/{cid}/a?format=car"), status)
 
 
 def test_the_probe(stranger):

@@ -58,7 +58,7 @@ class _Talk:
     wants: dict[bytes, list[_Want]] = field(default_factory=dict)
     """By multihash."""
     abandoned: set[Cid] = field(default_factory=set)
-    """Unanswered and no longer wanted. The next want cancels them, so that nobody waits for that."""
+    """Unanswered and no longer wanted. The next want cancels them, so nobody waits for that."""
 
 
 class Bitswap:

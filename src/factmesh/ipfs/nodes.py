@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from libp2p.bitswap.pb.dag_pb_pb2 import PBNode
 from libp2p.bitswap.pb.unixfs_pb2 import Data
 
-from factmesh.errors import Refused
+from factmesh.errors import BadRequest, Refused
 from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, RAW, Cid
 
 _LINKLESS = (RAW, 0x51, 0x0200)  # The other two are plain CBOR and plain JSON.
@@ -81,7 +81,7 @@ def decode(cid: Cid, data: bytes) -> Node:
             return Value(value, tuple(links))
     except (ValueError, DecodeError, cbor2.CBORError, RecursionError, Refused) as error:
         raise Refused(f"The block {cid} is ill-formed: {error}") from None
-    raise Refused(
+    raise BadRequest(
         f"The block {cid} has the codec {cid.codec:#x}, whose links this site cannot read. "
         "Add its content as a file."
     )

@@ -134,7 +134,7 @@ async def gateway(call: Call) -> Response:
             raise
         return problem(412, str(error))
     except Refused as error:
-        if type(error) is Refused:  # A block on the way is ill-formed, or of an unknown codec.
+        if type(error) is Refused:  # A block on the way is ill-formed.
             raise NotFound(str(error)) from None
         raise
     asked = f"{path} {given.dag_scope} {given.entity_bytes!r} {media_type}"
