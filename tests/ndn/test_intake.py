@@ -171,7 +171,7 @@ def test_a_port_that_is_taken_is_named(new_site):
         )
         done, examined = site.run("run"), site.run("doctor")
     assert examined.returncode == 1
-    assert f"{port}: Address already in use. Change ndn.port." in examined.stdout
+    assert f"{port}: Address already in use. Change ndn.port in node.toml." in examined.stdout
     assert done.returncode == 1
     assert done.stderr == (
         f"error: Cannot listen on 127.0.0.1:{port}: Address already in use. "

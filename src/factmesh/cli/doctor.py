@@ -12,14 +12,13 @@ from typing import Literal
 from cryptography import x509
 from msgspec import Struct
 
-from factmesh import times
+from factmesh import hosts, times
 from factmesh.client import Client
-from factmesh.errors import FactmeshError
+from factmesh.errors import FactmeshError, Unavailable
 from factmesh.federation.addresses import Address
 from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import MIB
-from factmesh.ndn.addresses import host_and_port
 from factmesh.ndn.settings import RECEIVER_HOST
 from factmesh.node.listening import bind, load_certificate
 from factmesh.node.settings import load_settings
@@ -146,7 +145,7 @@ def _ndn(home: Home) -> _Findings:
         if settings.receiver:
             yield _is_free(RECEIVER_HOST, settings.port, "ndn.port", "senders")
         if not settings.forwarder:
-            yield _is_free(*host_and_port(settings.listen), "ndn.listen", "readers")
+            yield _is_free(*settings.host_and_port(), "ndn.listen", "readers")
         return
     with Client(home.path) as client:
         status = client.ndn_status()
@@ -162,14 +161,11 @@ def _ndn(home: Home) -> _Findings:
 
 
 def _is_free(host: str, port: int, setting: str, whom: str) -> tuple[State, str]:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    shown = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     try:
-        socket.create_server((host, port), family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        return "fault", f"Cannot listen on {shown}: {cause}. Change {setting}."
-    return "ok", f"{shown} is free for {whom}."
+        hosts.listen(host, port, setting).close()
+    except Unavailable as error:
+        return "fault", str(error)
+    return "ok", f"{hosts.written(host, port)} is free for {whom}."
 
 
 def _tls(home: Home) -> _Findings:

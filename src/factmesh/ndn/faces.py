@@ -8,12 +8,10 @@ from pathlib import Path
 
 import trio
 
+from factmesh import hosts
 from factmesh.errors import Unavailable
 from factmesh.ndn import packets
-from factmesh.ndn.forwarder import (
-    Face,
-    Forwarder,
-)
+from factmesh.ndn.forwarder import Face, Forwarder
 from factmesh.ndn.packets import Data
 from factmesh.ndn.tlv import Dropped
 from factmesh.waiting import Bell
@@ -110,17 +108,10 @@ class Link:
 
 def listen(host: str, port: int, last_port: int | None, setting: str) -> trio.SocketListener:
     """Port 0 takes the last port if that is still free, since grants name it."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        try:
-            bound = socket.create_server((host, port or last_port or 0), family=family)
-        except OSError:
-            bound = socket.create_server((host, port), family=family)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise Unavailable(
-            f"Cannot listen on {host}:{port}: {cause}. Change ndn.{setting} in node.toml."
-        ) from None
+        bound = hosts.listen(host, port or last_port or 0, f"ndn.{setting}")
+    except Unavailable:
+        bound = hosts.listen(host, port, f"ndn.{setting}")
     return trio.SocketListener(trio.socket.from_stdlib_socket(bound))
 
 
@@ -135,9 +126,7 @@ def listen_unix(path: Path) -> trio.SocketListener:
         bound.listen()
     except OSError as error:
         bound.close()
-        raise Unavailable(
-            f"Cannot listen on {path}: {error.strerror or error}. Change ndn.socket in node.toml."
-        ) from None
+        raise hosts.cannot_listen(str(path), error, "ndn.socket") from None
     return trio.SocketListener(trio.socket.from_stdlib_socket(bound))
 
 

@@ -149,7 +149,7 @@ class Producer:
             nursery.start_soon(self._uplink.run)
             self._addresses.append(addresses.written(outside))
         else:
-            listener = self._listen(*addresses.host_and_port(settings.listen), "listen")
+            listener = self._listen(*settings.host_and_port(), "listen")
             nursery.start_soon(partial(accept, listener, parts.limits.ndn_faces, trusted=False))
             host, port = listener.socket.getsockname()[:2]
             host = socket.gethostname() if host in ("0.0.0.0", "::") else host

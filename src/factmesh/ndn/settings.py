@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from factmesh.ndn.addresses import forwarder_address, host_and_port
+from factmesh import hosts
+from factmesh.ndn.addresses import USUAL, forwarder_address
 
 RECEIVER_HOST = "127.0.0.1"
 
@@ -40,7 +41,7 @@ class NdnSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ] = 15000
     listen: Annotated[
         str, _says("Where readers reach the embedded forwarder. Port 0: a free one.")
-    ] = "127.0.0.1:6363"
+    ] = USUAL
     advertise: Annotated[
         str, _says("The HOST:PORT that grants name. Empty: that of the forwarder.")
     ] = ""
@@ -84,7 +85,7 @@ class NdnSettings(Struct, frozen=True, forbid_unknown_fields=True):
     ] = ()
 
     def __post_init__(self) -> None:
-        host_and_port(self.listen)
+        self.host_and_port()
         for address in filter(None, (self.advertise, self.forwarder)):
             forwarder_address(address)
         if not self.prefix.strip("/ "):
@@ -104,3 +105,6 @@ class NdnSettings(Struct, frozen=True, forbid_unknown_fields=True):
             )
         if self.repo and not (self.forwarder or self.socket):
             raise ValueError("An outside repo needs a way in: set forwarder or socket")
+
+    def host_and_port(self) -> tuple[str, int]:
+        return hosts.read(self.listen, USUAL)

@@ -4,6 +4,7 @@ import random
 import socket
 from contextlib import suppress
 
+from factmesh import hosts
 from factmesh.errors import BadRequest, Conflict, Refused
 from factmesh.federation import PeerSettings
 from factmesh.federation.addresses import Address
@@ -48,10 +49,10 @@ def new_settings(local: bool, listen: str | None, api: str | None) -> Settings:
         host, port = (ApiSettings(api) if api else ApiSettings()).host_and_port()
         if not port or (local and not api):
             port = free_port()
-        served = ApiSettings(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+        served = ApiSettings(hosts.written(host, port))
     except ValueError as error:
         raise BadRequest(f"{error}.") from None
-    if local and not (_is_loopback(address.host) and _is_loopback(host)):
+    if local and not (hosts.is_loopback(address.host) and hosts.is_loopback(host)):
         raise BadRequest("--local means loopback only. Leave it out, or listen on 127.0.0.1.")
     ipfs = IpfsSettings(gateways=()) if local else IpfsSettings()
     return Settings(served, peers, FetchSettings(public=not local), ipfs=ipfs)
@@ -70,10 +71,6 @@ def _check_agrees(home: Home, local: bool, listen: str | None, api: str | None) 
 def _matches(wanted: str, given: str) -> bool:
     any_port = wanted.endswith((":0", "/tcp/0"))
     return given.startswith(wanted[:-1]) if any_port else given == wanted
-
-
-def _is_loopback(host: str) -> bool:
-    return host in ("localhost", "::1") or host.startswith("127.")
 
 
 def free_port() -> int:

@@ -1,6 +1,5 @@
 """The API's sockets. Beyond loopback, a token travels only under TLS."""
 
-import ipaddress
 import logging
 import resource
 import socket
@@ -12,7 +11,8 @@ from typing import NoReturn
 
 from hypercorn import Config
 
-from factmesh.errors import Refused, Unavailable
+from factmesh import hosts
+from factmesh.errors import Refused
 from factmesh.home import Home
 from factmesh.node.settings import ApiSettings, Settings
 
@@ -44,20 +44,17 @@ def listening(home: Home, api: ApiSettings) -> Iterator[Listeners]:
 
 def bind(api: ApiSettings) -> socket.socket:
     host, port = api.host_and_port()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        ip = str(socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4][0])
-        if not (ipaddress.ip_address(ip).is_loopback or api.tls_certificate or api.proxy):
-            raise Refused(
-                f"api.listen is {api.listen}, where tokens would cross the network in the clear. "
-                "In node.toml, set api.tls_certificate and api.tls_key, or api.proxy = true if a "
-                "proxy in front does TLS."
-            )
-        return socket.create_server((ip, port), family=family, backlog=_BACKLOG)
+        ip = str(socket.getaddrinfo(host, port, hosts.family(host), socket.SOCK_STREAM)[0][4][0])
     except OSError as error:
-        raise Unavailable(
-            f"Cannot listen on {api.listen}: {error.strerror}. Change api.listen in node.toml."
-        ) from None
+        raise hosts.cannot_listen(api.listen, error, "api.listen") from None
+    if not (hosts.is_loopback(ip) or api.tls_certificate or api.proxy):
+        raise Refused(
+            f"api.listen is {api.listen}, where tokens would cross the network in the clear. "
+            "In node.toml, set api.tls_certificate and api.tls_key, or api.proxy = true if a "
+            "proxy in front does TLS."
+        )
+    return hosts.listen(ip, port, "api.listen", _BACKLOG)
 
 
 def load_certificate(
@@ -88,7 +85,7 @@ def load_certificate(
 def _url(scheme: str, listener: socket.socket, name: str | None = None) -> str:
     host, port = listener.getsockname()[:2]
     host = name or {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    return f"{scheme}://{hosts.written(host, port)}"
 
 
 class HttpConfig(Config):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 import msgspec
 from msgspec import Meta, Struct
 
+from factmesh import hosts
 from factmesh.cluster.settings import ClusterSettings
 from factmesh.crawler.settings import CrawlSettings
 from factmesh.errors import Refused
@@ -18,7 +19,6 @@ from factmesh.federation import PeerSettings
 from factmesh.fetch import FetchSettings
 from factmesh.ipfs.settings import IpfsSettings
 from factmesh.limits import Limits
-from factmesh.ndn.addresses import host_and_port
 from factmesh.ndn.settings import NdnSettings
 
 _PREFACE = """\
@@ -53,7 +53,7 @@ class ApiSettings(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"In `hosts`, give {host!r} as a name, with no scheme or port")
 
     def host_and_port(self) -> tuple[str, int]:
-        return host_and_port(self.listen, "127.0.0.1:8737")
+        return hosts.read(self.listen, "127.0.0.1:8737")
 
 
 class ExchangeSettings(Struct, frozen=True, forbid_unknown_fields=True):
