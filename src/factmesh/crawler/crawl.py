@@ -15,7 +15,7 @@ from factmesh.crawler.merging import Merger, withdraw_copies
 from factmesh.crawler.purged import PURGED, Purged, uncache
 from factmesh.crawler.readers import Pin, Readers
 from factmesh.crawler.reporting import is_complete, report_of
-from factmesh.crawler.retrieval import Retrieval, Sources
+from factmesh.crawler.retrieval import Retrieval
 from factmesh.crawler.settings import CrawlSettings, Order
 from factmesh.crawler.trail import Stop, Trail
 from factmesh.crawler.traversal import Bounds, Traversal
@@ -25,6 +25,7 @@ from factmesh.exchange.fetches import Fetches
 from factmesh.exchange.parts import Parts
 from factmesh.fetch import Session
 from factmesh.fetch.guard import Origin, read_url
+from factmesh.ipfs.race import Sources
 from factmesh.ipfs.sources import Gateway
 from factmesh.replies.crawls import Report
 

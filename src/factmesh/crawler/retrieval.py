@@ -1,15 +1,13 @@
 """Getting what an IPFS path names into the local store: from there first, and then from sources."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import trio
 
 from factmesh import times
 from factmesh.errors import FactmeshError
-from factmesh.fetch import Fetcher, Session
 from factmesh.fetch.guard import Barred
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block
@@ -18,8 +16,6 @@ from factmesh.ipfs.dag import Dag, Target, below
 from factmesh.ipfs.nodes import File, Folder, decode
 from factmesh.ipfs.path import IpfsPath
 from factmesh.ipfs.race import Race
-from factmesh.ipfs.settings import IpfsSettings
-from factmesh.ipfs.sources import Gateway, Kubo, Source, host_of
 from factmesh.store import Database
 from factmesh.store.blocks import Blocks, keep_blocks, local_block
 
@@ -28,7 +24,6 @@ _FRESH_SECONDS = 0.5
 _MISSES_BEFORE_ALL = 3
 _FOLDER_BYTES = 64 << 20
 _AT_ONCE = 16
-_TRIES = 3
 _BLOCK_COST = 128
 """What a block weighs beside its data, so that a flood of empty ones reaches a limit too."""
 
@@ -190,27 +185,3 @@ class Retrieval:
                 for cid, _ in blocks:
                     del self._fresh[cid]
             self._flushed = trio.current_time()
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The sources of blocks that the operator has named. They may be at private addresses."""
-
-    settings: IpfsSettings
-    fetcher: Fetcher
-    peers: list[Source]
-
-    def session(self, gateways: tuple[str, ...] | None = None) -> Session:
-        urls = [*self._gateways(gateways), *filter(None, [self.settings.kubo])]
-        return Session(self.fetcher, map(host_of, urls), _TRIES)
-
-    def race(
-        self, session: Session, gateways: tuple[str, ...] | None, first: Sequence[Source] = ()
-    ) -> Race:
-        """`gateways` replaces the configured list."""
-        kubo = [Kubo(session, self.settings.kubo)] if self.settings.kubo else []
-        over_http = [Gateway(session, url) for url in self._gateways(gateways)]
-        return Race([*first, *kubo, *self.peers, *over_http])
-
-    def _gateways(self, given: tuple[str, ...] | None) -> tuple[str, ...]:
-        return self.settings.gateways if given is None else given

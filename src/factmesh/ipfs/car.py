@@ -16,6 +16,11 @@ _SECTION_BYTES = BLOCK_BYTES + 1024
 _V2_HEADER_END = 51
 
 
+def weight(data: bytes) -> int:
+    """What a block counts for in a limit, so that a flood of empty ones reaches that too."""
+    return len(data) + 1024
+
+
 def car_header(roots: Iterable[Cid]) -> bytes:
     header = libipld.encode_dag_cbor({"roots": [bytes(root) for root in roots], "version": 1})
     return varint(len(header)) + header

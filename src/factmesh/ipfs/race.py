@@ -5,20 +5,24 @@ or has been silent for a moment, and the first good answer ends the race.
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import trio
 
 from factmesh.errors import FactmeshError, Refused
-from factmesh.ipfs.car import Block
+from factmesh.fetch import Fetcher, Session
+from factmesh.ipfs.car import Block, weight
 from factmesh.ipfs.cid import BadBlock, Cid, MissingBlock
 from factmesh.ipfs.nodes import decode
-from factmesh.ipfs.sources import Keep, Source
+from factmesh.ipfs.settings import IpfsSettings
+from factmesh.ipfs.sources import Gateway, Keep, Kubo, Source, host_of
 
 _HEAD_START_SECONDS = 1
 _STALL_SECONDS = 5
 _SLOWEST_BYTES_PER_SECOND = 32 << 10
-_BLOCK_COST = 1024
+_TRIES = 3
 _MOST_WASTE = 4 << 20
 
 
@@ -69,7 +73,7 @@ class Race:
             """A source earns time with what it brings, so one that trickles runs out of it."""
             useful = sieve.useful(blocks)
             left = patience.deadline - trio.current_time()
-            left += sum(map(_weight, useful)) / _SLOWEST_BYTES_PER_SECOND
+            left += sum(weight(data) for _, data in useful) / _SLOWEST_BYTES_PER_SECOND
             patience.deadline = math.inf
             welcome = not useful or await keep(useful)
             patience.deadline = trio.current_time() + min(left, _STALL_SECONDS)
@@ -78,6 +82,30 @@ class Race:
         for source in self._sources[:1]:
             with trio.move_on_after(_STALL_SECONDS) as patience, suppress(FactmeshError):
                 await source.dag(cid, take)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The sources of blocks that the operator has named. They may be at private addresses."""
+
+    settings: IpfsSettings
+    fetcher: Fetcher
+    peers: list[Source]
+
+    def session(self, gateways: tuple[str, ...] | None = None) -> Session:
+        urls = [*self._gateways(gateways), *filter(None, [self.settings.kubo])]
+        return Session(self.fetcher, map(host_of, urls), _TRIES)
+
+    def race(
+        self, session: Session, gateways: tuple[str, ...] | None, first: Sequence[Source] = ()
+    ) -> Race:
+        """`gateways` replaces the configured list."""
+        kubo = [Kubo(session, self.settings.kubo)] if self.settings.kubo else []
+        over_http = [Gateway(session, url) for url in self._gateways(gateways)]
+        return Race([*first, *kubo, *self.peers, *over_http])
+
+    def _gateways(self, given: tuple[str, ...] | None) -> tuple[str, ...]:
+        return self.settings.gateways if given is None else given
 
 
 class _Sieve:
@@ -92,7 +120,7 @@ class _Sieve:
         found = []
         for block in blocks:
             if block[0] not in self._awaited:
-                self.waste += _weight(block)
+                self.waste += weight(block[1])
                 continue
             found.append(block)
             self._awaited.remove(block[0])
@@ -100,7 +128,3 @@ class _Sieve:
             with suppress(Refused):  # Whoever reads it will be told what is wrong.
                 self._awaited.update(set(decode(*block).links) - self._passed)
         return found
-
-
-def _weight(block: Block) -> int:
-    return len(block[1]) + _BLOCK_COST

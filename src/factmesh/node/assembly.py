@@ -12,7 +12,6 @@ from factmesh.cluster.member import Member
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.sharing import SharedIndex, SharedWorkers
 from factmesh.crawler.crawl import Means
-from factmesh.crawler.retrieval import Sources
 from factmesh.crawler.service import Crawler
 from factmesh.errors import Refused
 from factmesh.exchange import Document, Exchange, Workers
@@ -22,6 +21,7 @@ from factmesh.federation.service import Federation
 from factmesh.federation.transport import open_transport
 from factmesh.fetch import Fetcher
 from factmesh.home import Home
+from factmesh.ipfs.race import Sources
 from factmesh.keys import Keyring
 from factmesh.node.clustering import take_part
 from factmesh.node.ipfs.files import Files

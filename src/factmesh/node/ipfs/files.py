@@ -13,13 +13,14 @@ from factmesh import times
 from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, RDFS, TYPE
-from factmesh.crawler.retrieval import Retrieval, Sources
+from factmesh.crawler.retrieval import Retrieval
 from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.ipfs import Cid, MissingBlock
-from factmesh.ipfs.car import Block, read_car
+from factmesh.ipfs.car import Block, read_car, weight
 from factmesh.ipfs.dag import Dag, Target
 from factmesh.ipfs.nodes import File, decode
 from factmesh.ipfs.path import IpfsPath
+from factmesh.ipfs.race import Sources
 from factmesh.ipfs.unixfs import file_parts
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
@@ -35,7 +36,6 @@ _GENERATED = f"<{PROV}generated>"
 _WRITE_BYTES = 16 << 20
 _MOST_ROOTS = 1000
 _MOST_MISSING = 10
-_BLOCK_COST = 1024
 _ABANDONED = 86_400 * times.SECOND
 _SWEEPS_A_CACHE = 8
 
@@ -186,13 +186,13 @@ def _batch(
     batch, size = [], 0
     while size < _WRITE_BYTES and (block := next(blocks, None)):
         cid, data = block
-        spend(len(data) + _BLOCK_COST)
+        spend(weight(data))
         cited.pop(cid, None)
         if cid.multihash in held:
             continue
         held.add(cid.multihash)
         batch.append(block)
-        size += len(data) + _BLOCK_COST
+        size += weight(data)
         with suppress(Refused):  # It matches its CID, and its reader will be told what is wrong.
             links = decode(cid, data).links
             cited.update((link, None) for link in links if link.multihash not in held)

@@ -6,11 +6,11 @@ restore or a new Kubo needs no mending, and a pin under any other name is left a
 
 import trio
 
-from factmesh.crawler.retrieval import Sources
 from factmesh.errors import FactmeshError, Refused, Unavailable
 from factmesh.ipfs import Cid
-from factmesh.ipfs.car import Block
+from factmesh.ipfs.car import Block, weight
 from factmesh.ipfs.dag import Dag
+from factmesh.ipfs.race import Sources
 from factmesh.ipfs.sources import Kubo
 from factmesh.node.ipfs.claims import public_positions
 from factmesh.node.ipfs.files import UPLOAD, roots_of
@@ -21,7 +21,6 @@ from factmesh.store.blocks import cut_large_files
 
 _STEP = 500
 _PUT_BYTES = 16 << 20
-_BLOCK_COST = 1024
 _IDLE_SECONDS = 600
 _REST_FACTOR = 10
 _LONGEST_REST_SECONDS = 60
@@ -94,7 +93,7 @@ class Pinning:
             for cid, data in Dag(self._outlet.get).walk(Cid.read(root)):
                 await trio.lowlevel.checkpoint()
                 blocks += [(cid, data)] if cid.inline is None else []
-                if (size := size + len(data) + _BLOCK_COST) > _PUT_BYTES and blocks:
+                if (size := size + weight(data)) > _PUT_BYTES and blocks:
                     await kubo.put(blocks)
                     blocks, size = [], 0
         if blocks:
