@@ -44,6 +44,11 @@ async def persist(what: str, task: Callable[[], Awaitable[None]]) -> None:
         await trio.sleep(pause)
 
 
+def first_cause(error: BaseException) -> BaseException:
+    """What nested nurseries have wrapped."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 async def first_of(*events: trio.Event) -> None:
     async def wait(event: trio.Event) -> None:
         await event.wait()

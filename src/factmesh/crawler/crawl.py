@@ -28,6 +28,7 @@ from factmesh.fetch.guard import Origin, read_url
 from factmesh.ipfs.race import Sources
 from factmesh.ipfs.sources import Gateway
 from factmesh.replies.crawls import Report
+from factmesh.waiting import first_cause
 
 _TRIES = 4
 _UNSAVED_SECONDS = 0.3
@@ -65,29 +66,6 @@ class Crawl:
 
     async def run(self) -> Report:
         order, trail = self._order, self.trail
-        requests, stops, checked, verdict = await self._examine()
-        cut_off, merged = self._bounds.passed, None
-        passes = is_complete(trail, cut_off) and not verdict.total
-        if passes or (order.repair and await self._leave_out(checked, verdict)):
-            self.stage = "storing"
-            async with self._means.merging:
-                merged = await self._merger.merge(stops)
-        return await trio.to_thread.run_sync(
-            lambda: report_of(
-                self._number,
-                order,
-                self._started,
-                trail,
-                checked,
-                verdict,
-                cut_off,
-                merged,
-                requests,
-            )
-        )
-
-    async def _examine(self) -> tuple[int, list[Stop], list[Stop], Verdict]:
-        """The requests that it took, all stops, those that were checked, and the verdict."""
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._merger.seal_ahead)
@@ -95,16 +73,22 @@ class Crawl:
                 self.stage = "checking"
                 await self._note_withdrawals()
                 await self._forget_purged()
-                stops = await trio.to_thread.run_sync(self.trail.in_order)
+                stops = await trio.to_thread.run_sync(trail.in_order)
                 checked = [stop for stop in stops if stop.text]
                 verdict = await self._check(checked)
                 nursery.cancel_scope.cancel()
         except ExceptionGroup as group:
-            error: Exception = group
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
-        return requests, stops, checked, verdict
+            raise first_cause(group) from None
+        cut_off, merged = self._bounds.passed, None
+        passes = is_complete(trail, cut_off) and not verdict.total
+        if passes or (order.repair and await self._leave_out(checked, verdict)):
+            self.stage = "storing"
+            async with self._means.merging:
+                merged = await self._merger.merge(stops)
+        begun = self._number, order, self._started
+        return await trio.to_thread.run_sync(
+            report_of, *begun, trail, checked, verdict, cut_off, merged, requests
+        )
 
     async def _fetch(self) -> int:
         """Returns how many requests that took."""

@@ -19,6 +19,9 @@ from factmesh.ipfs.race import Race
 from factmesh.store import Database
 from factmesh.store.blocks import Blocks, keep_blocks, local_block
 
+ABANDONED = 86_400 * times.SECOND
+"""After so long, a sweep takes the blocks of an upload that broke off."""
+
 _FRESH_BYTES = 8 << 20
 _FRESH_SECONDS = 0.5
 _MISSES_BEFORE_ALL = 3

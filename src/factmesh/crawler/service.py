@@ -16,6 +16,7 @@ from msgspec.structs import asdict, replace
 from factmesh import times
 from factmesh.assertion import domain_name
 from factmesh.crawler.crawl import Crawl, Means
+from factmesh.crawler.retrieval import ABANDONED
 from factmesh.crawler.settings import Order, Scheduled, root_url
 from factmesh.crawler.web import sweep_pages
 from factmesh.errors import Busy, Conflict, NotFound, Refused, Unavailable
@@ -28,7 +29,6 @@ _logger = logging.getLogger(__name__)
 
 _DUTIES = 1000
 _MOST_TRIES = 10
-_DAY = 86_400 * times.SECOND
 _ROW = """SELECT id, terms, started, coalesce(state, iif(tries, 'running', 'waiting')),
     passed, outcome, read, known FROM crawls"""
 
@@ -135,7 +135,7 @@ class Crawler:
                 await self._database.duties.hold(duty, partial(self._try, number))
         finally:
             del self._scopes[number]
-        await self.sweep()
+        await self._sweep()
 
     async def _try(self, number: int) -> None:
         query = """UPDATE crawls SET tries = tries + 1 WHERE id = ? AND state IS NULL
@@ -196,11 +196,11 @@ class Crawler:
         self.requests += report.requests if report else 0
         self.changed.ring()
 
-    async def sweep(self) -> None:
+    async def _sweep(self) -> None:
         """Bring the caches back under their limit."""
 
         def write(db: sqlite3.Connection) -> None:
-            Blocks(db).sweep(times.now() - _DAY, self._limits.cache_bytes)
+            Blocks(db).sweep(times.now() - ABANDONED, self._limits.cache_bytes)
             sweep_pages(db, self._limits.cache_bytes)
 
         await self._database.write(write)

@@ -58,7 +58,8 @@ def declared(url: str, media_type: str) -> str | None:
         return ""
     if media_type.endswith("xhtml+xml"):
         return HTML
-    return named(url) or (formats.JSON if media_type.endswith("json") else named(url))
+    promised = named(url)
+    return formats.JSON if not promised and media_type.endswith("json") else promised
 
 
 def syntax_of(url: str, media_type: str, data: bytes) -> str:

@@ -22,7 +22,7 @@ from factmesh.node.logs import conceal, start_logging
 from factmesh.node.reloading import reload
 from factmesh.node.settings import Settings, load_settings
 from factmesh.node.supervisor import Supervisor
-from factmesh.waiting import first_of
+from factmesh.waiting import first_cause, first_of
 
 _logger = logging.getLogger(__name__)
 
@@ -45,13 +45,9 @@ def run(home: Home) -> None:
                 try:
                     again = trio.run(_open, home, settings, keyring, token, listeners, supervisor)
                 except* (FactmeshError, OSError) as errors:
-                    raise _first(errors) from None
+                    raise first_cause(errors) from None
             home.announce("")
     _logger.info("Stopped.")
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 async def _open(

@@ -13,7 +13,7 @@ from factmesh import times
 from factmesh.assertion import Assertion, Header, new_nonce, quads, seal
 from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, RDFS, TYPE
-from factmesh.crawler.retrieval import Retrieval
+from factmesh.crawler.retrieval import ABANDONED, Retrieval
 from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.ipfs import Cid, MissingBlock
 from factmesh.ipfs.car import Block, read_car, weight
@@ -36,7 +36,6 @@ _GENERATED = f"<{PROV}generated>"
 _WRITE_BYTES = 16 << 20
 _MOST_ROOTS = 1000
 _MOST_MISSING = 10
-_ABANDONED = 86_400 * times.SECOND
 _SWEEPS_A_CACHE = 8
 
 
@@ -81,7 +80,7 @@ class Files:
         """A site may never crawl, and a crawl's end is the other time that this is done."""
         cache_bytes = self._limits.cache_bytes
         if self._unswept > cache_bytes // _SWEEPS_A_CACHE:
-            self._unswept, before = 0, times.now() - _ABANDONED
+            self._unswept, before = 0, times.now() - ABANDONED
             await self._database.write(lambda db: Blocks(db).sweep(before, cache_bytes))
 
     def _record(
