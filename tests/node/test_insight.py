@@ -116,7 +116,7 @@ def test_the_description_is_valid_and_real_replies_fit_it(site, lapsed):
         path
         for path, item in document["paths"].items()
         for operation in item.values()
-        if "2XX" in operation["responses"] and operation["tags"][0] in ("ipfs", "crawls", "upkeep")
+        if "2XX" in operation["responses"]
     ]
     assert (vague, "202" in document["paths"]["/v1/crawls"]["post"]["responses"]) == ([], True)
     publish = document["paths"]["/v1/publish"]["post"]

@@ -13,6 +13,7 @@ from factmesh import times
 from factmesh.ndn import names, packets
 from factmesh.ndn.names import GENERIC, NAME, VERSION
 from factmesh.ndn.packets import KEY_LOCATOR, SIGNATURE_TYPE, Data, Signer
+from factmesh.ndn.spans import DAY
 from factmesh.ndn.tlv import Dropped, fields, number, read_number, tlv
 
 PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
@@ -21,8 +22,7 @@ PublicKey = ec.EllipticCurvePublicKey | rsa.RSAPublicKey
 _RSA, _ECDSA = 1, 3
 _VALIDITY, _NOT_BEFORE, _NOT_AFTER = 253, 254, 255
 _STAMP = "%Y%m%dT%H%M%S"
-_DAY = 86_400
-_LIFETIME = 30 * 365 * _DAY  # Rows can be read only while their stream's certificate is valid.
+_LIFETIME = 30 * 365 * DAY  # Rows can be read only while their stream's certificate is valid.
 _WITH_SHA256 = ec.ECDSA(hashes.SHA256())
 
 
@@ -123,7 +123,7 @@ def issue(
     name += number(VERSION, now // 1000)
     start, end = (
         datetime.fromtimestamp(instant, UTC).strftime(_STAMP).encode()
-        for instant in period or (now // times.SECOND - _DAY, now // times.SECOND + _LIFETIME)
+        for instant in period or (now // times.SECOND - DAY, now // times.SECOND + _LIFETIME)
     )
     info, sign = issuer or signer(key, name)
     info += tlv(_VALIDITY, tlv(_NOT_BEFORE, start) + tlv(_NOT_AFTER, end))

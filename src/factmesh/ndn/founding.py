@@ -47,9 +47,8 @@ def open_parts(home: Home, settings: NdnSettings, limits: Limits) -> Parts:
         if is_new:
             catalogue.advance_epoch()
         if not (used := state.one("SELECT 1 FROM streams WHERE last UNION SELECT 1 FROM inbox")):
-            state.db.execute(
-                "DELETE FROM streams"
-            )  # They may have been named under another prefix.
+            # They may have been named under another prefix.
+            state.db.execute("DELETE FROM streams")
         fixed = {
             "prefix": names.uri(layout.prefix),
             "repo": settings.repo,

@@ -13,10 +13,9 @@ from factmesh import formats
 from factmesh.crawler.page import POLICY, page_of
 from factmesh.crawler.settings import Order
 from factmesh.crawler.syntax import HTML
-from factmesh.exchange import Document
 from factmesh.node.api.boundary import Call, json_reply, reply
 from factmesh.node.api.describing import answers
-from factmesh.node.api.models import _Part as Part
+from factmesh.node.api.models import Part
 from factmesh.replies.crawls import Crawl, Report
 from factmesh.waiting import first_of
 
@@ -38,9 +37,7 @@ async def start(call: Call) -> Response:
     """Begin a crawl. It goes on after a restart."""
     given = asdict(await call.json(_Ordering))
     part = given.pop("shapes")
-    shapes = part and await call.site.exchange.prepare(
-        "shapes", Document(part.text.encode(), formats.INPUT[part.format], part.name or "shapes")
-    )
+    shapes = part and await call.site.exchange.prepare("shapes", part.document("shapes"))
     number = await call.site.crawler.start(Order(**given), shapes)
     return json_reply(call.site.crawler.find(number), HTTPStatus.ACCEPTED)
 

@@ -16,13 +16,16 @@ from factmesh.node.api.terms import Of, source_of
 from factmesh.replies import PARTS, Model
 
 
-class _Part(Struct, forbid_unknown_fields=True):
+class Part(Struct, forbid_unknown_fields=True):
     text: str
     format: Literal["json", "jsonld", "turtle", "trig", "ntriples", "nquads"] = "turtle"
     name: str | None = None
 
+    def document(self, role: str) -> Document:
+        return Document(self.text.encode(), formats.INPUT[self.format], excerpt(self.name or role))
 
-_Parts = dict[str, _Part | None]
+
+_Parts = dict[str, Part | None]
 
 
 class _Pinning(Struct, forbid_unknown_fields=True):
@@ -37,12 +40,7 @@ async def set_model(call: Call) -> Response:
     given = await call.json(_Parts)
     if not given or given.keys() - set(PARTS):
         raise BadRequest(f"Give some of a model's parts: {', '.join(PARTS)}.")
-    parts = {
-        name: Document(part.text.encode(), formats.INPUT[part.format], excerpt(part.name or name))
-        if part
-        else None
-        for name, part in given.items()
-    }
+    parts = {name: part.document(name) if part else None for name, part in given.items()}
     await call.site.exchange.set_model(source, domain, parts)
     return Response(status_code=HTTPStatus.NO_CONTENT)
 
