@@ -1,4 +1,4 @@
-"""The `factmesh` command. Apart from `init`, `run` and `verify`, it works through the client."""
+"""The `factmesh` command. All that needs a running daemon goes through the client."""
 
 import importlib
 import io

@@ -45,14 +45,18 @@ def read(path: Path) -> bytes:
     return sys.stdin.buffer.read() if is_stdin(path) else path.read_bytes()
 
 
+def read_text(path: Path, name: str | None = None) -> str:
+    try:
+        return read(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise Refused(f"{name or name_of(path)} is not UTF-8. Save it as UTF-8.") from None
+
+
 def text_of(argument: str) -> str:
     """The argument itself, or for @FILE and - what that file or stdin holds."""
     if argument != "-" and not argument.startswith("@"):
         return argument
-    try:
-        return read(Path(argument.removeprefix("@"))).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Refused("The file is not UTF-8. Save it as UTF-8.") from None
+    return read_text(Path(argument.removeprefix("@")), "The file")
 
 
 def name_of(path: Path) -> str:

@@ -10,7 +10,15 @@ import click
 
 from factmesh.cli.arguments import FILE, with_client
 from factmesh.cli.ipfs import gateway_option
-from factmesh.cli.terminal import aligned, json_option, say, say_json, say_records, tell
+from factmesh.cli.terminal import (
+    aligned,
+    clear_progress,
+    json_option,
+    say,
+    say_json,
+    say_records,
+    tell,
+)
 from factmesh.client import Client
 from factmesh.errors import NoDaemon
 from factmesh.replies.crawls import Crawl, Document, Report, Violation
@@ -80,7 +88,8 @@ def _follow(client: Client, number: int, page: Path | None, as_json: bool) -> No
         nonlocal logged
         text = f"Crawl {number}: {now.stage or now.state}, {now.read:,} of {now.known:,} documents"
         if sys.stderr.isatty():
-            click.echo(f"\r\x1b[K{text}\r", nl=False, err=True)
+            clear_progress()
+            click.echo(f"{text}\r", nl=False, err=True)
         elif time.monotonic() > logged + _LOG_SECONDS:
             logged = time.monotonic()
             tell(text)
@@ -91,8 +100,7 @@ def _follow(client: Client, number: int, page: Path | None, as_json: bool) -> No
         raise NoDaemon(
             f"{error} Then `factmesh crawls show {number}` follows this crawl."
         ) from None
-    if sys.stderr.isatty():
-        click.echo("\x1b[K", nl=False, err=True)
+    clear_progress()
     if as_json:
         say_json(report)
     else:

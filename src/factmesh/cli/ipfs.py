@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from factmesh.cli.arguments import FILE, blaming, is_stdin, read, with_client
-from factmesh.cli.terminal import inert, json_option, say, say_fields, say_json, tell
+from factmesh.cli.terminal import inert_document, json_option, say, say_fields, say_json, tell
 from factmesh.client import Client
 from factmesh.replies.crawls import Added
 
@@ -66,8 +66,7 @@ def cat(client: Client, url: str, gateways: tuple[str, ...]) -> None:
     """Print the file at ipfs://CID/path, once all of it is checked."""
     pieces = client.ipfs_cat(url, gateways=gateways)
     if sys.stdout.isatty():
-        text = b"".join(pieces).decode(errors="replace").replace("\r\n", "\n")
-        pieces = iter(["\t".join(map(inert, text.split("\t"))).encode()])
+        pieces = iter([inert_document(b"".join(pieces).decode(errors="replace"))])
     _write(pieces, None)
 
 

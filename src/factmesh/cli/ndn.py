@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from factmesh.cli.arguments import FILE, blaming, name_of, read, with_client
+from factmesh.cli.arguments import FILE, blaming, name_of, read, read_text, with_client
 from factmesh.cli.terminal import (
     json_option,
     say,
@@ -28,13 +28,6 @@ if TYPE_CHECKING:
     from factmesh.ndn.reader import Reader
 
 _SAVE_SECONDS = 1
-
-
-def _text(path: Path) -> str:
-    try:
-        return read(path).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise Refused(f"{name_of(path)} is not UTF-8. Save it as UTF-8.") from None
 
 
 @click.group()
@@ -79,7 +72,7 @@ def ingest(client: Client, file: Path, stream: str | None, as_json: bool) -> Non
     """Send one payload in mGuard's JSON form, and return once it is on disk."""
     if not stream and file.suffix.lower() in (".csv", ".tsv"):
         raise click.UsageError("Name the stream of a CSV file with --stream.")
-    payload = {"header": {"name": stream}, "payload": _text(file)} if stream else read(file)
+    payload = {"header": {"name": stream}, "payload": read_text(file)} if stream else read(file)
     with blaming(file):
         done = client.ndn_ingest(payload)
     for warning in done.warnings:
@@ -115,7 +108,7 @@ def request(home: Home, name: str) -> None:
 @with_client
 def grant(client: Client, request: Path, policy: Path) -> None:
     """Print a grant for REQUEST. It replaces that key's grant under the same policy-id."""
-    granted = client.ndn_grant(_text(request), _text(policy))
+    granted = client.ndn_grant(read_text(request), read_text(policy))
     for warning in granted.warnings:
         tell(f"note: {warning}")
     say(granted.grant)
@@ -158,7 +151,7 @@ def read_rows(
     def on_trouble(trouble: str) -> None:
         tell(f"note: {trouble} Still trying.")
 
-    text = _text(grant)
+    text = read_text(grant)
     with blaming(grant):
         reader = Reader(text, home.path, address=connect, patience=patience, on_trouble=on_trouble)
     if resume and resume.exists():

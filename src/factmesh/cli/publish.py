@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from factmesh import formats
 from factmesh.cli.arguments import FILE, is_stdin, name_of, with_client
 from factmesh.cli.inputs import Lines, find_syntax, json_lines, only_message, table_lines
-from factmesh.cli.terminal import json_option, say, say_json, say_records, tell
+from factmesh.cli.terminal import clear_progress, json_option, say, say_json, say_records, tell
 from factmesh.client import Client
 from factmesh.errors import BadRequest, NoDaemon, Refused, Unauthorized
 from factmesh.replies import Result
@@ -46,7 +46,7 @@ class _Report:
             if self._kept is not None:
                 self._kept.append({**msgspec.to_builtins(result), "file": name, "line": line})
         if self._kept is None and (cids := [result.cid for result in results if result.cid]):
-            self._clear()
+            clear_progress()
             say("\n".join(cids))
 
     def progress(self, name: str, done: int, size: int) -> None:
@@ -57,7 +57,7 @@ class _Report:
             self._shown = now
             share = f" {done / size:.0%}," if size else ""
             rate = self.accepted / (now - self._began)
-            self._clear()
+            clear_progress()
             text = f"{name!r}:{share} {self.accepted:,} {self._verb}, {rate:,.0f} a second"
             click.echo(text, err=True, nl=not terminal)
 
@@ -68,10 +68,6 @@ class _Report:
             suspended = f", {self.suspended:,} suspended" if self.suspended else ""
             checked = f" Nodes checked against shapes: {self._checked:,}." if self._checked else ""
             tell(f"{self.accepted:,} {self._verb}, {self.refused:,} refused{suspended}.{checked}")
-
-    def _clear(self) -> None:
-        if sys.stderr.isatty():
-            click.echo("\r\x1b[K", err=True, nl=False)
 
 
 def _send_lines(client: Client, lines: Lines, key: str | None, options: Any) -> list[Result]:

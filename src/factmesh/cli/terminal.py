@@ -18,6 +18,16 @@ def inert(text: str) -> str:
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04X}", text)
 
 
+def inert_document(text: str) -> bytes:
+    """Its tabs and line breaks stay."""
+    return "\t".join(map(inert, text.replace("\r\n", "\n").split("\t"))).encode()
+
+
+def clear_progress() -> None:
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", err=True, nl=False)
+
+
 def say(text: str) -> None:
     """A result."""
     click.echo(inert(text))
@@ -25,13 +35,13 @@ def say(text: str) -> None:
 
 def tell(text: str) -> None:
     """Progress, a note or an error."""
-    clear = "\r\x1b[K" if sys.stderr.isatty() else ""
-    click.echo(clear + inert(text), err=True)
+    clear_progress()
+    click.echo(inert(text), err=True)
 
 
 def say_document(data: bytes) -> None:
     if sys.stdout.isatty():
-        data = "\t".join(map(inert, data.decode().replace("\r\n", "\n").split("\t"))).encode()
+        data = inert_document(data.decode())
     click.echo(data, nl=bool(data) and not data.endswith(b"\n"))
 
 

@@ -1,6 +1,6 @@
 """Site identity: keys, the history that ties them to a site's id, and signed statements."""
 
-from factmesh.keys.did import Key, did_of, public_key, signature_holds
+from factmesh.keys.did import Key, public_key, signature_holds
 from factmesh.keys.history import Identity, KeyHistory
 from factmesh.keys.keyring import Keyring
 from factmesh.keys.statement import Statement
@@ -11,7 +11,6 @@ __all__ = [
     "KeyHistory",
     "Keyring",
     "Statement",
-    "did_of",
     "public_key",
     "signature_holds",
 ]
