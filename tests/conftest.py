@@ -1,4 +1,5 @@
 import os
+import uuid
 from contextlib import ExitStack
 
 import pytest
@@ -48,3 +49,16 @@ def new_site(tmp_path_factory):
 def module_site(tmp_path_factory):
     """The same, for daemons that the tests of a module share."""
     yield from _site_maker(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def site(module_site):
+    """One daemon for a module. Nothing that its tests do may put a traceback in its log."""
+    yield (site := module_site())
+    site.stop_cleanly()
+
+
+@pytest.fixture
+def domain():
+    """It keeps a test apart from the others that share its daemon."""
+    return f"d{uuid.uuid4().hex}"

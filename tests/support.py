@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -13,7 +16,7 @@ from factmesh.cli.local_site import LocalSite, wait_for
 from factmesh.keys import Identity, Key
 from factmesh.node.settings import Settings, commented, load_settings
 
-__all__ = ["ROOT", "Site", "command", "identity", "public_data", "wait_for"]
+__all__ = ["wait_for"]
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,6 +37,30 @@ def command(*arguments, stdin=None, **options):
     """Run `factmesh` as a user would."""
     line = [sys.executable, "-m", "factmesh", *map(str, arguments)]
     return subprocess.run(line, input=stdin, capture_output=True, text=True, check=False, **options)
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+class WebServer(ThreadingHTTPServer):
+    """On loopback."""
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.host = f"127.0.0.1:{self.server_port}"
+        self.url = f"http://{self.host}"
+
+    @contextmanager
+    def serving(self):
+        with self:
+            (thread := threading.Thread(target=self.serve_forever, args=[0.01])).start()
+            try:
+                yield self
+            finally:
+                self.shutdown()
+                thread.join()
 
 
 class Site(LocalSite):
@@ -68,6 +95,11 @@ class Site(LocalSite):
     def kill(self):
         self.process.kill()
         self.stop()
+
+    def stop_cleanly(self):
+        status, log = self.stop(), self.output.read_text()
+        assert status == 0, log
+        assert "Traceback" not in log, log
 
     def restart(self):
         self.stop()

@@ -5,7 +5,6 @@ import threading
 import tracemalloc
 import zlib
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
@@ -17,9 +16,10 @@ from factmesh.errors import Refused, TooLarge, Unavailable
 from factmesh.fetch import Fetcher, FetchSettings, is_public
 from factmesh.fetch.guard import read_url
 from factmesh.limits import Limits
+from tests.support import QuietHandler, WebServer
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_GET(self):
         self.server.requests.append(self.headers)
         status, headers, body = self.server.pages[self.path]
@@ -31,15 +31,11 @@ class Handler(BaseHTTPRequestHandler):
             for chunk in [body] if isinstance(body, bytes) else body:
                 self.wfile.write(chunk)
 
-    def log_message(self, *_):
-        pass
 
-
-class Server(ThreadingHTTPServer):
+class Server(WebServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         self.pages, self.requests = {}, []
-        self.host = f"127.0.0.1:{self.server_port}"
 
     def page(self, body=b"{}", status=200, **headers):
         path = f"/{len(self.pages)}"
@@ -50,23 +46,16 @@ class Server(ThreadingHTTPServer):
         return await Fetcher(FetchSettings(False, (self.host,)), Limits(**limits)).get(url, "a/b")
 
 
-def serve():
-    with Server() as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.01])
-        thread.start()
-        yield server
-        server.shutdown()
-        thread.join()
-
-
 @pytest.fixture
 def server():
-    yield from serve()
+    with Server().serving() as server:
+        yield server
 
 
 @pytest.fixture
 def other():
-    yield from serve()
+    with Server().serving() as server:
+        yield server
 
 
 def fetcher(*hosts):

@@ -3,14 +3,13 @@
 import functools
 import http.server
 import re
-import threading
 from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.console.browser import VIEWS, choose_file, link, press, visit
-from tests.support import ROOT, identity, wait_for
+from tests.support import ROOT, WebServer, identity, wait_for
 
 MARKUP = "<b id=injected onclick=alert(1)>x"
 _SHAPES = f"""@prefix sh: <http://www.w3.org/ns/shacl#> .
@@ -172,10 +171,8 @@ def test_a_named_token_is_shown_only_what_it_may_do(site, console, right, views)
 def other_origin(tmp_path):
     (tmp_path / "index.html").write_text("<!doctype html><title>Another page</title>")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
-        server.shutdown()
+    with WebServer(handler).serving() as server:
+        yield f"{server.url}/"
 
 
 def test_a_page_of_another_origin_can_neither_read_nor_drive_it(site, console, other_origin):

@@ -1,15 +1,6 @@
-import uuid
-
 import pytest
 
 from tests.crawler.mocks import serving
-
-
-@pytest.fixture(scope="module")
-def site(module_site):
-    site = module_site()
-    yield site
-    assert "Traceback" not in site.output.read_text()
 
 
 @pytest.fixture
@@ -22,12 +13,6 @@ def web():
 def other():
     with serving() as server:
         yield server
-
-
-@pytest.fixture
-def domain():
-    """As a title it also makes a document one that the shared site has not met."""
-    return f"d{uuid.uuid4().hex}"
 
 
 @pytest.fixture

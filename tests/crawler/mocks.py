@@ -4,12 +4,12 @@ import json
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from factmesh.ipfs import Cid
 from factmesh.ipfs.cid import RAW
 from factmesh.ipfs.importer import Importer
+from tests.support import QuietHandler, WebServer
 
 PROV = "http://www.w3.org/ns/prov#"
 TITLE = "http://purl.org/dc/terms/title"
@@ -41,7 +41,7 @@ class Request(NamedTuple):
     time: float
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -56,20 +56,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
 
-
-class Web(ThreadingHTTPServer):
+class Web(WebServer):
     request_queue_size = 128
 
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
+            self.url = f"https://{self.host}"
         self.pages, self.requests = {}, []
-        self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"{'https' if tls else 'http'}://{self.host}"
         self.released = threading.Event()
 
     def handle_error(self, *_):
@@ -115,15 +111,11 @@ def path_of(url):
 
 @contextmanager
 def serving(tls=None):
-    with Web(tls) as web:
-        thread = threading.Thread(target=web.serve_forever, args=[0.01])
-        thread.start()
+    with Web(tls).serving() as web:
         try:
             yield web
         finally:
             web.released.set()
-            web.shutdown()
-            thread.join()
 
 
 def statuses(report):

@@ -1,7 +1,6 @@
 """Federation as its users see it: commands and clients at real daemons."""
 
 import json
-import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -33,13 +32,7 @@ def sites(module_site):
     sites = started(*(module_site(start=False) for _ in range(3)))
     yield sites
     for site in sites:
-        assert site.stop() == 0
-        assert "Traceback" not in site.output.read_text()
-
-
-@pytest.fixture
-def domain():
-    return uuid.uuid4().hex
+        site.stop_cleanly()
 
 
 def settled(publisher, contract_id):

@@ -1,7 +1,6 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -17,7 +16,7 @@ from tests.exchange.flow import (
     workers,
 )
 from tests.node.steps import EX, done, fresh, line, values, wait_for_values
-from tests.support import wait_for
+from tests.support import QuietHandler, WebServer, wait_for
 
 CONTEXT = {"@context": {"value": f"{EX}value"}}
 
@@ -26,25 +25,18 @@ CONTEXT = {"@context": {"value": f"{EX}value"}}
 def host():
     """Answers 503 until it is `up`."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             self.send_response(200 if server.up else 503)
             self.send_header("Content-Type", "application/ld+json")
             self.end_headers()
             self.wfile.write(json.dumps(CONTEXT).encode())
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with WebServer(Handler).serving() as server:
         server.up = False
-        server.url = f"http://127.0.0.1:{server.server_port}/context"
-        server.settings = {"fetch": {"allow_hosts": [f"127.0.0.1:{server.server_port}"]}}
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
-        thread.start()
+        server.url += "/context"
+        server.settings = {"fetch": {"allow_hosts": [server.host]}}
         yield server
-        server.shutdown()
-        thread.join()
 
 
 def reading(host, subject, value):

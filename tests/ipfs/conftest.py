@@ -10,8 +10,7 @@ def site(module_site):
     """Nothing that a module's tests do may put a traceback in its log."""
     site = module_site({"limits": {"public_bytes_per_second": 1 << 30}})
     yield site
-    assert site.stop() == 0
-    assert "Traceback" not in site.output.read_text()
+    site.stop_cleanly()
 
 
 @pytest.fixture(scope="module")

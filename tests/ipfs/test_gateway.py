@@ -208,8 +208,7 @@ def test_endless_downloads_that_nobody_reads_keep_no_one_out(new_site):
         assert site.client.publish(message(fresh()))
         url = f"/ipfs/{blocks[-1][0]}"
         wait_for("room", lambda: http.get(url).status_code == 200)
-    assert site.stop() == 0
-    assert "Traceback" not in site.output.read_text()
+    site.stop_cleanly()
 
 
 def test_a_client_that_has_stopped_reading_is_cut_off(new_site):

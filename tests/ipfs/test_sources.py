@@ -3,7 +3,6 @@
 import sqlite3
 import threading
 from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import pytest
@@ -15,7 +14,7 @@ from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.ipfs.importer import file_blocks
 from tests.ipfs.peers import peer_that
 from tests.ipfs.steps import car_of, cat, file_node, noise, raw
-from tests.support import wait_for
+from tests.support import QuietHandler, WebServer, wait_for
 
 LIMITS = {"ipfs_bytes": 64 << 20, "fetch_seconds": 200}
 
@@ -30,7 +29,7 @@ def gateway(blocks, block=None, car=None):
     """`block` and `car` give the pieces of an answer. A number is a pause."""
     over = threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             requests.append(self.path)
             data = dict(blocks)[Cid.read(self.path[6:].partition("?")[0])]
@@ -47,18 +46,12 @@ def gateway(blocks, block=None, car=None):
                     elif over.wait(piece):
                         return
 
-        def log_message(self, *_):
-            pass
-
     requests = []
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        (thread := threading.Thread(target=server.serve_forever, args=(0.02,))).start()
+    with WebServer(Handler).serving() as server:
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield server.url, requests
         finally:
             over.set()
-            server.shutdown()
-            thread.join()
 
 
 def stored(site):

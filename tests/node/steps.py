@@ -1,14 +1,12 @@
 """Small messages, and the steps and checks that tests of a running site repeat."""
 
 import json
-import threading
 import uuid
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 
-from tests.support import wait_for
+from tests.support import QuietHandler, WebServer, wait_for
 
 EX = "https://example.org/"
 PROV = "http://www.w3.org/ns/prov#"
@@ -116,7 +114,7 @@ def _used(process):
 def web_server():
     """Serves `documents` on loopback, and lists the paths that it is asked for in `requests`."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             server.requests.append(self.path)
             body = json.dumps(server.documents.get(self.path)).encode()
@@ -128,16 +126,6 @@ def web_server():
 
         do_POST = do_GET
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with WebServer(Handler).serving() as server:
         server.requests, server.documents = [], {}
-        server.host = f"127.0.0.1:{server.server_port}"
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+        yield server

@@ -71,8 +71,7 @@ def test_tls_serves_others_while_local_commands_go_on(new_site):
     site.process.send_signal(signal.SIGHUP)
     wait_for("the new certificate", lambda: served() == second)
     assert "Renew it" in done(site.run("doctor"))
-    assert site.stop() == 0
-    assert "Traceback" not in site.output.read_text()
+    site.stop_cleanly()
 
 
 def test_the_example_proxy_carries_large_requests_and_live_streams(new_site, tmp_path, monkeypatch):

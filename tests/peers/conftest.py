@@ -1,13 +1,6 @@
-import uuid
-
 import pytest
 
 from tests.node.steps import started
-
-
-@pytest.fixture
-def domain():
-    return uuid.uuid4().hex
 
 
 @pytest.fixture(scope="module")
@@ -16,5 +9,4 @@ def sites(module_site):
     sites = started(*(module_site(start=False) for _ in range(4)))
     yield sites
     for site in sites:
-        assert site.stop() == 0
-        assert "Traceback" not in site.output.read_text()
+        site.stop_cleanly()

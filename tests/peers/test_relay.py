@@ -94,8 +94,7 @@ def test_sites_that_cannot_dial_each_other_federate_through_a_relay(islands):
     for site in (b, c):
         wait_for_state(site, second)
     for site in islands:
-        assert site.stop() == 0
-        assert "Traceback" not in site.output.read_text()
+        site.stop_cleanly()
 
 
 async def test_py_libp2ps_relay_carries_our_circuits(new_site):

@@ -1,3 +1,0 @@
-from tests.node.conftest import site
-
-__all__ = ["site"]
