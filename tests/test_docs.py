@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,32 @@ def page(name):
 
 def blocks(name, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
+
+
+def run_script(script, folder):
+    """As a reader's shell would, with the command installed. Returns what it prints."""
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment["FACTMESH_HOME"] = str(untouched := folder / "own")
+    with (folder / "output").open("w") as output:
+        shell = subprocess.Popen(
+            ["sh", "-ec", script],
+            stdout=output,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            assert shell.wait(200) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+            shell.wait()
+    assert not untouched.exists()
+    return (folder / "output").read_text()
+
+
+def run_guide(reader, folder):
+    return run_script("".join(blocks(f"docs/guide-{reader}.md", "sh")), folder)
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
@@ -68,17 +95,10 @@ def test_the_python_example_runs(new_site):
 def test_the_readme_gets_two_sites_running(tmp_path):
     """Its pauses are replaced by the conditions that they wait for."""
     script = blocks("README.md", "sh")[1].replace("/tmp/", f"{tmp_path}/")
-    script = script.replace(". .venv/bin/activate", f"PATH={Path(sys.executable).parent}:$PATH")
+    script = script.replace(". .venv/bin/activate", "")
     for pause, condition in (("5", "$lab status && $utility status"), ("1", '$utility get "$cid"')):
         waiting = f"until ({condition}) >/dev/null 2>&1; do sleep 0.2; done\n"
         script = script.replace(f"sleep {pause}\n", waiting)
-    with (tmp_path / "output").open("w") as output:
-        shell = subprocess.Popen(["sh", "-ec", script], stdout=output, start_new_session=True)
-        try:
-            assert shell.wait(200) == 0
-        finally:
-            os.killpg(shell.pid, signal.SIGKILL)
-            shell.wait()
-    printed = (tmp_path / "output").read_text()
+    printed = run_script(script, tmp_path)
     assert re.search(r"North Field +61\.4", printed)
     assert re.search(r"signature +valid", printed)

@@ -1,21 +1,17 @@
 """Ordering, following, cancelling, scheduling and resuming crawls, and their reports."""
 
 import json
-import os
 import re
-import signal
 import sqlite3
-import subprocess
-import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 
 from factmesh.errors import Conflict, Refused
 from tests.crawler.mocks import TITLE, entity, passed, path_of, titles
-from tests.support import ROOT, wait_for
+from tests.support import wait_for
+from tests.test_docs import run_guide
 from tests.upkeep.steps import sql
 
 
@@ -134,28 +130,8 @@ def test_a_scheduled_crawl_recurs(new_site, web, domain):
 
 
 def test_the_auditors_guide_runs(tmp_path):
-    guide = (ROOT / "docs/guide-auditor.md").read_text()
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", guide, re.MULTILINE | re.DOTALL))
-    for name in ("work", "home"):
-        (tmp_path / name).mkdir()
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "FACTMESH_HOME": str(tmp_path / "home")}
-    with (tmp_path / "output").open("w") as output:
-        shell = subprocess.Popen(
-            ["sh", "-ec", script],
-            stdout=output,
-            cwd=tmp_path / "work",
-            env=environment,
-            start_new_session=True,
-        )
-        try:
-            assert shell.wait(200) == 0
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
-            shell.wait()
-    printed = (tmp_path / "output").read_text()
+    printed = run_guide("auditor", tmp_path)
     assert re.search(
         "(?s)does not conform.*Complete, and it conforms.*sample.ttl +grounded", printed
     )
-    assert (tmp_path / "work/report.html").exists()
+    assert (tmp_path / "report.html").exists()
