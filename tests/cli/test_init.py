@@ -100,3 +100,7 @@ def test_the_option_outranks_the_environment(home, tmp_path):
     first = done(command("init", "--local", env=environment))
     other = done(command("--home", tmp_path / "other", "init", "--local", env=environment))
     assert done(init(home)) == first != other
+
+
+def test_a_name_that_starts_like_loopback_is_not_local(home):
+    refused(init(home, "--local", "--api", "127.example.invalid:8737"), "loopback only")
