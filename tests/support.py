@@ -12,11 +12,9 @@ import msgspec
 import psutil
 import pytest
 
-from factmesh.cli.local_site import LocalSite, wait_for
+from factmesh.cli.local_site import LocalSite, wait_for  # noqa: F401
 from factmesh.keys import Identity, Key
 from factmesh.node.settings import Settings, commented, load_settings
-
-__all__ = ["wait_for"]
 
 ROOT = Path(__file__).parent.parent
 

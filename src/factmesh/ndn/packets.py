@@ -26,6 +26,7 @@ _ONLY_FRAGMENT = {_FRAGMENT_INDEX: 0, _FRAGMENT_COUNT: 1}
 _IN_LINK = {_FRAGMENT, _SEQUENCE, _TOKEN, *range(800, 960, 4)}
 """That range is of the fields that a receiver may pass over."""
 
+_DIGESTS = (DIGEST, PARAMETERS_DIGEST)
 _GUIDERS = (_CAN_BE_PREFIX, _MUST_BE_FRESH, _HINT, _NONCE, _LIFETIME, _HOP_LIMIT)
 _IN_INTEREST, _IN_DATA = (
     {kind: place for place, kind in enumerate(order)}
@@ -137,9 +138,7 @@ def read_interest(wire: bytes) -> Interest:
     parts, nonce = elements(name := found[NAME]), found.get(_NONCE, b"")
     if not parts or not 0 < (least := min(parts)[0]) <= max(parts)[0] < 1 << 16:
         raise Dropped
-    if least <= PARAMETERS_DIGEST and any(
-        k <= PARAMETERS_DIGEST and len(v) != 32 for k, v in parts
-    ):
+    if least in _DIGESTS and any(kind in _DIGESTS and len(value) != 32 for kind, value in parts):
         raise Dropped
     if _NONCE in found and len(nonce) != 4:
         raise Dropped

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
 
-from factmesh import times
+from factmesh import formats, times
 from factmesh.assertion import domain_name
 from factmesh.errors import Conflict, Unavailable
 from factmesh.exchange import purging
@@ -34,7 +34,7 @@ _SCRUB_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
 _WRITERS = {
     "car": (archives.write_car, MEDIA_TYPE),
-    "jsonl": (archives.write_lines, "application/x-ndjson"),
+    "jsonl": (archives.write_lines, formats.JSON_LINES),
 }
 _MEDIA_TYPES = [media_type for _, media_type in _WRITERS.values()]
 

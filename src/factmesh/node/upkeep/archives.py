@@ -3,6 +3,7 @@
 import io
 import itertools
 import sqlite3
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import IO, NamedTuple
@@ -94,7 +95,7 @@ def _read_lines(file: IO[bytes], limits: Limits) -> Iterator[Item]:
     for number, text in enumerate(iter(lambda: file.readline(longest + 1), b""), 1):
         if len(text) > longest:
             raise limits.exceeded("assertion_bytes", f"Line {number}")
-        if not (text := text.removeprefix(b"\xef\xbb\xbf").strip()):
+        if not (text := text.removeprefix(BOM_UTF8).strip()):
             continue
         try:
             line = msgspec.json.decode(text, type=_Line)
