@@ -5,6 +5,7 @@ import socket
 import time
 from contextlib import closing
 
+from factmesh import hosts
 from factmesh.ndn import addresses
 from factmesh.ndn.connection import Connection
 from factmesh.ndn.reader import Reader, request
@@ -74,7 +75,7 @@ class Study:
         wait_for("the queue", lambda: (s := self.status).epoch and not s.queue_bytes, 120)
 
     def sender(self):
-        return socket.create_connection(addresses.host_and_port(self.status.receiver), 60)
+        return socket.create_connection(hosts.read(self.status.receiver, ""), 60)
 
     def send(self, document):
         """As mGuard's client does it."""
