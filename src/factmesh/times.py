@@ -91,7 +91,8 @@ def _as_iso(text: str) -> str:
         if not 1 <= hour <= 12:
             raise ValueError
         hour = hour % 12 + 12 * (parts["half"] == "PM")
-    rest = re.sub(":([0-9])(?![0-9])", r":0\1", parts["rest"] or "")
+    if (rest := parts["rest"] or "").count(":") > 1:  # A bare 9:3 may be 9:30 cut short.
+        rest = re.sub(":([0-9])(?![0-9])", r":0\1", rest)
     clock = f"{hour:02}{rest}{parts['zone'] or ''}"
     return f"{parts['year']}-{month:0>2}-{parts['day']:0>2}T{clock}"
 
