@@ -3,7 +3,6 @@
 import sqlite3
 import threading
 from contextlib import closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 import pytest
@@ -15,6 +14,7 @@ from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.ipfs.importer import file_blocks
 from tests.ipfs.peers import peer_that
 from tests.ipfs.steps import car_of, cat, file_node, noise, raw
+from tests.support import QuietHandler, WebServer, wait_for
 
 LIMITS = {"ipfs_bytes": 64 << 20, "fetch_seconds": 200}
 
@@ -29,7 +29,7 @@ def gateway(blocks, block=None, car=None):
     """`block` and `car` give the pieces of an answer. A number is a pause."""
     over = threading.Event()
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             requests.append(self.path)
             data = dict(blocks)[Cid.read(self.path[6:].partition("?")[0])]
@@ -46,18 +46,12 @@ def gateway(blocks, block=None, car=None):
                     elif over.wait(piece):
                         return
 
-        def log_message(self, *_):
-            pass
-
     requests = []
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        (thread := threading.Thread(target=server.serve_forever, args=(0.02,))).start()
+    with WebServer(Handler).serving() as server:
         try:
-            yield f"http://127.0.0.1:{server.server_port}", requests
+            yield server.url, requests
         finally:
             over.set()
-            server.shutdown()
-            thread.join()
 
 
 def stored(site):
@@ -146,6 +140,16 @@ def test_bad_peers_are_passed_over_for_a_good_one(new_site):
         assert stored(site) == by_hash(blocks)
         assert site.stop() == 0
     assert "Traceback" not in site.output.read_text()
+
+
+def test_a_want_that_another_source_has_met_is_cancelled(new_site):
+    first, second, cancelled = raw(noise(9)), raw(noise(9)), []
+    with peer_that(dict([second]).get, cancelled.append) as peer, gateway([first]) as (url, _):
+        site = new_site({"ipfs": {"peers": [peer]}})
+        for cid, data in (first, second):
+            assert cat(site, str(cid), gateways=[url]) == data
+        wait_for("the cancel", lambda: cancelled)
+    assert cancelled == [first[0]]
 
 
 def test_the_cache_is_kept_to_its_limit_and_added_files_stay(new_site):
