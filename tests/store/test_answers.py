@@ -52,6 +52,8 @@ def test_the_result_has_an_accepted_format(store, text, accept, media_type):
     ("query", "error", "words"),
     [
         (Query("SELECT * {\n?s ex:p ?o }"), BadRequest, "2:.*PREFIX"),
+        (Query("ASK { <well> ?p ?o }"), BadRequest, "<well> as a whole IRI"),
+        (Query("ASK FROM <urn:a> FROM"), BadRequest, "not SPARQL"),
         (Query("ASK { FILTER <urn:unknown>(1) }"), BadRequest, "urn:unknown"),
         (Query("ASK {}", default_graphs=("no iri",)), BadRequest, "cannot be run"),
         (Query("ASK {}", ("text/turtle",)), NotAcceptable, "sparql-results"),
@@ -76,3 +78,34 @@ def test_a_refusal_can_be_freed_on_another_thread(store, monkeypatch):
     thread.start()
     thread.join()
     assert complaints == []
+
+
+@pytest.mark.parametrize(
+    ("head", "given", "rows"),
+    [
+        ("SELECT ?o FROM <urn:a> FROM <urn:b>", (), ["1", "2", "3"]),
+        ("SELECT ?o FROM <urn:a> FROM <urn:a>", (), ["1", "2"]),
+        ("SELECT ?o FROM <urn:a> FROM <urn:c>", (), ["1", "2", "4"]),
+        ("SELECT ?o FROM <urn:a> FROM fm:provenance", (), ["1", "2"]),
+        ("SELECT ?o FROM <urn:a> FROM <urn:b> FROM NAMED <urn:b>", (), ["1", "2", "2", "3", "3"]),
+        (
+            "PREFIX from: <urn:> select ?o from from:a # FROM <urn:c>\nFROM<urn:b>",
+            (),
+            ["1", "2", "3"],
+        ),
+        (
+            """SELECT ?o ('\\' FROM <urn:c>' AS ?from) (\'\'\'a' FROM <urn:c>\'\'\' AS ?x)
+            FROM <urn:a> FROM <urn:b>""",
+            (),
+            ["1", "2", "3"],
+        ),
+        ("SELECT ?o FROM <urn:c>", ("urn:a", "urn:b"), ["1", "2", "3"]),
+    ],
+)
+def test_the_graphs_that_a_query_picks_are_merged(head, given, rows):
+    store = ox.Store()
+    for name, values in {"a": "1, 2", "b": "2, 3", "c": "4", "factmesh:provenance": "1"}.items():
+        store.load(f"<urn:{name}> {{ <urn:s> <urn:p> {values} }}", ox.RdfFormat.TRIG)
+    text = f"{head} {{ {{ ?s ?p ?o }} UNION {{ GRAPH ?g {{ ?s ?p ?o }} }} }}"
+    found = json.loads(answer(store, Query(text, default_graphs=given), Limits())[1])
+    assert sorted(row["o"]["value"] for row in found["results"]["bindings"]) == rows

@@ -1,7 +1,6 @@
 """HTTP to the daemon: the token, a kept connection, patience with 429, and errors as exceptions."""
 
 import http.client
-import ipaddress
 import os
 import re
 import select
@@ -15,7 +14,7 @@ from urllib.parse import urlencode, urlsplit
 
 import msgspec
 
-from factmesh import errors
+from factmesh import errors, hosts
 from factmesh.errors import FactmeshError, NoDaemon, Refused
 from factmesh.home import Home
 
@@ -58,10 +57,7 @@ def _checked_url(url: str) -> str:
     except ValueError:
         # It is not quoted, as it may hold a password.
         raise Refused("The site's URL must be like https://facts.example.org:8737.") from None
-    loopback = host == "localhost"
-    with suppress(ValueError):
-        loopback = ipaddress.ip_address(host).is_loopback
-    if parts.scheme == "http" and not loopback:
+    if parts.scheme == "http" and not hosts.is_loopback(host):
         raise Refused(f"The token would go to {host} in the clear. Use an https:// URL.")
     return url
 

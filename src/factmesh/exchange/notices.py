@@ -12,10 +12,13 @@ from factmesh.replies import Standing
 from factmesh.store import Entry, Log, remarks
 
 
+def bare_cid(text: str) -> str:
+    """From a CID as a user gives it, bare or as the ipfs:// IRI that queries show."""
+    return text.strip().strip("<>").lower().removeprefix("ipfs://")
+
+
 def look_up(log: Log, text: str) -> Entry:
-    """By a CID as a user gives it, bare or as the ipfs:// IRI that queries show."""
-    cid = text.strip().strip("<>").lower().removeprefix("ipfs://")
-    if not FILE_CID.fullmatch(cid):
+    if not FILE_CID.fullmatch(cid := bare_cid(text)):
         raise BadRequest(f"{excerpt(text)!r} is not an assertion's CID, which `publish` prints.")
     if (entry := log.get(cid)) is None:
         raise NotFound(f"This site holds no assertion {cid}.")

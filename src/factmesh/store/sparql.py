@@ -15,6 +15,7 @@ from factmesh.assertion.header import FM
 from factmesh.assertion.quads import PROV, RDF, RDFS, XSD
 from factmesh.errors import BadRequest, NotAcceptable, excerpt
 from factmesh.limits import Limits
+from factmesh.store.datasets import Dataset
 
 _SERVICE = re.compile("(?<=s)ervice", re.IGNORECASE | re.ASCII)
 _SERVICE_CLAUSE = re.compile(r"(?<![\w?$:/#\"'-])service\b[^{}\"']{1,500}\{", re.IGNORECASE)
@@ -23,6 +24,8 @@ _UPDATE = re.compile(r"(?<![\w?$:/#])(insert|delete|load|clear|drop|create)\s", 
 _QUOTED = re.compile(r"""<[^\s<>]*>|"[^"]*"|'[^']*'|#.*""")
 _PREFIXED = re.compile(r"(?<![\w:.-])([A-Za-z][\w.-]{0,50}):")
 _DECLARED = re.compile(r"prefix\s*([\w.-]{0,51}):", re.IGNORECASE)
+
+_RELATIVE = re.compile(r"<[\w./#-]*>")
 
 _NAMED = re.compile(r"graph|from|\\u", re.IGNORECASE)
 _PREFIXES = {
@@ -120,7 +123,8 @@ def answer(store: ox.Store, query: Query, limits: Limits) -> tuple[str, bytes]:
     )
     result: ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples | None
     try:
-        result = store.query(query.text, prefixes=query.prefixes, **_dataset(query))
+        store, dataset = _picked(store, query)
+        result = store.query(query.text, prefixes=query.prefixes, **dataset)
         if isinstance(result, ox.QueryTriples):
             media_type = _choose(query.accept, GRAPHS)
             result.serialize(output, ox.RdfFormat.from_media_type(media_type))
@@ -144,13 +148,13 @@ def is_damage(error: BaseException) -> bool:
     return str(error).startswith(("Corruption", "database disk image", "file is not a database"))
 
 
-def _dataset(query: Query) -> dict[str, Any]:
-    if not query.default_graphs and not query.named_graphs:
-        return {}
-    return {
-        "default_graph": [ox.NamedNode(name) for name in query.default_graphs],
-        "named_graphs": [ox.NamedNode(name) for name in query.named_graphs],
-    }
+def _picked(store: ox.Store, query: Query) -> tuple[ox.Store, dict[str, Any]]:
+    """The protocol's dataset replaces the query's own."""
+    given = query.default_graphs, query.named_graphs
+    if any(given):
+        return Dataset(*(list(map(ox.NamedNode, names)) for names in given)).on(store)
+    dataset = Dataset.several_in(query.text, query.prefixes)
+    return dataset.on(store) if dataset else (store, {})
 
 
 def _choose(accept: tuple[str, ...], offered: tuple[str, ...]) -> str:
@@ -170,6 +174,8 @@ def _syntax_error(text: str, error: SyntaxError) -> BadRequest:
         return BadRequest(f"The query is not SPARQL: {place}: it lacks PREFIX {missing[0]}: <…>.")
     if _UPDATE.search(text):
         hint = "The endpoint is read-only: change data with `publish` and `retract`."
+    elif (relative := _RELATIVE.search(text)) and "base" not in text.lower():
+        hint = f"Write {excerpt(relative[0])} as a whole IRI, or declare a BASE."
     else:
         hint = "Check the query at that line and column."
     cause = " ".join(str(error).split())

@@ -80,7 +80,7 @@ async def query(call: Call) -> Response:
     if len(fields.get("query", ())) != 1:
         raise BadRequest("Give one query, in the parameter `query` or as the body.")
     last = {
-        name: [*dict.fromkeys(all_)] if name.endswith("-uri") or name == "in" else all_[-1]
+        name: all_ if name.endswith("-uri") or name == "in" else all_[-1]
         for name, all_ in fields.items()
     }
     given = msgspec.convert(last, _Asking)

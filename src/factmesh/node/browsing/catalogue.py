@@ -10,6 +10,7 @@ import trio
 
 from factmesh import times
 from factmesh.errors import NotFound, excerpt
+from factmesh.exchange.notices import bare_cid
 from factmesh.node.browsing.outlines import Outlines
 from factmesh.node.browsing.record import record_of
 from factmesh.node.site import Site
@@ -64,7 +65,7 @@ def _holdings(path: Path, domains: Domains | None) -> list[Holding]:
 
 def _find(outlines: Outlines, text: str) -> Entry:
     """One in another domain is as if it were not here. One whose content is gone is found."""
-    if entry := outlines.get(text.strip().strip("<>").lower().removeprefix("ipfs://")):
+    if entry := outlines.get(bare_cid(text)):
         return entry
     raise NotFound(f"There is no assertion {excerpt(text)} in the domains that you may read.")
 
