@@ -164,6 +164,21 @@ def test_a_clock_that_is_ahead_for_a_while_purges_nothing(mesh):
     a.client.set_age_limit("aged", None)
 
 
+def test_a_start_under_a_clock_that_is_far_ahead_purges_nothing(mesh):
+    a = mesh.a
+    a.client.set_age_limit("slept", "90d")
+    cid = a.client.publish({"kept": True}, domain="slept")
+    a.stop()
+    warnings = a.output.read_text().count("jumped ahead")
+    a.orders.seconds_off += 400 * DAY
+    a.start().ready()
+    wait_for("the warning", lambda: a.output.read_text().count("jumped ahead") > warnings, PATIENCE)
+    assert not patiently(a.client.ask, "ASK { ?m :kept true }", domain="slept")
+    a.orders.seconds_off -= 400 * DAY
+    assert a.client.get(cid)
+    a.client.set_age_limit("slept", None)
+
+
 def test_clocks_jump(mesh, chance):
     for _ in range(size(1, 4)):
         start = mesh.a.orders.seconds_off

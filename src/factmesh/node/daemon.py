@@ -22,6 +22,7 @@ from factmesh.node.logs import conceal, start_logging
 from factmesh.node.reloading import reload
 from factmesh.node.settings import Settings, load_settings
 from factmesh.node.supervisor import Supervisor
+from factmesh.store.clock import CLOCK
 from factmesh.waiting import first_cause, first_of
 
 _logger = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ def run(home: Home) -> None:
     start_logging()
     supervisor = Supervisor()
     with home.lock():
+        CLOCK.go_on_from(home.log)
         again = True
         while again:
             settings = load_settings(home.settings)

@@ -6,12 +6,14 @@ counts only once it has lasted an hour. A jump back counts at once, as that remo
 
 import logging
 import time
+from pathlib import Path
 
 from factmesh import times
 
 _logger = logging.getLogger(__name__)
 
 _DOUBT = 3600 * times.SECOND
+_ABSENCE = 24 * _DOUBT
 _DRIFT = 5 * times.SECOND
 
 
@@ -22,6 +24,14 @@ class CautiousClock:
         self._believed = 0
         self._doubting = False
 
+    def go_on_from(self, log: Path) -> None:
+        """At a start, more than a day since the log was last written counts as a jump."""
+        files = [one for one in (log, Path(f"{log}-wal")) if one.exists()]
+        written = max((one.stat().st_mtime_ns // 1000 for one in files), default=times.FOREVER)
+        if times.now() - written > _ABSENCE:
+            self._believed = time.monotonic_ns() // 1000
+            self._offset = written - self._believed
+
     def now(self) -> int:
         elapsed = time.monotonic_ns() // 1000
         ahead = times.now() - elapsed - self._offset
@@ -31,11 +41,12 @@ class CautiousClock:
         elif not self._doubting:
             self._doubting = True
             _logger.warning(
-                "The clock has jumped ahead by %d s. For an hour, nothing is removed by that time.",
+                "The time has jumped ahead by %d s. For an hour, nothing is removed by that time.",
                 ahead // times.SECOND,
             )
         return elapsed + self._offset
 
 
-cautious_now = CautiousClock().now
+CLOCK = CautiousClock()
+cautious_now = CLOCK.now
 """The daemon asks every second, so it knows when a jump began."""
