@@ -246,7 +246,7 @@ class Log:
         query = """SELECT count(*) FROM log
             WHERE domain = ? AND source = ? AND position > ? AND position <= ?"""
         values = domain, source, max(start, position), head.position
-        count += self._db.execute(query, values).fetchone()[0]
+        count += int(self._db.execute(query, values).fetchone()[0])
         if count >= _LONG_COUNT:
             if len(_counted) >= _KEPT_COUNTS:
                 _counted.clear()
