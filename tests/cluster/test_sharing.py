@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import psutil
 import pytest
@@ -228,6 +229,8 @@ def test_nats_holds_no_key_token_or_content(sites, nats):
     for secret in (token, content, domain, a.id, a.home.read_token(), *keys):
         assert secret.encode() not in on_disk
     assert not any(bytes.fromhex(key) in on_disk for key in keys)
+    duties = [duty for one in a.client.cluster().members for duty in one.duties]
+    assert not any(sha256(duty.encode()).hexdigest()[:16].encode() in on_disk for duty in duties)
 
 
 def test_a_members_backup_restores_as_a_site_on_one_machine(sites, tmp_path):

@@ -5,7 +5,6 @@ import random
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha256
 
 import trio
 
@@ -72,7 +71,7 @@ class Leases(Duties):
 
     async def _free(self, duty: str) -> int | None:
         """The revision of its key, unless another member that is alive has it."""
-        value, revision = await self._roster.bucket.get(_key(duty))
+        value, revision = await self._roster.bucket.get(self._key(duty))
         run, roster = value.decode(), self._roster
         if run and run != roster.run and run not in {card.run for card in roster.cards.values()}:
             await roster.read()  # That member may have only just started.
@@ -89,7 +88,7 @@ class Leases(Duties):
                     return False
                 self._owed.add(duty)
                 self._dropped.ring()
-                if not await roster.bucket.put(_key(duty), run.encode(), revision):
+                if not await roster.bucket.put(self._key(duty), run.encode(), revision):
                     return False
             except NoQuorum:
                 return False
@@ -105,15 +104,14 @@ class Leases(Duties):
                 async with self._changing:
                     with suppress(NoQuorum):
                         if not self.held[duty]:
-                            value, revision = await bucket.get(_key(duty))
+                            value, revision = await bucket.get(self._key(duty))
                             if value.decode() == self._roster.run:
-                                await bucket.put(_key(duty), b"", revision)
+                                await bucket.put(self._key(duty), b"", revision)
                                 self._bus.announce("released", duty.encode())
                         self._owed.discard(duty)
             with trio.move_on_after(_RETRY_SECONDS if self._owed else math.inf):
                 await dropped.wait()
 
-
-def _key(duty: str) -> str:
-    """NATS is not told the names of partners and domains."""
-    return f"lease.{sha256(duty.encode()).hexdigest()[:32]}"
+    def _key(self, duty: str) -> str:
+        """NATS is not told the names of partners and domains."""
+        return f"lease.{self._bus.membership.alias(duty)}"

@@ -1,5 +1,6 @@
 """What makes a home a member, and the cipher that keeps all that passes through NATS from it."""
 
+import hmac
 import re
 import secrets
 import socket
@@ -41,6 +42,10 @@ class Membership(Struct, frozen=True):
 
     def save(self, home: Home) -> None:
         write_private(path_of(home), msgspec.json.encode(self).decode())
+
+    def alias(self, name: str) -> str:
+        """What stands for a name in NATS. A plain hash would let a guess be confirmed."""
+        return hmac.digest(self.secret, name.encode(), "sha256")[:16].hex()
 
     def seal(self, purpose: str, data: bytes) -> bytes:
         return bytes(Aead(self.secret).encrypt(data, purpose.encode()))
