@@ -19,6 +19,7 @@ from tests.cluster.steps import (
 )
 from tests.node.steps import done, fresh, message, refused, values
 from tests.support import Site, wait_for
+from tests.upkeep.steps import sql
 
 pytestmark = pytest.mark.usefixtures("nats_program")
 
@@ -113,8 +114,13 @@ def test_a_cluster_goes_on_from_a_members_log_after_nats_has_lost_data(tmp_path)
                 a.client.publish(message(fresh()))
             assert a.client.query(COUNT) == [{"n": 4}]
         done(a.run("cluster", "leave"))
+        sql(a, "UPDATE trimmed SET sequence = 1000000")  # As after a long life.
         invitation = done(a.run("cluster", "create", "--nats", nats.urls[0]))
         with joined(tmp_path / "b", invitation.encode(), "b", kind=Site) as b:
             all_up(a, b)
             publish(b)
             assert a.client.query(COUNT) == [{"n": 5}]
+            cluster = a.client.cluster().cluster
+            for _ in range(2):
+                publish(a)
+            wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] > 1)

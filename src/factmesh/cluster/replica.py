@@ -53,7 +53,9 @@ class Replica(Database):
     def __init__(self, path: Path, cluster: str, journal: Journal, patience: float) -> None:
         """A log that has never been this cluster's is marked as the one that it begins with."""
         super().__init__(path)
-        self._writer.execute("INSERT OR IGNORE INTO replica VALUES (?, 0, x'')", (cluster,))
+        if tip_in(self._writer, cluster) is None:
+            self._writer.execute("UPDATE trimmed SET sequence = 0")  # Of an earlier cluster.
+            self._writer.execute("INSERT INTO replica VALUES (?, 0, x'')", (cluster,))
         self.tip = tip_in(self._writer, cluster) or Tip()
         self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
         """It ends each transaction."""
