@@ -124,3 +124,17 @@ def test_a_cluster_goes_on_from_a_members_log_after_nats_has_lost_data(tmp_path)
             for _ in range(2):
                 publish(a)
             wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] > 1)
+
+
+def test_a_member_that_has_dropped_a_domain_does_not_answer_for_it(tmp_path):
+    """Without a quorum the cards stay as they were, but members can still ask each other."""
+    with Nats(tmp_path) as nats, members(tmp_path, nats, ["other"]) as (a, b):
+        publish(a, domain="d")
+        assert b.client.query(COUNT) == [{"n": 1}]
+        nats.kill(1)
+        nats.kill(2)
+        a.configure({"cluster": {"domains": ["third"]}})
+        a.restart()
+        wait_for("both on one server", lambda: nats.ask(0, "/connz")["num_connections"] == 2)
+        with pytest.raises(Unavailable, match="holds all of d"):
+            b.client.query(COUNT)

@@ -103,7 +103,7 @@ class SharedIndex(Index):
         super().__init__(replica, folder, limits, held)
         self._log = Log(replica.reader)
         self._others = others
-        others.offer("query", super().query)
+        others.offer("query", self._query_if_held)
 
     async def query(
         self, query: Query | SeriesQuery, domains: Domains | None = None
@@ -124,7 +124,7 @@ class SharedIndex(Index):
             if card.holds(needed):
                 with suppress(Gone):
                     answer: tuple[str, bytes] = await self._others.ask(
-                        card, "query", query, domains
+                        card, "query", query, domains, needed
                     )
                     return answer
         hint = "Name fewer with --in, or start" if len(needed) > 1 else "Start"
@@ -132,3 +132,11 @@ class SharedIndex(Index):
             f"No member that is up holds all of {', '.join(sorted(needed)[:20])}, and a part of "
             f"the answer would mislead. {hint} a member that does."
         )
+
+    async def _query_if_held(
+        self, query: Query | SeriesQuery, domains: Domains | None, needed: set[str]
+    ) -> tuple[str, bytes]:
+        """The asker goes by this member's card, which may be from before a restart."""
+        if self.held and not needed <= self.held:
+            raise Gone("The other member no longer holds those domains.")
+        return await super().query(query, domains)
