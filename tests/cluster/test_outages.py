@@ -62,6 +62,8 @@ def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
             a.client.publish(message(fresh()))
         wait_for("it to notice", lambda: not b.client.cluster().writable)
         refused(b.run("publish", "-", stdin='{"a": 1}'), "takes no writes", "stored nothing")
+        with pytest.raises(Unavailable, match="takes no writes"):
+            b.client.set_age_limit("d", None)  # It has none, for all that b knows.
         assert "Writes are refused" in b.run("cluster", "status").stderr
         assert b.stop() == 0
         b.start().ready()

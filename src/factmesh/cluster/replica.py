@@ -131,7 +131,8 @@ class Replica(Database):
             await self._catch_up()
         began = time.monotonic()
         data = await trio.to_thread.run_sync(self._work_out, group)
-        tip = None if data else self.tip
+        # That a write changes nothing, or is refused, may hold only of a log that is out of date.
+        tip = None if data or journal.trouble else self.tip
         if not data:
             journal.pass_turn()
         if data and not journal.trouble:
