@@ -5,7 +5,13 @@ import shutil
 import signal
 
 import pytest
+import trio
+from msgspec import msgpack
 
+from factmesh.cluster.bus import bus_for
+from factmesh.cluster.membership import Membership
+from factmesh.cluster.order import Piece, Tip
+from factmesh.cluster.settings import ClusterSettings
 from factmesh.errors import Conflict, Unavailable
 from tests.cluster.servers import Nats, joined
 from tests.cluster.steps import (
@@ -140,3 +146,21 @@ def test_a_member_that_has_dropped_a_domain_does_not_answer_for_it(tmp_path):
         wait_for("both on one server", lambda: nats.ask(0, "/connz")["num_connections"] == 2)
         with pytest.raises(Unavailable, match="holds all of d"):
             b.client.query(COUNT)
+
+
+def test_a_message_that_a_member_cannot_take_stops_it_once(nats, tmp_path):
+    """As from a member whose log has what NATS has lost."""
+    with members(tmp_path, nats, settings=limits(quorum_seconds=2)) as (a,):
+        membership = Membership.load(a.home)
+        piece = Piece(b"id", Tip(1000, b"lost"), "b", 0, 1, b"-")
+
+        async def append():
+            bus = bus_for(a.home, membership, ClusterSettings())
+            async with bus.connect(60):
+                await bus.send(f"{bus.prefix}.log", membership.seal("log", msgpack.encode(piece)))
+
+        trio.run(append)
+        wait_for("it to notice", lambda: a.client.cluster().reason)
+        with pytest.raises(Unavailable, match=r"stored nothing.*differs"):
+            a.client.publish(message(fresh()))
+        assert a.output.read_text().count("differs from") == 1

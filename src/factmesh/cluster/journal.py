@@ -262,9 +262,12 @@ class Journal:
             self.news.ring()
 
     async def _follow(self) -> None:
+        """Trouble is over only once the message is taken at which it may have come."""
+        following = self.order.seen + 1
         await self._anchor()
-        self._note(None)
         while self._anchored:
+            if self.trouble and self.order.seen >= min(following, self.last):
+                self._note(None)
             news, order = self.news.next_ring, self.order
             if order.seen < self.last and sum(len(one.data) for one in self.won) < _UNAPPLIED_BYTES:
                 for piece in await self._read(
