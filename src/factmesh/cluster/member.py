@@ -80,6 +80,7 @@ class Member:
                 Replica(self._home.log, cluster, self.journal, self._limits.quorum_seconds)
             ) as self.replica:
                 self.replica.duties = self.leases
+                self.roster.is_stuck = self._is_stuck
                 if self.membership.founding:
                     replace(self.membership, founding=False).save(self._home)
                 self.others = Others(self.roster, self._calls, self.replica)
@@ -110,6 +111,10 @@ class Member:
         duties = tuple(sorted(self.leases.held)[:_LISTED_DUTIES])
         head, applied = self.replica.head, self.replica.tip.sequence
         return replace(card, serving=True, applied=applied, assertions=head, duties=duties)
+
+    def _is_stuck(self) -> bool:
+        """Whether it alone cannot write, so that its duties are better off with another."""
+        return bool(self.replica.fault) or not isinstance(self.journal.trouble, NoQuorum | None)
 
     async def until_left_behind(self) -> None:
         while not isinstance(self.journal.trouble, LeftBehind):
@@ -220,12 +225,12 @@ class Member:
                 times.write(card.at),
             )
 
-        reason = str(trouble) if trouble else None
+        reason = self.replica.fault or trouble
         return replies.Cluster(
             self.membership.cluster,
             own.name,
-            not trouble,
-            reason,
+            not reason,
+            str(reason) if reason else None,
             list(map(described, cards)),
             *astuple(self.replica.tally),
         )

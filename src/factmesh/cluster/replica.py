@@ -60,6 +60,8 @@ class Replica(Database):
         self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
         """It ends each transaction."""
         self.tally = Tally()
+        self.fault: Unavailable | None = None
+        """Why the log does not take what the cluster has written."""
         self._cluster = cluster
         self._patience = patience
         self._journal = journal
@@ -69,12 +71,14 @@ class Replica(Database):
     async def keep_up(self) -> None:
         while True:
             news = self._journal.news.next_ring
-            if self._journal.won:
-                async with self._committing:
-                    with trio.CancelScope(shield=True):
-                        await self._catch_up()
-            else:
+            if not self._journal.won:
                 await news.wait()
+                continue
+            async with self._committing:
+                with trio.CancelScope(shield=True), suppress(Unavailable):
+                    await self._catch_up()
+            if self.fault:
+                await trio.sleep(_BRIEF_SECONDS)
 
     async def barrier(self, *, strict: bool = True) -> None:
         """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
@@ -82,10 +86,12 @@ class Replica(Database):
         with trio.move_on_after(2 * _HICCUP_SECONDS if strict else _BRIEF_SECONDS):
             await self._look()
         with trio.move_on_after(self._patience if strict else _BRIEF_SECONDS):
-            return await self.reach(journal.last)
+            await self.reach(max(journal.last, journal.order.seen))
+            if not self.fault:
+                return
         if strict:
-            raise Unavailable("This member is behind the others. Try again, or ask another.")
-        return None
+            cause = self.fault or "Try again."
+            raise Unavailable(f"This member is behind the others, so ask another. {cause}")
 
     async def _look(self) -> None:
         """A member that has just started or woken must not take that for a lost quorum."""
@@ -100,8 +106,8 @@ class Replica(Database):
 
     async def reach(self, sequence: int) -> None:
         journal = self._journal
-        while not journal.trouble and (
-            journal.order.seen < sequence
+        while not self.fault and (
+            (journal.order.seen < sequence and not journal.trouble)
             or (journal.won and journal.won[0].tip.sequence <= sequence)
         ):
             await journal.news.next_ring.wait()
@@ -169,7 +175,15 @@ class Replica(Database):
     async def _catch_up(self) -> None:
         if won := list(self._journal.won):
             began = time.monotonic()
-            head, count, changed = await trio.to_thread.run_sync(self._apply, won)
+            try:
+                head, count, changed = await trio.to_thread.run_sync(self._apply, won)
+            except Unavailable as error:
+                if not self.fault:
+                    _logger.warning("This member cannot follow the others. %s", error)
+                self.fault = error
+                self._journal.news.ring()
+                raise
+            self.fault = None
             self.tally.following_seconds += time.monotonic() - began
             self.tip = won[count - 1].tip
             self._journal.applied(count)

@@ -110,6 +110,8 @@ class Roster:
     def __init__(self, bus: Bus, describe: Callable[[], Card], limits: Limits) -> None:
         self.bucket = Bucket(bus)
         self.describe = describe
+        self.is_stuck: Callable[[], object] = lambda: False
+        """While it is, this member has no run, and is to the others as if it had stopped."""
         self.cards: dict[str, Card] = {}
         """Of the other members, the dead too."""
         self.alive: dict[str, Card] = {}
@@ -144,7 +146,7 @@ class Roster:
             while True:
                 due = self._due.next_ring
                 try:
-                    await self._renew()
+                    await (self._stand_down() if self.is_stuck() else self._renew())
                     await self.read()
                 except NoQuorum:
                     self._sightings.clear()  # They could not renew either.
@@ -161,6 +163,14 @@ class Roster:
     async def forget(self, name: str) -> None:
         await self.bucket.put(f"member.{name}", b"")
         await self.read()
+
+    async def _stand_down(self) -> None:
+        self._until = 0
+        for scope in self._scopes:
+            scope.cancel()
+        if self.run:
+            await self._put(replace(self.describe(), at=times.now(), duties=()))
+            self.run = ""
 
     async def _renew(self) -> None:
         if self.run and (found := (await self.bucket.get(f"member.{self._name}")).value):

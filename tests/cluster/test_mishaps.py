@@ -1,0 +1,31 @@
+"""What befalls one member while NATS is well."""
+
+import pytest
+
+from factmesh.errors import Unavailable
+from tests.cluster.steps import all_up, assert_same_logs, holder, members
+from tests.exchange.flow import rules, triple_rule
+from tests.node.steps import EX, fresh, message, values
+from tests.peers.test_full_disks import full_disk
+from tests.support import wait_for
+
+
+@pytest.fixture(scope="module")
+def sites(nats, tmp_path_factory):
+    with members(tmp_path_factory.mktemp("m"), nats, ()) as up:
+        yield up
+        assert_same_logs(*up)
+
+
+def test_a_member_whose_disk_is_full_says_so_and_gives_up_its_duties(sites):
+    sites[0].client.add_model("d", rules=rules(triple_rule("ex:copy")))
+    full = holder(sites, "rules d")
+    (other,) = [site for site in sites if site is not full]
+    with full_disk(full):
+        other.client.publish(message(subject := fresh(), 7), domain="d")
+        wait_for("the rule", lambda: other.client.ask(f"ASK {{ <{subject}> <{EX}copy> 7 }}"))
+        assert "disk" in full.client.cluster().reason
+        with pytest.raises(Unavailable, match=r"behind.*disk"):
+            values(full, subject)
+    all_up(*sites)
+    assert values(full, subject) == [7]
