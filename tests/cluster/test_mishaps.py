@@ -1,5 +1,7 @@
 """What befalls one member while NATS is well."""
 
+import random
+
 import pytest
 
 from factmesh.errors import Unavailable
@@ -8,6 +10,7 @@ from tests.exchange.flow import rules, triple_rule
 from tests.node.steps import EX, fresh, message, values
 from tests.peers.test_full_disks import full_disk
 from tests.support import wait_for
+from tests.upkeep.steps import sql
 
 
 @pytest.fixture(scope="module")
@@ -29,3 +32,14 @@ def test_a_member_whose_disk_is_full_says_so_and_gives_up_its_duties(sites):
             values(full, subject)
     all_up(*sites)
     assert values(full, subject) == [7]
+
+
+def test_a_member_that_returns_serves_nothing_before_it_has_caught_up(sites):
+    a, b = sites
+    b.stop()
+    for seed in range(8):
+        a.client.add_object(random.Random(seed).randbytes(8 << 20))
+    a.client.set_age_limit("returning", "1d")
+    wait_for("it to serve", b.start().home.api_url, 240)
+    assert sql(b, "SELECT 1 FROM age_limits WHERE domain = 'returning'")
+    all_up(*sites)

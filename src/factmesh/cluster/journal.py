@@ -67,6 +67,8 @@ class Journal:
         self.trouble: Unavailable | None = NoQuorum("NATS has yet to answer.")
         self.news = Bell()
         """Rings when any of those changes."""
+        self.asked = trio.Event()
+        """Set once NATS has first answered, or failed to."""
         self.order = Order(Tip())
         self._bus = bus
         self._subject = f"{bus.prefix}.log"
@@ -321,4 +323,5 @@ class Journal:
         elif self.trouble and not trouble:
             _logger.info("The cluster takes writes.")
         self.trouble = trouble
+        self.asked.set()
         self.news.ring()

@@ -87,6 +87,7 @@ class Member:
                 self._follow_key(keyring)
                 async with trio.open_nursery() as tasks:
                     self._start(tasks)
+                    await self.replica.take_backlog()
                     try:
                         yield
                     finally:

@@ -80,6 +80,16 @@ class Replica(Database):
             if self.fault:
                 await trio.sleep(_BRIEF_SECONDS)
 
+    async def take_backlog(self) -> None:
+        """Before anything is served: Bitswap, pinning and NDN wait at no barrier."""
+        with trio.move_on_after(2 * _HICCUP_SECONDS):
+            await self._journal.asked.wait()
+        last, tip = self._journal.last, None
+        while tip != (tip := self.tip):
+            with trio.move_on_after(self._patience):
+                await self.reach(last)
+                return
+
     async def barrier(self, *, strict: bool = True) -> None:
         """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
         journal = self._journal
