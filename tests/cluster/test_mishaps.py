@@ -1,10 +1,12 @@
 """What befalls one member while NATS is well."""
 
 import random
+import shutil
 
 import pytest
 
 from factmesh.errors import Unavailable
+from factmesh.keys import Keyring
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
 from tests.exchange.flow import rules, triple_rule
 from tests.node.steps import EX, fresh, message, values
@@ -43,3 +45,13 @@ def test_a_member_that_returns_serves_nothing_before_it_has_caught_up(sites):
     wait_for("it to serve", b.start().home.api_url, 240)
     assert sql(b, "SELECT 1 FROM age_limits WHERE domain = 'returning'")
     all_up(*sites)
+
+
+def test_a_rotation_that_a_crash_cut_short_gives_way_to_its_repeat_elsewhere(sites, tmp_path):
+    a, b = sites
+    offline = shutil.copy(a.home.keys / "next.key", tmp_path / "next.key")
+    a.stop()
+    Keyring.load(a.home).rotate(a.home, None, stolen=False)  # The files change before the log.
+    b.client.rotate_key(next_key=offline)
+    all_up(a.start(), b)
+    assert Keyring.load(a.home).identity.history.data == Keyring.load(b.home).identity.history.data

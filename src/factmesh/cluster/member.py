@@ -20,11 +20,12 @@ from factmesh.cluster.leases import Leases
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.replica import Replica, tip_of
 from factmesh.cluster.roster import Card, Roster
+from factmesh.cluster.rotation import follow_key
 from factmesh.cluster.settings import ClusterSettings
 from factmesh.cluster.sharing import Others
 from factmesh.errors import Conflict, NotFound, Unavailable, excerpt
 from factmesh.home import Home
-from factmesh.keys import Identity, Key, KeyHistory, Keyring
+from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies import cluster as replies
 from factmesh.waiting import Bell, persist
@@ -84,7 +85,7 @@ class Member:
                 if self.membership.founding:
                     replace(self.membership, founding=False).save(self._home)
                 self.others = Others(self.roster, self._calls, self.replica)
-                self._follow_key(keyring)
+                follow_key(self._home, self.membership, self.replica, keyring)
                 async with trio.open_nursery() as tasks:
                     self._start(tasks)
                     await self.replica.take_backlog()
@@ -136,32 +137,6 @@ class Member:
         with suppress(NoQuorum):
             return await self.journal.has_dropped(tip)
         return False
-
-    def _follow_key(self, keyring: Keyring) -> None:
-        """A new key goes out with its member's next write, and so ahead of all that it signs."""
-        membership, query = (
-            self.membership,
-            "SELECT history, seed FROM shared_key WHERE cluster = ?",
-        )
-
-        def share(db: sqlite3.Connection) -> None:
-            history, _ = db.execute(query, (membership.cluster,)).fetchone() or (b"", b"")
-            if len((own := keyring.identity).history.data) > len(history):
-                row = membership.cluster, own.history.data, membership.seal("key", own.key.seed)
-                db.execute("DELETE FROM shared_key")
-                db.execute("INSERT INTO shared_key VALUES (?, ?, ?)", row)
-
-        def adopt() -> None:
-            for history, seed in self.replica.reader.execute(
-                query, (membership.cluster,)
-            ).fetchall():
-                if len(history) > len(keyring.identity.history.data):
-                    key = Key(membership.unseal("key", seed) or b"")
-                    keyring.adopt(self._home, Identity(key, KeyHistory.read(history)))
-
-        adopt()
-        self.replica.with_each = share
-        self.replica.when_others_write({"shared_key"}, adopt)
 
     async def _trim(self) -> None:
         """What every member has on its own disk need not stay in NATS."""
