@@ -2,13 +2,16 @@
 
 import random
 import shutil
+from functools import partial
 
 import pytest
 
 from factmesh.errors import Unavailable
 from factmesh.keys import Keyring
+from tests.cluster.servers import joined
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
 from tests.exchange.flow import rules, triple_rule
+from tests.faults.shim import ShimmedSite, build
 from tests.node.steps import EX, fresh, message, values
 from tests.peers.test_full_disks import full_disk
 from tests.support import wait_for
@@ -55,3 +58,19 @@ def test_a_rotation_that_a_crash_cut_short_gives_way_to_its_repeat_elsewhere(sit
     b.client.rotate_key(next_key=offline)
     all_up(a.start(), b)
     assert Keyring.load(a.home).identity.history.data == Keyring.load(b.home).identity.history.data
+
+
+def test_a_member_whose_clock_has_jumped_purges_nothing_when_that_duty_comes_to_it(nats, tmp_path):
+    shimmed = partial(ShimmedSite, settings={}, library=build(tmp_path))
+    with members(tmp_path, nats) as (a,):
+        a.client.publish(message(subject := fresh()), domain="d")
+        a.client.set_age_limit("d", "30d")
+        holder([a], "ageing")
+        with joined(tmp_path / "b", a.client.invite(), "b", kind=shimmed) as b:
+            all_up(a, b)
+            b.orders.seconds_off = 365 * 86_400
+            a.stop()
+            holder([b], "ageing")
+            wait_for("its doubt", lambda: "jumped ahead" in b.output.read_text())
+            b.orders.seconds_off = 0
+            assert values(b, subject) == [1]

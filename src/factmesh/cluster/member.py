@@ -28,6 +28,7 @@ from factmesh.home import Home
 from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies import cluster as replies
+from factmesh.store import cautious_now
 from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
@@ -40,6 +41,13 @@ _LISTED_DUTIES = 50
 def _note_trim(floor: int, db: sqlite3.Connection) -> None:
     """When NATS 2.9 restarts, it drops all that came before a trim. This comes after it."""
     db.execute("UPDATE trimmed SET sequence = ?", (floor,))
+
+
+async def _watch_clock() -> None:
+    """Only one that is asked all along sees a jump, and this member may be the next to purge."""
+    while True:
+        cautious_now()
+        await trio.sleep(1)
 
 
 class Member:
@@ -105,6 +113,7 @@ class Member:
             "Serving other members": self._calls.serve,
             "Serving copies of the log": Donor(self._home.log, self._calls).run,
             "Clearing the write-ahead log": self._clear_after_purges,
+            "Watching the clock": _watch_clock,
             "Trimming the stream": partial(self.leases.hold, "trim", self._trim),
         }.items():
             nursery.start_soon(persist, what, task)
@@ -143,7 +152,7 @@ class Member:
         log = self.replica
         while True:
             await trio.sleep(min(_TRIM_SECONDS, self._limits.lease_seconds / 2))
-            since = times.now() - self._limits.absence_seconds * times.SECOND
+            since = cautious_now() - self._limits.absence_seconds * times.SECOND
             present = [card.applied for card in self.roster.cards.values() if card.at > since]
             floor = min([log.tip.sequence, *present])
             (trimmed,) = log.reader.execute("SELECT sequence FROM trimmed").fetchone()
