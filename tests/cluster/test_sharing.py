@@ -23,6 +23,7 @@ from tests.cluster.steps import (
     holder,
     members,
 )
+from tests.crawler.mocks import entity, serving
 from tests.exchange.flow import new_domain, rules, triple_rule
 from tests.node.steps import (
     EX,
@@ -200,6 +201,18 @@ def test_a_purge_reaches_every_members_disk(sites):
     cid = a.client.publish(message(fresh(), secret := marker()), domain="north")
     wait_for("it on disk", lambda: all(files_holding(site, secret) for site in sites))
     assert b.client.purge(cid).purged == (cid,)
+    wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
+
+
+def test_a_crawl_leaves_what_was_purged_on_no_members_disk(sites):
+    client = sites[0].client
+    with serving() as web:
+        url = web.put("/a", entity(title=(secret := marker())))
+        (copy,) = client.crawl_report(client.start_crawl(url).id).documents
+        client.purge(copy.stored)
+        wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
+        assert client.crawl_report(client.start_crawl(url).id).stored == 0
+    assert_same_logs(*sites)
     wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
 
 

@@ -162,9 +162,12 @@ class Member:
                     await log.write(partial(_note_trim, floor))
 
     async def _clear_after_purges(self) -> None:
-        """One member scrubs the shared log, but each has old pages of its own."""
+        """One member scrubs the shared log, but each has old pages of its own.
+
+        A crawl fetches what was purged before it knows that, and removes it again before its end.
+        """
         purged = Bell()
-        self.replica.when_others_write({"upkeep"}, purged.ring)
+        self.replica.when_others_write({"upkeep", "crawls"}, purged.ring)
         while True:
             rung = purged.next_ring
             while not await self.replica.empty_wal():  # noqa: ASYNC110
