@@ -97,6 +97,18 @@ def test_delivery_moves_whichever_side_can_dial(nats, new_site, tmp_path):
                 assert holder([b], f"link {partner.id}") is b
 
 
+def test_a_stopped_member_leaves_only_if_it_is_the_last_and_has_all(nats, tmp_path):
+    with members(tmp_path, nats, ()) as (a, b):
+        b.stop()
+        a.client.publish(message(fresh()))
+        refused(b.run("cluster", "leave"), "Stop a first")
+        a.stop()
+        refused(b.run("cluster", "leave"), "writes that this member lacks")
+        done(b.run("cluster", "leave", "--force"))
+        refused(b.run("cluster", "leave"), "on one machine")
+        done(a.run("cluster", "leave"))
+
+
 def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tmp_path):
     with joined(tmp_path, founded[1], "b", kind=Site) as b:
         wait_for("a warning", lambda: "Waiting for a copy" in b.output.read_text())

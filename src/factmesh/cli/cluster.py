@@ -115,16 +115,23 @@ def forget(client: Client, name: str) -> None:
 
 
 @cluster.command()
+@click.option("--force", is_flag=True, help="On a stopped member: do not ask NATS what it lacks.")
 @click.pass_obj
-def leave(home: Home) -> None:
+def leave(home: Home, force: bool) -> None:
     """Go on as a site on one machine. Stop all other members first, for good."""
     if _runs(home):
         with_client(Client.leave_cluster)()
     else:
+        import trio
+
         from factmesh.node import joining
 
+        home.read_token()
         with home.lock():
-            joining.leave(home)
+            if force:
+                joining.leave(home)
+            else:
+                trio.run(joining.leave_at_rest, home)
 
 
 COMMANDS = [cluster]

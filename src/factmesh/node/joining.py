@@ -1,8 +1,10 @@
 """Founding a cluster, the join file, and making an empty home a member."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,13 +12,16 @@ from factmesh import times
 from factmesh.cluster.bus import NoQuorum, bus_for
 from factmesh.cluster.journal import Journal
 from factmesh.cluster.membership import Membership, member_name, path_of
-from factmesh.cluster.roster import Bucket
+from factmesh.cluster.order import Tip
+from factmesh.cluster.replica import tip_of
+from factmesh.cluster.roster import Bucket, Card, Roster
 from factmesh.cluster.settings import FILES, nats_urls
 from factmesh.errors import BadRequest, Conflict, Refused, Unavailable
 from factmesh.home import Home, read_secret, write_private
 from factmesh.keys import Keyring
 from factmesh.node.founding import new_settings
 from factmesh.node.settings import Settings, commented, load_settings
+from factmesh.node.version import VERSION
 
 _KEYS = ("site.key", "history", "transport.key", "api.token")
 _CONNECT_SECONDS = 10
@@ -66,12 +71,49 @@ def invite(home: Home) -> bytes:
 
 def leave(home: Home) -> None:
     """The site goes on alone, with all that this member has, when it next starts."""
+    _check_has_log(home)
+    path_of(home).unlink()
+
+
+async def leave_at_rest(home: Home) -> None:
+    """A member that is stopped may lack what the others have acknowledged since."""
+    _check_has_log(home)
+    membership, settings = _membership(home), load_settings(home.settings)
+    bus, limits = bus_for(home, membership, settings.cluster), settings.limits
+    journal = Journal(bus, limits)
+    roster = Roster(bus, lambda: Card(membership.member, VERSION), limits)
+    running = []
+    async with bus.connect(_CONNECT_SECONDS):
+        with suppress(NoQuorum):
+            await journal.look()
+            await roster.read()
+            if roster.alive:  # So seems one that has died, until it has been silent for a lease.
+                await trio.sleep(limits.lease_seconds)
+                await roster.read()
+            running = sorted(roster.alive)
+    check_alone(running)
+    if journal.last > (tip_of(home.log, membership.cluster) or Tip()).sequence:
+        raise Conflict(
+            "The cluster has writes that this member lacks. Start it with `factmesh run`, and "
+            "leave while it runs. --force leaves without them."
+        )
+    leave(home)
+
+
+def check_alone(running: list[str]) -> None:
+    if running:
+        raise Conflict(
+            f"Two sites would have one id. Stop {', '.join(running)} first. To take just this "
+            "member out, stop it and run `factmesh cluster forget` on another."
+        )
+
+
+def _check_has_log(home: Home) -> None:
     if not _membership(home).founding and not home.log.exists():
         raise Conflict(
             "This member has yet to copy the log, and would be an empty site with the same id. "
             f"Delete {home.path} instead."
         )
-    path_of(home).unlink()
 
 
 def _membership(home: Home) -> Membership:

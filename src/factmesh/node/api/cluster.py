@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from factmesh import formats
 from factmesh.cluster.member import Member
-from factmesh.errors import Conflict, NotFound
+from factmesh.errors import NotFound
 from factmesh.node import joining
 from factmesh.node.api.boundary import Call, json_reply, reply
 from factmesh.node.api.describing import answers
@@ -54,12 +54,8 @@ async def invite(call: Call) -> Response:
 async def leave(call: Call) -> Response:
     """Go on as a site on one machine, once the other members are stopped. It restarts."""
     cluster = await _member(call).status()
-    if up := [
-        one.name
-        for one in cluster.members
-        if one.state in ("up", "joining") and one.name != cluster.member
-    ]:
-        raise Conflict(f"Two sites would have one id. Stop {', '.join(up)} first.")
+    running = [one.name for one in cluster.members if one.state in ("up", "joining")]
+    joining.check_alone([name for name in running if name != cluster.member])
     joining.leave(call.site.home)
     call.site.restarting.set()
     return Response(status_code=HTTPStatus.NO_CONTENT)
