@@ -3,16 +3,18 @@
 import random
 import shutil
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
+from factmesh.cluster.copying import Donor
 from factmesh.errors import Unavailable
 from factmesh.keys import Keyring
 from tests.cluster.servers import joined
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
 from tests.exchange.flow import rules, triple_rule
 from tests.faults.shim import ShimmedSite, build
-from tests.node.steps import EX, fresh, message, values
+from tests.node.steps import EX, fresh, message, refused, values
 from tests.peers.test_full_disks import full_disk
 from tests.support import wait_for
 from tests.upkeep.steps import sql
@@ -48,6 +50,25 @@ def test_a_member_that_returns_serves_nothing_before_it_has_caught_up(sites):
     wait_for("it to serve", b.start().home.api_url, 240)
     assert sql(b, "SELECT 1 FROM age_limits WHERE domain = 'returning'")
     all_up(*sites)
+
+
+def test_a_log_that_cannot_be_opened_is_named_and_then_copied_anew(sites):
+    a, b = sites
+    a.client.publish(message(subject := fresh()))
+    b.stop()
+    for path in b.home.data.glob("log.sqlite*"):
+        path.write_bytes(b"damaged" * 1000)
+    refused(b.run("run"), b.home.log, "move it aside")
+    b.home.log.unlink()
+    all_up(a, b.start())
+    assert values(b, subject) == [1]
+
+
+async def test_a_copy_of_the_log_never_fills_the_disk_of_its_giver(sites, monkeypatch):
+    Donor(log := sites[0].home.log, calls := SimpleNamespace(jobs={}))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=log.stat().st_size))
+    with pytest.raises(Unavailable, match="no room"):
+        await calls.jobs["copy"]()
 
 
 def test_a_rotation_that_a_crash_cut_short_gives_way_to_its_repeat_elsewhere(sites, tmp_path):

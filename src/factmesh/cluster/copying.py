@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import secrets
 import shutil
 import sqlite3
@@ -22,6 +23,7 @@ from factmesh.store import Log, connect
 _logger = logging.getLogger(__name__)
 
 _PART_BYTES = 8 << 20
+_SPARE_BYTES = 256 << 20
 _KEPT_SECONDS = 60
 _RETRY_SECONDS = 0.5
 _GREETING_SECONDS = 5
@@ -57,6 +59,9 @@ class Donor:
 
     def _snapshot(self) -> IO[bytes]:
         """The file has no name once this returns."""
+        size = sum(path.stat().st_size for path in self._log.parent.glob(f"{self._log.name}*"))
+        if shutil.disk_usage(self._log.parent).free < size + _SPARE_BYTES:
+            raise Unavailable("The other member's disk has no room for a copy of its log.")
         with tempfile.TemporaryDirectory(dir=self._log.parent, prefix="copy-") as folder:
             path = Path(folder, "log")
             with closing(connect(self._log)) as source, closing(sqlite3.connect(path)) as copy:
@@ -86,7 +91,7 @@ async def fetch_copy(home: Home, roster: Roster, calls: Calls) -> None:
         try:
             if not (donors and roster.in_good_standing):
                 raise Gone("No other member of this version is running, or NATS is not.")
-            donor = max(donors, key=lambda card: card.applied).name
+            donor = random.choice(donors).name  # So that one which fails is passed over.
             _logger.info("Copying the log from %s.", donor)
             await _download(calls, donor, draft)
             return await trio.to_thread.run_sync(_adopt, draft, home.log)

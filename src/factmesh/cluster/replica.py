@@ -45,8 +45,14 @@ def tip_in(db: sqlite3.Connection, cluster: str) -> Tip | None:
 def tip_of(path: Path, cluster: str) -> Tip | None:
     if not path.exists():
         return None
-    with closing(connect(path)) as db:
-        return tip_in(db, cluster)
+    try:
+        with closing(connect(path)) as db:
+            return tip_in(db, cluster)
+    except sqlite3.Error as error:
+        raise Unavailable(
+            f"{path} cannot be opened: {error}. If it is damaged, move it aside, and this member "
+            "copies the log of another."
+        ) from None
 
 
 class Replica(Database):
