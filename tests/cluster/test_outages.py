@@ -82,6 +82,18 @@ def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
         assert "Restarting" not in a.output.read_text() + b.output.read_text()
 
 
+def test_the_first_write_after_an_election_is_read_at_once_on_the_others(tmp_path):
+    with Nats(tmp_path) as nats, members(tmp_path, nats, (), ()) as sites:
+        cluster = sites[0].client.cluster().cluster
+        for writer in sites[:2]:
+            _, leader = nats.stream(cluster)
+            nats.kill(leader)
+            cid = writer.client.publish(message(fresh()))
+            assert [site.client.standing(cid).state for site in sites] == ["current"] * 3
+            nats.start(leader)
+            nats.ready()
+
+
 def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
     with members(tmp_path, nats, (), settings=limits(absence_seconds=1)) as (a, b):
         cluster = a.client.cluster().cluster

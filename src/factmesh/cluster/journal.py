@@ -247,6 +247,8 @@ class Journal:
 
     async def _hear(self) -> None:
         async for data, _ in self._announcements:
+            if isinstance(self.trouble, NoQuorum):  # Another has found one, so it is worth a wait.
+                self._troubled_since = trio.current_time()
             self._hear_of(int.from_bytes(data[:8]), self._open(data[8:]))
 
     def _hear_of(self, sequence: int, piece: Piece | None) -> None:

@@ -12,7 +12,7 @@ import msgspec
 import trio
 import zstandard
 
-from factmesh.cluster.bus import NoQuorum
+from factmesh.cluster.bus import ANSWER_SECONDS, NoQuorum
 from factmesh.cluster.changes import Change, Recorder
 from factmesh.cluster.journal import Journal, Uncertain
 from factmesh.cluster.order import Order, Tip, Won
@@ -24,7 +24,8 @@ _logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.1
 _BRIEF_SECONDS = 1
-_HICCUP_SECONDS = 2
+_HICCUP_SECONDS = ANSWER_SECONDS + 1
+"""Long enough for a question that NATS has dropped to be asked again."""
 
 
 @dataclass
