@@ -9,6 +9,7 @@ from factmesh.cluster.settings import nats_urls, split_login
 from factmesh.errors import BadRequest, Conflict, Refused
 from factmesh.federation.contract import Ticket
 from factmesh.home import Home
+from factmesh.node.founding import free_port
 from factmesh.node.joining import join
 from tests.cluster.servers import joined
 from tests.cluster.steps import (
@@ -116,6 +117,11 @@ def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tm
         wait_for("another", lambda: "still starting" in b.output.read_text())
         assert b.stop() == 0
     refused(b.run("cluster", "leave"), "yet to copy the log")
+
+
+def test_servers_that_the_settings_would_overrule_are_refused(nats, tmp_path):
+    site = Site(tmp_path, {"cluster": {"nats": nats.urls}})
+    refused(site.run("cluster", "create", "--nats", f"127.0.0.1:{free_port()}"), "cluster.nats")
 
 
 def test_a_join_file_may_be_saved_as_editors_do(founded, tmp_path):

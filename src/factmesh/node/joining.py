@@ -47,6 +47,8 @@ async def create(
     settings = load_settings(home.settings)
     if not (urls := nats_urls(nats) or nats_urls(settings.cluster.nats)):
         raise BadRequest("Name the NATS servers: --nats nats://HOST:4222,nats://HOST:4222,…")
+    if settings.cluster.nats and set(urls) != set(nats_urls(settings.cluster.nats)):
+        raise Conflict(f"cluster.nats in {home.settings} names other servers. Give only one list.")
     membership = Membership.found(urls, name)
     invitation = _invitation(home, membership, settings)
     bus, failure = bus_for(home, membership, settings.cluster), None
