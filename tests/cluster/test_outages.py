@@ -3,6 +3,7 @@
 import random
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
 import trio
@@ -12,7 +13,7 @@ from factmesh.cluster.bus import bus_for
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.order import Piece, Tip
 from factmesh.cluster.settings import ClusterSettings
-from factmesh.errors import Conflict, Unavailable
+from factmesh.errors import Conflict, NoDaemon, Unavailable
 from tests.cluster.servers import Nats, joined
 from tests.cluster.steps import (
     BRISK,
@@ -106,6 +107,8 @@ def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
         missed = stored(a)["replica"][0][2]
         wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] >= missed)
         b.process.send_signal(signal.SIGCONT)
+        with suppress(Unavailable, NoDaemon):
+            assert values(b, subjects[-1]) == [1]
         wait_for("a copy", lambda: b.output.read_text().count("Copying the log") > copies)
         b.ready()
         assert [values(b, one) for one in subjects] == [[1]] * 3

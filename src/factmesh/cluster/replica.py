@@ -14,7 +14,7 @@ import zstandard
 
 from factmesh.cluster.bus import ANSWER_SECONDS, NoQuorum
 from factmesh.cluster.changes import Change, Recorder
-from factmesh.cluster.journal import Journal, Uncertain
+from factmesh.cluster.journal import Journal, LeftBehind, Uncertain
 from factmesh.cluster.order import Order, Tip, Won
 from factmesh.errors import Unavailable
 from factmesh.store.database import Database, Write, connect, fail
@@ -104,7 +104,7 @@ class Replica(Database):
             await self._look()
         with trio.move_on_after(self._patience if strict else _BRIEF_SECONDS):
             await self.reach(max(journal.last, journal.order.seen))
-            if not self.fault:
+            if not (self.fault or isinstance(journal.trouble, LeftBehind)):
                 return
         if strict:
             cause = self.fault or "Try again."
@@ -122,12 +122,18 @@ class Replica(Database):
             await trio.sleep(_RETRY_SECONDS)
 
     async def reach(self, sequence: int) -> None:
+        """It gives up at a fault, and at trouble that is more than a hiccup."""
         journal = self._journal
-        while not self.fault and (
-            (journal.order.seen < sequence and not journal.trouble)
-            or (journal.won and journal.won[0].tip.sequence <= sequence)
-        ):
-            await journal.news.next_ring.wait()
+        while not self.fault:
+            unapplied = journal.won and journal.won[0].tip.sequence <= sequence
+            if not unapplied and journal.order.seen >= sequence:
+                return
+            if unapplied or not journal.trouble:
+                await journal.news.next_ring.wait()
+                continue
+            await journal.sit_out_trouble(_HICCUP_SECONDS)
+            if journal.trouble:
+                return
 
     async def _commit_group(self, group: list[Write]) -> None:
         spent = 0.0
