@@ -107,7 +107,7 @@ class Journal:
 
         info = await self._bus.do(ask)
         if info.cluster and info.cluster.replicas and not info.cluster.leader:
-            raise NoQuorum("JetStream has no quorum: most of its servers must be up.")
+            raise NoQuorum("JetStream has no quorum: most of its servers must be up and have room.")
         return info.state
 
     def hurry(self) -> None:
