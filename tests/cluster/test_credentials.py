@@ -71,7 +71,7 @@ def assert_a_cluster_works(a, urls, folder):
     assert "hunter" not in "".join(said)
 
 
-def test_the_settings_in_deploy_work(tmp_path, monkeypatch, refusal):
+def test_the_settings_in_deploy_work(tmp_path, monkeypatch, refusal, caplog):
     monkeypatch.setenv("FACTMESH_NATS_PASSWORD", f'"{PASSWORD}"')
     authority, a = certify(tmp_path), Site(tmp_path / "a")
     with Deployed(tmp_path) as nats:
@@ -85,6 +85,7 @@ def test_the_settings_in_deploy_work(tmp_path, monkeypatch, refusal):
         assert "TLS files" in refusal(a, urls(PASSWORD))
         a.configure({"cluster": {"tls_ca": str(authority)}})
         assert "Authorization" in refusal(a, urls("hunter3"))
+        assert not caplog.records
         assert_a_cluster_works(a, urls(PASSWORD), tmp_path)
 
 

@@ -1,6 +1,7 @@
 """NATS as trio tasks see it. nats-py needs asyncio, so that runs on a thread of its own."""
 
 import asyncio
+import logging
 import ssl
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -28,6 +29,9 @@ _ELECTION_SECONDS = 30
 _PIECE_BYTES = 768 << 10
 _ENVELOPE_BYTES = 512
 _QUEUED_MESSAGES = 1024
+
+# nats-py starts TLS under asyncio's streams, which then warn of each connection that a server ends.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
 class NoQuorum(Unavailable):
@@ -131,6 +135,8 @@ class Bus:
 
     async def _connect(self) -> None:
         async def note(error: Exception) -> None:
+            if isinstance(error, ConnectionResetError) and "Authorization" in self._why:
+                return  # A server that turns a client away may hang up before its reason is read.
             self._why = str(error).removeprefix("nats: ") or "it does not answer"
 
         async def close() -> None:
