@@ -9,6 +9,7 @@ from factmesh.cluster.settings import nats_urls, split_login
 from factmesh.errors import BadRequest, Conflict, Refused
 from factmesh.federation.contract import Ticket
 from factmesh.home import Home
+from factmesh.node.founding import free_port
 from factmesh.node.joining import join
 from tests.cluster.servers import joined
 from tests.cluster.steps import (
@@ -97,6 +98,18 @@ def test_delivery_moves_whichever_side_can_dial(nats, new_site, tmp_path):
                 assert holder([b], f"link {partner.id}") is b
 
 
+def test_a_stopped_member_leaves_only_if_it_is_the_last_and_has_all(nats, tmp_path):
+    with members(tmp_path, nats, ()) as (a, b):
+        b.stop()
+        a.client.publish(message(fresh()))
+        refused(b.run("cluster", "leave"), "Stop a first")
+        a.stop()
+        refused(b.run("cluster", "leave"), "writes that this member lacks")
+        done(b.run("cluster", "leave", "--force"))
+        refused(b.run("cluster", "leave"), "on one machine")
+        done(a.run("cluster", "leave"))
+
+
 def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tmp_path):
     with joined(tmp_path, founded[1], "b", kind=Site) as b:
         wait_for("a warning", lambda: "Waiting for a copy" in b.output.read_text())
@@ -104,6 +117,11 @@ def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tm
         wait_for("another", lambda: "still starting" in b.output.read_text())
         assert b.stop() == 0
     refused(b.run("cluster", "leave"), "yet to copy the log")
+
+
+def test_servers_that_the_settings_would_overrule_are_refused(nats, tmp_path):
+    site = Site(tmp_path, {"cluster": {"nats": nats.urls}})
+    refused(site.run("cluster", "create", "--nats", f"127.0.0.1:{free_port()}"), "cluster.nats")
 
 
 def test_a_join_file_may_be_saved_as_editors_do(founded, tmp_path):

@@ -3,10 +3,17 @@
 import random
 import shutil
 import signal
+from contextlib import suppress
 
 import pytest
+import trio
+from msgspec import msgpack
 
-from factmesh.errors import Conflict, Unavailable
+from factmesh.cluster.bus import bus_for
+from factmesh.cluster.membership import Membership
+from factmesh.cluster.order import Piece, Tip
+from factmesh.cluster.settings import ClusterSettings
+from factmesh.errors import Conflict, NoDaemon, Unavailable
 from tests.cluster.servers import Nats, joined
 from tests.cluster.steps import (
     BRISK,
@@ -19,6 +26,7 @@ from tests.cluster.steps import (
 )
 from tests.node.steps import done, fresh, message, refused, values
 from tests.support import Site, wait_for
+from tests.upkeep.steps import sql
 
 pytestmark = pytest.mark.usefixtures("nats_program")
 
@@ -61,6 +69,8 @@ def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
             a.client.publish(message(fresh()))
         wait_for("it to notice", lambda: not b.client.cluster().writable)
         refused(b.run("publish", "-", stdin='{"a": 1}'), "takes no writes", "stored nothing")
+        with pytest.raises(Unavailable, match="takes no writes"):
+            b.client.set_age_limit("d", None)  # It has none, for all that b knows.
         assert "Writes are refused" in b.run("cluster", "status").stderr
         assert b.stop() == 0
         b.start().ready()
@@ -71,6 +81,18 @@ def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
         assert_same_logs(a, b)
         assert_no_fault(a, b)
         assert "Restarting" not in a.output.read_text() + b.output.read_text()
+
+
+def test_the_first_write_after_an_election_is_read_at_once_on_the_others(tmp_path):
+    with Nats(tmp_path) as nats, members(tmp_path, nats, (), ()) as sites:
+        cluster = sites[0].client.cluster().cluster
+        for writer in sites[:2]:
+            _, leader = nats.stream(cluster)
+            nats.kill(leader)
+            cid = writer.client.publish(message(fresh()))
+            assert [site.client.standing(cid).state for site in sites] == ["current"] * 3
+            nats.start(leader)
+            nats.ready()
 
 
 def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
@@ -85,6 +107,8 @@ def test_a_member_that_was_left_behind_copies_the_log(nats, tmp_path):
         missed = stored(a)["replica"][0][2]
         wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] >= missed)
         b.process.send_signal(signal.SIGCONT)
+        with suppress(Unavailable, NoDaemon):
+            assert values(b, subjects[-1]) == [1]
         wait_for("a copy", lambda: b.output.read_text().count("Copying the log") > copies)
         b.ready()
         assert [values(b, one) for one in subjects] == [[1]] * 3
@@ -113,8 +137,45 @@ def test_a_cluster_goes_on_from_a_members_log_after_nats_has_lost_data(tmp_path)
                 a.client.publish(message(fresh()))
             assert a.client.query(COUNT) == [{"n": 4}]
         done(a.run("cluster", "leave"))
+        sql(a, "UPDATE trimmed SET sequence = 1000000")  # As after a long life.
         invitation = done(a.run("cluster", "create", "--nats", nats.urls[0]))
         with joined(tmp_path / "b", invitation.encode(), "b", kind=Site) as b:
             all_up(a, b)
             publish(b)
             assert a.client.query(COUNT) == [{"n": 5}]
+            cluster = a.client.cluster().cluster
+            for _ in range(2):
+                publish(a)
+            wait_for("a trim", lambda: nats.stream(cluster)[0]["first_seq"] > 1)
+
+
+def test_a_member_that_has_dropped_a_domain_does_not_answer_for_it(tmp_path):
+    """Without a quorum the cards stay as they were, but members can still ask each other."""
+    with Nats(tmp_path) as nats, members(tmp_path, nats, ["other"]) as (a, b):
+        publish(a, domain="d")
+        assert b.client.query(COUNT) == [{"n": 1}]
+        nats.kill(1)
+        nats.kill(2)
+        a.configure({"cluster": {"domains": ["third"]}})
+        a.restart()
+        wait_for("both on one server", lambda: nats.ask(0, "/connz")["num_connections"] == 2)
+        with pytest.raises(Unavailable, match="holds all of d"):
+            b.client.query(COUNT)
+
+
+def test_a_message_that_a_member_cannot_take_stops_it_once(nats, tmp_path):
+    """As from a member whose log has what NATS has lost."""
+    with members(tmp_path, nats, settings=limits(quorum_seconds=2)) as (a,):
+        membership = Membership.load(a.home)
+        piece = Piece(b"id", Tip(1000, b"lost"), "b", 0, 1, b"-")
+
+        async def append():
+            bus = bus_for(a.home, membership, ClusterSettings())
+            async with bus.connect(60):
+                await bus.send(f"{bus.prefix}.log", membership.seal("log", msgpack.encode(piece)))
+
+        trio.run(append)
+        wait_for("it to notice", lambda: a.client.cluster().reason)
+        with pytest.raises(Unavailable, match=r"stored nothing.*differs"):
+            a.client.publish(message(fresh()))
+        assert a.output.read_text().count("differs from") == 1

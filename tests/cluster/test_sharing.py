@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import psutil
 import pytest
@@ -22,6 +23,7 @@ from tests.cluster.steps import (
     holder,
     members,
 )
+from tests.crawler.mocks import entity, serving
 from tests.exchange.flow import new_domain, rules, triple_rule
 from tests.node.steps import (
     EX,
@@ -202,6 +204,18 @@ def test_a_purge_reaches_every_members_disk(sites):
     wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
 
 
+def test_a_crawl_leaves_what_was_purged_on_no_members_disk(sites):
+    client = sites[0].client
+    with serving() as web:
+        url = web.put("/a", entity(title=(secret := marker())))
+        (copy,) = client.crawl_report(client.start_crawl(url).id).documents
+        client.purge(copy.stored)
+        wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
+        assert client.crawl_report(client.start_crawl(url).id).stored == 0
+    assert_same_logs(*sites)
+    wait_for("no trace", lambda: not any(files_holding(site, secret) for site in sites))
+
+
 def test_all_members_follow_a_rotation(sites, partner):
     (a, b, c), domain = sites, new_domain()
     share(a, partner, domain)
@@ -228,6 +242,8 @@ def test_nats_holds_no_key_token_or_content(sites, nats):
     for secret in (token, content, domain, a.id, a.home.read_token(), *keys):
         assert secret.encode() not in on_disk
     assert not any(bytes.fromhex(key) in on_disk for key in keys)
+    duties = [duty for one in a.client.cluster().members for duty in one.duties]
+    assert not any(sha256(duty.encode()).hexdigest()[:16].encode() in on_disk for duty in duties)
 
 
 def test_a_members_backup_restores_as_a_site_on_one_machine(sites, tmp_path):

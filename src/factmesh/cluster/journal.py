@@ -67,6 +67,8 @@ class Journal:
         self.trouble: Unavailable | None = NoQuorum("NATS has yet to answer.")
         self.news = Bell()
         """Rings when any of those changes."""
+        self.asked = trio.Event()
+        """Set once NATS has first answered, or failed to."""
         self.order = Order(Tip())
         self._bus = bus
         self._subject = f"{bus.prefix}.log"
@@ -105,7 +107,7 @@ class Journal:
 
         info = await self._bus.do(ask)
         if info.cluster and info.cluster.replicas and not info.cluster.leader:
-            raise NoQuorum("JetStream has no quorum: most of its servers must be up.")
+            raise NoQuorum("JetStream has no quorum: most of its servers must be up and have room.")
         return info.state
 
     def hurry(self) -> None:
@@ -245,6 +247,8 @@ class Journal:
 
     async def _hear(self) -> None:
         async for data, _ in self._announcements:
+            if isinstance(self.trouble, NoQuorum):  # Another has found one, so it is worth a wait.
+                self._troubled_since = trio.current_time()
             self._hear_of(int.from_bytes(data[:8]), self._open(data[8:]))
 
     def _hear_of(self, sequence: int, piece: Piece | None) -> None:
@@ -262,9 +266,12 @@ class Journal:
             self.news.ring()
 
     async def _follow(self) -> None:
+        """Trouble is over only once the message is taken at which it may have come."""
+        following = self.order.seen + 1
         await self._anchor()
-        self._note(None)
         while self._anchored:
+            if self.trouble and self.order.seen >= min(following, self.last):
+                self._note(None)
             news, order = self.news.next_ring, self.order
             if order.seen < self.last and sum(len(one.data) for one in self.won) < _UNAPPLIED_BYTES:
                 for piece in await self._read(
@@ -318,4 +325,5 @@ class Journal:
         elif self.trouble and not trouble:
             _logger.info("The cluster takes writes.")
         self.trouble = trouble
+        self.asked.set()
         self.news.ring()

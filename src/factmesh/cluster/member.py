@@ -20,13 +20,15 @@ from factmesh.cluster.leases import Leases
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.replica import Replica, tip_of
 from factmesh.cluster.roster import Card, Roster
+from factmesh.cluster.rotation import follow_key
 from factmesh.cluster.settings import ClusterSettings
 from factmesh.cluster.sharing import Others
 from factmesh.errors import Conflict, NotFound, Unavailable, excerpt
 from factmesh.home import Home
-from factmesh.keys import Identity, Key, KeyHistory, Keyring
+from factmesh.keys import Keyring
 from factmesh.limits import Limits
 from factmesh.replies import cluster as replies
+from factmesh.store import cautious_now
 from factmesh.waiting import Bell, persist
 
 _logger = logging.getLogger(__name__)
@@ -39,6 +41,13 @@ _LISTED_DUTIES = 50
 def _note_trim(floor: int, db: sqlite3.Connection) -> None:
     """When NATS 2.9 restarts, it drops all that came before a trim. This comes after it."""
     db.execute("UPDATE trimmed SET sequence = ?", (floor,))
+
+
+async def _watch_clock() -> None:
+    """Only one that is asked all along sees a jump, and this member may be the next to purge."""
+    while True:
+        cautious_now()
+        await trio.sleep(1)
 
 
 class Member:
@@ -80,12 +89,14 @@ class Member:
                 Replica(self._home.log, cluster, self.journal, self._limits.quorum_seconds)
             ) as self.replica:
                 self.replica.duties = self.leases
+                self.roster.is_stuck = self._is_stuck
                 if self.membership.founding:
                     replace(self.membership, founding=False).save(self._home)
                 self.others = Others(self.roster, self._calls, self.replica)
-                self._follow_key(keyring)
+                follow_key(self._home, self.membership, self.replica, keyring)
                 async with trio.open_nursery() as tasks:
                     self._start(tasks)
+                    await self.replica.take_backlog()
                     try:
                         yield
                     finally:
@@ -102,6 +113,7 @@ class Member:
             "Serving other members": self._calls.serve,
             "Serving copies of the log": Donor(self._home.log, self._calls).run,
             "Clearing the write-ahead log": self._clear_after_purges,
+            "Watching the clock": _watch_clock,
             "Trimming the stream": partial(self.leases.hold, "trim", self._trim),
         }.items():
             nursery.start_soon(persist, what, task)
@@ -110,6 +122,10 @@ class Member:
         duties = tuple(sorted(self.leases.held)[:_LISTED_DUTIES])
         head, applied = self.replica.head, self.replica.tip.sequence
         return replace(card, serving=True, applied=applied, assertions=head, duties=duties)
+
+    def _is_stuck(self) -> bool:
+        """Whether it alone cannot write, so that its duties are better off with another."""
+        return bool(self.replica.fault) or not isinstance(self.journal.trouble, NoQuorum | None)
 
     async def until_left_behind(self) -> None:
         while not isinstance(self.journal.trouble, LeftBehind):
@@ -131,38 +147,12 @@ class Member:
             return await self.journal.has_dropped(tip)
         return False
 
-    def _follow_key(self, keyring: Keyring) -> None:
-        """A new key goes out with its member's next write, and so ahead of all that it signs."""
-        membership, query = (
-            self.membership,
-            "SELECT history, seed FROM shared_key WHERE cluster = ?",
-        )
-
-        def share(db: sqlite3.Connection) -> None:
-            history, _ = db.execute(query, (membership.cluster,)).fetchone() or (b"", b"")
-            if len((own := keyring.identity).history.data) > len(history):
-                row = membership.cluster, own.history.data, membership.seal("key", own.key.seed)
-                db.execute("DELETE FROM shared_key")
-                db.execute("INSERT INTO shared_key VALUES (?, ?, ?)", row)
-
-        def adopt() -> None:
-            for history, seed in self.replica.reader.execute(
-                query, (membership.cluster,)
-            ).fetchall():
-                if len(history) > len(keyring.identity.history.data):
-                    key = Key(membership.unseal("key", seed) or b"")
-                    keyring.adopt(self._home, Identity(key, KeyHistory.read(history)))
-
-        adopt()
-        self.replica.with_each = share
-        self.replica.when_others_write({"shared_key"}, adopt)
-
     async def _trim(self) -> None:
         """What every member has on its own disk need not stay in NATS."""
         log = self.replica
         while True:
             await trio.sleep(min(_TRIM_SECONDS, self._limits.lease_seconds / 2))
-            since = times.now() - self._limits.absence_seconds * times.SECOND
+            since = cautious_now() - self._limits.absence_seconds * times.SECOND
             present = [card.applied for card in self.roster.cards.values() if card.at > since]
             floor = min([log.tip.sequence, *present])
             (trimmed,) = log.reader.execute("SELECT sequence FROM trimmed").fetchone()
@@ -172,9 +162,12 @@ class Member:
                     await log.write(partial(_note_trim, floor))
 
     async def _clear_after_purges(self) -> None:
-        """One member scrubs the shared log, but each has old pages of its own."""
+        """One member scrubs the shared log, but each has old pages of its own.
+
+        A crawl fetches what was purged before it knows that, and removes it again before its end.
+        """
         purged = Bell()
-        self.replica.when_others_write({"upkeep"}, purged.ring)
+        self.replica.when_others_write({"upkeep", "crawls"}, purged.ring)
         while True:
             rung = purged.next_ring
             while not await self.replica.empty_wal():  # noqa: ASYNC110
@@ -220,12 +213,12 @@ class Member:
                 times.write(card.at),
             )
 
-        reason = str(trouble) if trouble else None
+        reason = self.replica.fault or trouble
         return replies.Cluster(
             self.membership.cluster,
             own.name,
-            not trouble,
-            reason,
+            not reason,
+            str(reason) if reason else None,
             list(map(described, cards)),
             *astuple(self.replica.tally),
         )

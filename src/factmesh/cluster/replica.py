@@ -12,9 +12,9 @@ import msgspec
 import trio
 import zstandard
 
-from factmesh.cluster.bus import NoQuorum
+from factmesh.cluster.bus import ANSWER_SECONDS, NoQuorum
 from factmesh.cluster.changes import Change, Recorder
-from factmesh.cluster.journal import Journal, Uncertain
+from factmesh.cluster.journal import Journal, LeftBehind, Uncertain
 from factmesh.cluster.order import Order, Tip, Won
 from factmesh.errors import Unavailable
 from factmesh.store.database import Database, Write, connect, fail
@@ -24,7 +24,8 @@ _logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.1
 _BRIEF_SECONDS = 1
-_HICCUP_SECONDS = 2
+_HICCUP_SECONDS = ANSWER_SECONDS + 1
+"""Long enough for a question that NATS has dropped to be asked again."""
 
 
 @dataclass
@@ -45,19 +46,29 @@ def tip_in(db: sqlite3.Connection, cluster: str) -> Tip | None:
 def tip_of(path: Path, cluster: str) -> Tip | None:
     if not path.exists():
         return None
-    with closing(connect(path)) as db:
-        return tip_in(db, cluster)
+    try:
+        with closing(connect(path)) as db:
+            return tip_in(db, cluster)
+    except sqlite3.Error as error:
+        raise Unavailable(
+            f"{path} cannot be opened: {error}. If it is damaged, move it aside, and this member "
+            "copies the log of another."
+        ) from None
 
 
 class Replica(Database):
     def __init__(self, path: Path, cluster: str, journal: Journal, patience: float) -> None:
         """A log that has never been this cluster's is marked as the one that it begins with."""
         super().__init__(path)
-        self._writer.execute("INSERT OR IGNORE INTO replica VALUES (?, 0, x'')", (cluster,))
+        if tip_in(self._writer, cluster) is None:
+            self._writer.execute("UPDATE trimmed SET sequence = 0")  # Of an earlier cluster.
+            self._writer.execute("INSERT INTO replica VALUES (?, 0, x'')", (cluster,))
         self.tip = tip_in(self._writer, cluster) or Tip()
         self.with_each: Callable[[sqlite3.Connection], None] = lambda db: None
         """It ends each transaction."""
         self.tally = Tally()
+        self.fault: Unavailable | None = None
+        """Why the log does not take what the cluster has written."""
         self._cluster = cluster
         self._patience = patience
         self._journal = journal
@@ -67,12 +78,24 @@ class Replica(Database):
     async def keep_up(self) -> None:
         while True:
             news = self._journal.news.next_ring
-            if self._journal.won:
-                async with self._committing:
-                    with trio.CancelScope(shield=True):
-                        await self._catch_up()
-            else:
+            if not self._journal.won:
                 await news.wait()
+                continue
+            async with self._committing:
+                with trio.CancelScope(shield=True), suppress(Unavailable):
+                    await self._catch_up()
+            if self.fault:
+                await trio.sleep(_BRIEF_SECONDS)
+
+    async def take_backlog(self) -> None:
+        """Before anything is served: Bitswap, pinning and NDN wait at no barrier."""
+        with trio.move_on_after(2 * _HICCUP_SECONDS):
+            await self._journal.asked.wait()
+        last, tip = self._journal.last, None
+        while tip != (tip := self.tip):
+            with trio.move_on_after(self._patience):
+                await self.reach(last)
+                return
 
     async def barrier(self, *, strict: bool = True) -> None:
         """Without a quorum, reads go on with what is here. So do those that are not `strict`."""
@@ -80,10 +103,12 @@ class Replica(Database):
         with trio.move_on_after(2 * _HICCUP_SECONDS if strict else _BRIEF_SECONDS):
             await self._look()
         with trio.move_on_after(self._patience if strict else _BRIEF_SECONDS):
-            return await self.reach(journal.last)
+            await self.reach(max(journal.last, journal.order.seen))
+            if not (self.fault or isinstance(journal.trouble, LeftBehind)):
+                return
         if strict:
-            raise Unavailable("This member is behind the others. Try again, or ask another.")
-        return None
+            cause = self.fault or "Try again."
+            raise Unavailable(f"This member is behind the others, so ask another. {cause}")
 
     async def _look(self) -> None:
         """A member that has just started or woken must not take that for a lost quorum."""
@@ -97,12 +122,18 @@ class Replica(Database):
             await trio.sleep(_RETRY_SECONDS)
 
     async def reach(self, sequence: int) -> None:
+        """It gives up at a fault, and at trouble that is more than a hiccup."""
         journal = self._journal
-        while not journal.trouble and (
-            journal.order.seen < sequence
-            or (journal.won and journal.won[0].tip.sequence <= sequence)
-        ):
-            await journal.news.next_ring.wait()
+        while not self.fault:
+            unapplied = journal.won and journal.won[0].tip.sequence <= sequence
+            if not unapplied and journal.order.seen >= sequence:
+                return
+            if unapplied or not journal.trouble:
+                await journal.news.next_ring.wait()
+                continue
+            await journal.sit_out_trouble(_HICCUP_SECONDS)
+            if journal.trouble:
+                return
 
     async def _commit_group(self, group: list[Write]) -> None:
         spent = 0.0
@@ -129,7 +160,8 @@ class Replica(Database):
             await self._catch_up()
         began = time.monotonic()
         data = await trio.to_thread.run_sync(self._work_out, group)
-        tip = None if data else self.tip
+        # That a write changes nothing, or is refused, may hold only of a log that is out of date.
+        tip = None if data or journal.trouble else self.tip
         if not data:
             journal.pass_turn()
         if data and not journal.trouble:
@@ -166,7 +198,15 @@ class Replica(Database):
     async def _catch_up(self) -> None:
         if won := list(self._journal.won):
             began = time.monotonic()
-            head, count, changed = await trio.to_thread.run_sync(self._apply, won)
+            try:
+                head, count, changed = await trio.to_thread.run_sync(self._apply, won)
+            except Unavailable as error:
+                if not self.fault:
+                    _logger.warning("This member cannot follow the others. %s", error)
+                self.fault = error
+                self._journal.news.ring()
+                raise
+            self.fault = None
             self.tally.following_seconds += time.monotonic() - began
             self.tip = won[count - 1].tip
             self._journal.applied(count)
