@@ -1,6 +1,5 @@
 """This home as a running member: its log, its leases, and what it tells the others."""
 
-import logging
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
@@ -30,8 +29,6 @@ from factmesh.limits import Limits
 from factmesh.replies import cluster as replies
 from factmesh.store import cautious_now
 from factmesh.waiting import Bell, persist
-
-_logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 3
 _TRIM_SECONDS = 5
