@@ -5,6 +5,7 @@ import tomllib
 
 import pytest
 
+from factmesh.node.founding import free_port
 from tests.node.steps import done, refused
 from tests.support import command
 
@@ -104,3 +105,7 @@ def test_the_option_outranks_the_environment(home, tmp_path):
 
 def test_a_name_that_starts_like_loopback_is_not_local(home):
     refused(init(home, "--local", "--api", "127.example.invalid:8737"), "loopback only")
+
+
+def test_a_spare_port_is_not_given_out_twice_before_it_is_used():
+    assert len({free_port() for _ in range(300)}) == 300

@@ -2,7 +2,10 @@
 
 import random
 import socket
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import cycle
 
 from factmesh import hosts
 from factmesh.errors import BadRequest, Conflict, Refused
@@ -15,7 +18,7 @@ from factmesh.keys import Keyring
 from factmesh.node.settings import ApiSettings, Settings, commented, load_settings
 
 # Below the ports that the kernel gives to outgoing connections, which would take ours at times.
-_SPARE_PORTS = range(20_000, 32_000)
+SPARE_PORTS = range(20_000, 32_000)
 
 
 def found(
@@ -73,8 +76,14 @@ def _matches(wanted: str, given: str) -> bool:
     return given.startswith(wanted[:-1]) if any_port else given == wanted
 
 
+@cache
+def _spare_ports() -> Iterator[int]:
+    """Each comes up once in a round, as one that was given out may not be in use yet."""
+    return cycle(random.SystemRandom().sample(SPARE_PORTS, len(SPARE_PORTS)))
+
+
 def free_port() -> int:
     while True:
-        port = random.SystemRandom().choice(_SPARE_PORTS)
+        port = next(_spare_ports())
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return port
