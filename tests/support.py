@@ -1,9 +1,10 @@
 """What tests of every package use: real daemons, the command, and the public test data."""
 
+import os
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -102,3 +103,11 @@ class Site(LocalSite):
     def restart(self):
         self.stop()
         return self.start().ready()
+
+
+def files_in(folder):
+    """Each file's name and bytes, while a process may be removing files and folders."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                yield str(path.relative_to(folder)), path.read_bytes()

@@ -109,13 +109,3 @@ def assert_same_logs(*sites):
 def assert_no_fault(*sites):
     for site in sites:
         assert "Traceback" not in (text := site.output.read_text()), text
-
-
-def files_of(folder):
-    found = b""
-    for path in folder.rglob("*"):
-        try:
-            found += path.read_bytes()
-        except (IsADirectoryError, FileNotFoundError):
-            continue
-    return found

@@ -19,7 +19,6 @@ from tests.cluster.steps import (
     all_up,
     assert_no_fault,
     assert_same_logs,
-    files_of,
     holder,
     members,
 )
@@ -38,7 +37,7 @@ from tests.node.steps import (
     wait_for_values,
 )
 from tests.peers.steps import wait_for_state
-from tests.support import Site, command, wait_for
+from tests.support import Site, command, files_in, wait_for
 from tests.upkeep.steps import files_holding, marker
 
 
@@ -236,7 +235,7 @@ def test_nats_holds_no_key_token_or_content(sites, nats):
     a.client.add_model(domain, rules=rules(triple_rule("ex:copy")))
     a.client.publish(message(fresh(), content := marker()), domain=domain)
     holder(sites, f"rules {domain}")
-    on_disk = files_of(nats.folder)
+    on_disk = b"".join(data for _, data in files_in(nats.folder))
     assert a.client.cluster().cluster.encode() in on_disk
     keys = [(a.home.keys / name).read_text().strip() for name in ("site.key", "transport.key")]
     for secret in (token, content, domain, a.id, a.home.read_token(), *keys):

@@ -111,7 +111,7 @@ def test_a_member_of_the_cluster_that_is_down_needs_attention(site, console):
         Member(name, state, None, 9, lag, 0, (), "", (), "1", "")
         for name, state, lag in (("a", "up", 0), ("b", "down", 4))
     ]
-    reply = msgspec.to_builtins(Cluster("c", "a", True, None, members))
+    reply = msgspec.to_builtins(Cluster("c", "a", True, None, members, 0, 0, 0, 0))
     page = console(site)
     page.route("**/v1/cluster", lambda route: route.fulfill(json=reply))
     page.reload()

@@ -28,6 +28,7 @@ def host():
     class Handler(QuietHandler):
         def do_GET(self):
             self.send_response(200 if server.up else 503)
+            self.send_header("Retry-After", "0")
             self.send_header("Content-Type", "application/ld+json")
             self.end_headers()
             self.wfile.write(json.dumps(CONTEXT).encode())

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from tests.node.steps import done, started
 from tests.peers.steps import EAGER
+from tests.support import files_in
 
 
 def some_sites(new_site, count):
@@ -32,12 +33,4 @@ def marker():
 def files_holding(site, text):
     """Any eight of its letters count, as the index compresses what repeats."""
     pieces = [text[at : at + 8].encode() for at in range(6, len(text) - 8, 8)]
-    found = []
-    for path in site.home.path.rglob("*"):
-        try:
-            data = path.read_bytes()
-        except (IsADirectoryError, FileNotFoundError):
-            continue
-        if any(piece in data for piece in pieces):
-            found.append(str(path.relative_to(site.home.path)))
-    return found
+    return [name for name, data in files_in(site.home.path) if any(one in data for one in pieces)]

@@ -135,7 +135,8 @@ class Bus:
 
     async def _connect(self) -> None:
         async def note(error: Exception) -> None:
-            if isinstance(error, ConnectionResetError) and "Authorization" in self._why:
+            hung_up = isinstance(error, ConnectionResetError | BrokenPipeError)
+            if hung_up and "Authorization" in self._why:
                 return  # A server that turns a client away may hang up before its reason is read.
             self._why = str(error).removeprefix("nats: ") or "it does not answer"
 
@@ -176,6 +177,9 @@ class Bus:
             for task in others:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
+            if transport := self.client._transport:  # A try that was cut short leaves it open.
+                transport.close()
+                await transport.wait_closed()
 
     async def _on_loop(self, work: Coroutine[Any, Any, Result]) -> Result:
         done, future = trio.Event(), asyncio.run_coroutine_threadsafe(work, self._loop)

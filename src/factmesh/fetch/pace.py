@@ -38,7 +38,8 @@ class Pace:
                 break
             if pause > patience:
                 limit = ", which is past limits.host_pause_seconds" if patience else ""
-                raise Unavailable(f"Its host asks to be left alone for {pause:,.0f} s more{limit}.")
+                left = math.ceil(pause)
+                raise Unavailable(f"Its host asks to be left alone for {left:,} s more{limit}.")
             await trio.sleep(pause)
         if is_page:
             self._last_page = now
