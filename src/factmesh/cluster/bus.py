@@ -178,8 +178,8 @@ class Bus:
                 task.cancel()
             await asyncio.gather(*others, return_exceptions=True)
             if transport := self.client._transport:  # A try that was cut short leaves it open.
-                transport.close()
-                await transport.wait_closed()
+                transport.close()  # type: ignore[no-untyped-call]
+                await transport.wait_closed()  # type: ignore[no-untyped-call]
 
     async def _on_loop(self, work: Coroutine[Any, Any, Result]) -> Result:
         done, future = trio.Event(), asyncio.run_coroutine_threadsafe(work, self._loop)
