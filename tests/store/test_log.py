@@ -37,6 +37,15 @@ async def test_an_assertion_is_held_once_in_order_of_arrival(database, log):
     assert database.head == log.head().position == 2
 
 
+async def test_entries_are_read_in_bulk_as_they_are_singly(database, log, monkeypatch):
+    await append(database, *(claim() for _ in range(300)))
+    positions = [at for at in range(1, 301) if at % 3]
+    for ahead in (1, 5000, 1 << 20):
+        monkeypatch.setattr("factmesh.store.log._AHEAD_BYTES", ahead)
+        assert list(log.each(positions)) == [log.at(at) for at in positions]
+    assert list(log.each([])) == []
+
+
 async def test_a_count_that_goes_on_from_an_earlier_one_is_right_in_another_log(
     database, log, tmp_path
 ):

@@ -184,10 +184,8 @@ class Sender:
             self._log.positions_after(*pair, mark.position, _STEP_ENTRIES)
             for pair in record.offer.pairs
         )
-        for position in itertools.islice(heapq.merge(*runs), _STEP_ENTRIES):
-            if position > head:
-                return
-            entry = self._log.at(position)
+        step = itertools.islice(heapq.merge(*runs), _STEP_ENTRIES)
+        for entry in self._log.each([position for position in step if position <= head]):
             yield Mark(*entry.cursor, mark.regrant), entry
 
     def _new_histories(self, feed: _Feed, record: Record) -> list[bytes]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from factmesh.federation.criteria import Facts
+from factmesh.assertion import Assertion
 from factmesh.federation.leave import Receipts
 from factmesh.federation.ledger import Record
 from factmesh.federation.trust import Histories
@@ -20,27 +20,34 @@ from factmesh.store import Cursor, Log
 _STEP_BYTES = 256 << 10
 _INDEXED = ("types", "predicates", "subjects")
 _MOST_GUEST_KEYS = 16
-_LINE_START = re.compile("\n<([^>]*)> <([^>]*)>")
+_LINE_START = re.compile(b"\n<([^>]*)> <([^>]*)>")
 
 Pair = tuple[str, str]
 Key = tuple[str, str]
 """What an assertion must have, as ("types", IRI), or ("", "") for nothing in particular."""
 
 
-class _Glance(Facts):
-    """Parses no objects, and so takes in the header's terms too. A feed that is woken judges."""
+class _Glance:
+    """The terms of several assertions together, their headers' too. A feed that is woken judges."""
+
+    def __init__(self, assertions: list[Assertion]) -> None:
+        self.assertions = assertions
+
+    @cached_property
+    def types(self) -> set[str]:
+        return {iri for one in self.assertions for iri in one.header.types}
 
     @cached_property
     def subjects(self) -> set[str]:
-        return {subject for subject, _ in self._starts}
+        return {subject.decode() for subject in {subject for subject, _ in self._starts}}
 
     @cached_property
     def predicates(self) -> set[str]:
-        return {predicate for _, predicate in self._starts}
+        return {predicate.decode() for predicate in {predicate for _, predicate in self._starts}}
 
     @cached_property
-    def _starts(self) -> list[tuple[str, str]]:
-        return _LINE_START.findall("\n" + self.assertion.data.decode())
+    def _starts(self) -> list[tuple[bytes, bytes]]:
+        return _LINE_START.findall(b"\n".join([b"", *(one.data for one in self.assertions)]))
 
 
 @dataclass(eq=False)
@@ -70,13 +77,13 @@ class _Domain:
     shapes: Counter[tuple[str, int | None]] = field(default_factory=Counter)
     """Each field that is waited on, with the length of a prefix, or None for whole IRIs."""
 
-    def concerned(self, facts: Facts) -> Iterator[Waiter]:
-        if facts.header.is_notice:
+    def concerned(self, glance: _Glance) -> Iterator[Waiter]:
+        if any(one.header.is_notice for one in glance.assertions):
             for waiters in self.waiters.values():
                 yield from waiters
             return
         for name, length in self.shapes:
-            for iri in getattr(facts, name) if name else ("",):
+            for iri in getattr(glance, name) if name else ("",):
                 yield from self.waiters.get(
                     (name, iri if length is None else f"{iri[:length]}*"), ()
                 )
@@ -131,12 +138,14 @@ class Watch:
             self._cursor = self._log.head()
             return False
         entries = self._log.after(self._cursor.position, _STEP_BYTES)
-        for entry in entries:
-            header = entry.assertion.header
-            domain = self._domains.get((header.source, header.domain))
-            if domain and entry.assertion.data:
-                self._wake(set(domain.concerned(_Glance(entry.assertion))))
-            self._cursor = entry.cursor
+        news = defaultdict(list)
+        for assertion in (entry.assertion for entry in entries if entry.assertion.data):
+            news[assertion.header.source, assertion.header.domain].append(assertion)
+        for pair, assertions in news.items():
+            if domain := self._domains.get(pair):
+                self._wake(set(domain.concerned(_Glance(assertions))))
+        if entries:
+            self._cursor = entries[-1].cursor
         return bool(entries)
 
     def _read_versions(self) -> tuple[int, int]:

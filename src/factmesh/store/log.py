@@ -1,7 +1,9 @@
 """The log: every assertion that the site holds, in the order of arrival."""
 
+import json
 import sqlite3
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -25,6 +27,8 @@ _ENTRIES = """
 _APPEND = "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (cid) DO NOTHING"
 COLUMNS = "source, domain, signer, issued, valid_from, valid_until"
 _ENTRY_BYTES = 1000  # What an entry weighs beside its data.
+_AHEAD_ENTRIES = 64
+_AHEAD_BYTES = 256 << 10
 _LONG_COUNT = 1000
 _KEPT_COUNTS = 10_000
 
@@ -173,6 +177,15 @@ class Log:
 
     def at(self, position: int) -> Entry:
         return _entry(self._db.execute(f"{_ENTRIES} position = ?", (position,)).fetchone())
+
+    def each(self, positions: list[int]) -> Iterator[Entry]:
+        """The same for many positions in rising order, at less cost. It reads a little ahead."""
+        condition = "position IN (SELECT value FROM json_each(?)) ORDER BY position"
+        done = 0
+        while some := positions[done : done + _AHEAD_ENTRIES]:
+            entries = self._take(condition, (json.dumps(some),), _AHEAD_BYTES)
+            yield from entries
+            done = bisect_right(positions, entries[-1].cursor.position)
 
     def has_notice(self, cid: str) -> bool:
         query = "SELECT 1 FROM notices JOIN log ON cid = target AND log.source = notices.source"

@@ -57,8 +57,8 @@ class PartOfLog(Log):
         for one in pairs:
             own += self._positions(query, (position, end, *one))
         entries = []
-        for at in sorted({at for at in (*own, end) if position < at <= end}):
-            entries.append(entry := self.at(at))
+        for entry in self.each(sorted({at for at in (*own, end) if position < at <= end})):
+            entries.append(entry)
             if (size := size - len(entry.assertion.data)) <= 0:
                 break
         return entries
