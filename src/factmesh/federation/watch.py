@@ -17,7 +17,7 @@ from factmesh.federation.ledger import Record
 from factmesh.federation.trust import Histories
 from factmesh.store import Cursor, Log
 
-_STEP_BYTES = 256 << 10
+_STEP_BYTES = 1 << 20
 _INDEXED = ("types", "predicates", "subjects")
 _MOST_GUEST_KEYS = 16
 _LINE_START = re.compile(b"\n<([^>]*)> <([^>]*)>")
