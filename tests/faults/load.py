@@ -166,6 +166,17 @@ class Mesh:
         urls, trail = [], next(self._numbers)
         for number in range(4):
             urls.append(self._web.put(f"/{trail}/{number}", entity(*urls[-1:])))
+        self._order_crawl(urls)
+
+    def crawl_again(self):
+        """A crawl that meets a full disk fails, and says to do this."""
+        listed = self.a.client.crawls
+        wait_for("the crawls", lambda: all(one.outcome for one in listed()), PATIENCE)
+        for one in listed():
+            if one.state == "failed" and "crawl again" in one.outcome and one.id in self.crawls:
+                self._order_crawl(self.crawls.pop(one.id))
+
+    def _order_crawl(self, urls):
         order = {"domain": "trail", "allow_hosts": [self._web.host]}
         self.crawls[patiently(self.a.client.start_crawl, urls[-1], **order).id] = urls
 

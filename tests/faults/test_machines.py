@@ -92,4 +92,5 @@ def test_disks_fill(machines, chance):
                     fill(disk)
                     patiently(site.start().client.status)
                 (disk / "ballast").unlink()
+        mesh.crawl_again()
         judge(mesh)
