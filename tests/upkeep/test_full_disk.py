@@ -1,6 +1,7 @@
 """A site on a small filesystem of its own."""
 
 import os
+import shutil
 import subprocess
 from contextlib import suppress
 
@@ -9,7 +10,7 @@ import pytest
 from factmesh.errors import Refused, Unavailable
 from tests.crawler.mocks import entity, serving
 from tests.ipfs.steps import noise
-from tests.node.steps import done, fresh, held, message, refused, share, values
+from tests.node.steps import done, fresh, held, message, refused, share, values, wait_for_values
 from tests.peers.steps import EAGER, wait_for_state
 from tests.support import Site, wait_for
 from tests.upkeep.steps import sql
@@ -29,6 +30,21 @@ def fill(disk):
     with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as file:
         while True:
             file.write(bytes(1 << 20))
+
+
+def test_an_index_that_cannot_be_built_for_lack_of_room_is_built_later(disk, tmp_path):
+    site = Site(disk / "home")
+    site.output = tmp_path / "daemon.log"
+    with site:
+        site.ready().publish(message(subject := fresh()))
+        site.kill()
+        shutil.rmtree(site.home.index)
+        fill(disk)
+        site.start().ready()
+        wait_for("a complaint", lambda: "index cannot be opened" in site.output.read_text())
+        (disk / "ballast").unlink()
+        wait_for_values(site, subject, [1])
+        assert "Traceback" not in site.output.read_text()
 
 
 def test_a_full_disk_refuses_cleanly_and_the_site_recovers_by_itself(disk, new_site, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import sqlite3
 import sys
 import tempfile
 import threading
@@ -10,7 +11,6 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from sqlite3 import Connection
 
 from factmesh.child import Parent
 from factmesh.errors import FactmeshError
@@ -83,7 +83,7 @@ class _Kept:
                 store_as_of(self._log_in(db), query.as_of, past, self._copy), query, limits
             )
 
-    def _log_in(self, db: Connection) -> Log:
+    def _log_in(self, db: sqlite3.Connection) -> Log:
         return Log(db) if self._domains is None else PartOfLog(db, self._domains)
 
     def _copy(self, folder: Path) -> tuple[int, int]:
@@ -171,4 +171,8 @@ class _Server:
 
 def main(daemon: Parent) -> None:
     if setup := daemon.receive():
-        _Server(daemon, *setup).serve()
+        try:
+            server = _Server(daemon, *setup)
+        except (OSError, RuntimeError, sqlite3.Error) as error:
+            sys.exit(f"ERROR The index cannot be opened: {error}")
+        server.serve()

@@ -74,9 +74,7 @@ class Indexer:
         except (OSError, RuntimeError, ValueError, sqlite3.Error) as error:
             if _FULL.search(str(error)):  # The index is whole, and a new one would not fit.
                 (folder / _OPENING).unlink(missing_ok=True)
-                raise SystemExit(
-                    "ERROR The index cannot be opened while the disk is full."
-                ) from None
+                raise
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             self._revised.touch()
