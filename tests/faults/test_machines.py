@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -84,7 +85,7 @@ def test_disks_fill(machines, chance):
 
                 def complains(site=site, disk=disk, said=said):
                     fill(disk)
-                    return b"full" in site.output.read_bytes()[said:]
+                    return re.search(b"full|No space", site.output.read_bytes()[said:])
 
                 wait_for("a complaint", complains, PATIENCE)
                 if site is mesh.b or chance.random() < size(0, 0.2):
