@@ -84,7 +84,7 @@ def test_a_contract_is_offered_accepted_and_ended(site, new_site, console):
 
     press(ours, "End the contract…")
     agree(ours, "End it", "cannot be undone", "keeps what it has received")
-    expect(theirs.locator(".badge")).to_have_text("Ended")
+    expect(theirs.locator(".badge")).to_have_text(["Ended"])
 
 
 def test_lag_and_the_last_error_show_when_a_partner_is_away(site, new_site, console):
@@ -103,7 +103,7 @@ def test_lag_and_the_last_error_show_when_a_partner_is_away(site, new_site, cons
     expect(sending.locator(".wrong")).not_to_be_empty()
     visit(page, "")
     page.locator(f".note a[href$='{contract.id}']").click()
-    expect(page.locator(".note")).to_contain_text("The last error")
+    expect(page.locator(".note")).to_contain_text(["The last error"])
 
 
 def test_a_member_of_the_cluster_that_is_down_needs_attention(site, console):
@@ -115,7 +115,7 @@ def test_a_member_of_the_cluster_that_is_down_needs_attention(site, console):
     page = console(site)
     page.route("**/v1/cluster", lambda route: route.fulfill(json=reply))
     page.reload()
-    expect(page.locator(".note")).to_contain_text("member b is down")
+    expect(page.locator(".note")).to_contain_text(["member b is down"])
     expect(row(page, "Down").locator("[data-name=Lag]")).to_have_text("4")
 
 
