@@ -14,7 +14,7 @@ from tests.cluster.servers import joined
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
 from tests.exchange.flow import rules, triple_rule
 from tests.faults.shim import ShimmedSite, build
-from tests.node.steps import EX, fresh, message, refused, values
+from tests.node.steps import EX, fresh, message, problem, refused, values
 from tests.peers.test_full_disks import full_disk
 from tests.support import wait_for
 from tests.upkeep.steps import sql
@@ -37,6 +37,9 @@ def test_a_member_whose_disk_is_full_says_so_and_gives_up_its_duties(sites):
         assert "disk" in full.client.cluster().reason
         with pytest.raises(Unavailable, match=r"behind.*disk"):
             values(full, subject)
+        with full.http() as http:
+            wrapped = {"content": "query", "domain": "d", "message": {"query": "ASK {}"}}
+            assert "behind" in problem(http.post("/v1/disclose", json=wrapped), 503)
     all_up(*sites)
     assert values(full, subject) == [7]
 

@@ -89,15 +89,18 @@ ROUTES: list[tuple[str, str, Handler]] = [
 def application(gate: Gate) -> Starlette:
     routes = [Route("/healthz", _alive, methods=["GET"])]
     routes += [
-        Route(path, _current(gate, path, handler), methods=[method])
+        Route(path, _current(gate, method, path, handler), methods=[method])
         for method, path, handler in ROUTES
     ]
     return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
 
 
-def _current(gate: Gate, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+def _current(
+    gate: Gate, method: str, path: str, handler: Handler
+) -> Callable[[Request], Awaitable[Response]]:
     """A member first takes in what the others have acknowledged, such as a token's revocation."""
-    endpoint, strict = gate.guard(path, handler), need_of(handler) not in ("monitor", "token")
+    endpoint = gate.guard(path, handler)
+    strict = method != "GET" or need_of(handler) not in ("monitor", "token")
 
     async def caught_up(request: Request) -> Response:
         await gate.site.database.barrier(strict=strict)
