@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import socket
 from functools import partial
 from types import SimpleNamespace
 
@@ -98,3 +99,17 @@ def test_a_member_whose_clock_has_jumped_purges_nothing_when_that_duty_comes_to_
             wait_for("its doubt", lambda: "jumped ahead" in b.output.read_text())
             b.orders.seconds_off = 0
             assert values(b, subject) == [1]
+
+
+def test_each_member_keeps_its_own_kubo_up_to_date(nats, tmp_path):
+    """The Kubo never answers, so whoever has begun with it keeps that duty."""
+
+    def pinning():
+        return ["pinning" in str(one.duties) for one in sites[0].client.cluster().members]
+
+    with socket.create_server(("127.0.0.1", 0)) as kubo, members(tmp_path, nats, ()) as sites:
+        url = f"http://127.0.0.1:{kubo.getsockname()[1]}"
+        for site in sites:
+            site.configure({"ipfs": {"kubo": url, "pin": True}})
+            site.restart()
+        wait_for("both to pin", lambda: pinning() == [True, True])

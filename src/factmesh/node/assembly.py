@@ -93,10 +93,9 @@ async def open_site(
         pinning = Pinning(database, outlet, sources)
         for part in (index, exchange, federation, crawler):
             nursery.start_soon(part.run)
-        if settings.ipfs.pin:
-            nursery.start_soon(
-                persist, "Pinning", partial(database.duties.hold, "pinning", pinning.run)
-            )
+        if settings.ipfs.pin:  # Each member may have a Kubo of its own, which no other can unpin.
+            duty = f"pinning {member.membership.member}" if member else "pinning"
+            nursery.start_soon(persist, "Pinning", partial(database.duties.hold, duty, pinning.run))
         nursery.start_soon(keep_house, database, limits)
         site = Site(
             home=home,
