@@ -10,6 +10,7 @@ import pytest
 
 from factmesh.cluster.copying import Donor
 from factmesh.errors import Unavailable
+from factmesh.ipfs import file_cid
 from factmesh.keys import Keyring
 from tests.cluster.servers import joined
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
@@ -54,6 +55,18 @@ def test_a_member_that_returns_serves_nothing_before_it_has_caught_up(sites):
     wait_for("it to serve", b.start().home.api_url, 240)
     assert sql(b, "SELECT 1 FROM age_limits WHERE domain = 'returning'")
     all_up(*sites)
+
+
+def test_a_check_mends_from_another_member(sites):
+    a, b = sites
+    file = a.client.add_object(content := random.Random(0).randbytes(3 << 20), "big")
+    cid = a.client.publish(message(subject := fresh()), attach=[file])
+    assert values(b, subject) == [1]
+    sql(b, "UPDATE log SET data = x'00' WHERE cid = ?", cid)
+    sql(b, "UPDATE objects SET data = x'00' WHERE cid = ?", file_cid(content))
+    found = b.client.check()
+    assert (found.mended, found.damaged) == (2, 0)
+    assert_same_logs(a, b)
 
 
 def test_a_log_that_cannot_be_opened_is_named_and_then_copied_anew(sites):

@@ -1,6 +1,7 @@
 """What a site's members tell each other of themselves, so that they show as one."""
 
 from contextlib import suppress
+from functools import partial
 from itertools import chain, zip_longest
 
 import trio
@@ -10,6 +11,7 @@ from factmesh.cluster.member import Member
 from factmesh.cluster.roster import Card
 from factmesh.errors import Unavailable
 from factmesh.federation.transport import Transport
+from factmesh.federation.wire import BATCH_BYTES, Copies
 from factmesh.node.site import Site
 from factmesh.replies import Contract
 
@@ -44,6 +46,7 @@ async def take_part(site: Site, member: Member, transport: Transport) -> None:
             member.journal.hurry()
 
     member.others.offer("links", links)
+    member.others.offer("copies", partial(_copies, site))
     member.describe_site = lambda card: replace(
         member.card(card), api=site.api_url, addresses=own, index_lag=site.index.lag
     )
@@ -70,3 +73,25 @@ async def with_links(site: Site, contracts: list[Contract]) -> list[Contract]:
             for card in member.others.serving():
                 nursery.start_soon(ask, card)
     return [linked.get(one.id, one) for one in contracts]
+
+
+async def want(site: Site, whom: str, cids: tuple[str, ...]) -> Copies | None:
+    """Ask a partner, or another member, for what is damaged here."""
+    if (member := site.member) is None or whom not in member.roster.cards:
+        return await site.federation.want(whom, cids)
+    with suppress(Unavailable):
+        copies: Copies = await member.others.ask(member.roster.cards[whom], "copies", cids)
+        return copies
+    return None
+
+
+async def _copies(site: Site, cids: tuple[str, ...]) -> Copies:
+    """Assertions and attached files alike. The asker checks each against its CID."""
+    db, found = site.database.reader, list[bytes]()
+    query = """SELECT CAST(data AS BLOB) FROM log WHERE cid = :cid
+        UNION ALL SELECT CAST(data AS BLOB) FROM objects WHERE cid = :cid"""
+    for count, cid in enumerate(cids, 1):
+        found += [data for (data,) in db.execute(query, {"cid": cid}).fetchall()]
+        if sum(map(len, found)) >= BATCH_BYTES:
+            return Copies(found, more=count)
+    return Copies(found)

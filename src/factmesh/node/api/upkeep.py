@@ -5,6 +5,7 @@ import sqlite3
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, closing
+from functools import partial
 from http import HTTPStatus
 from typing import IO, Annotated, Literal
 
@@ -24,6 +25,7 @@ from factmesh.ipfs.car import MEDIA_TYPE
 from factmesh.node.api.boundary import HEADERS, Call, json_reply
 from factmesh.node.api.describing import answers, takes
 from factmesh.node.api.terms import Of, site_id, source_of
+from factmesh.node.clustering import want
 from factmesh.node.upkeep import archives
 from factmesh.node.upkeep.checking import Check
 from factmesh.node.upkeep.transfer import Import, exported
@@ -64,9 +66,9 @@ async def check(call: Call) -> Response:
         raise Conflict("A check is already under way.")
     _checking.add(site.id)
     try:
-        return json_reply(
-            await Check(site.home, site.database, site.limits, site.federation.want).run()
-        )
+        members = [card.name for card in site.member.others.serving()] if site.member else []
+        ask = partial(want, site)
+        return json_reply(await Check(site.home, site.database, site.limits, ask, members).run())
     finally:
         _checking.remove(site.id)
 

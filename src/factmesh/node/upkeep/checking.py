@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
@@ -40,7 +40,16 @@ def check_at_rest(home: Home, limits: Limits) -> Checkup:
 
 
 class Check:
-    def __init__(self, home: Home, database: Database, limits: Limits, ask: Ask | None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        database: Database,
+        limits: Limits,
+        ask: Ask | None,
+        members: Sequence[str] = (),
+    ) -> None:
+        """`members` are the cluster's others, which `ask` reaches as it does partners."""
+        self._members = members
         self._home = home
         self._database = database
         self._limits = limits
@@ -90,7 +99,7 @@ class Check:
 
     async def _fetch(self) -> None:
         """Only a partner with a contract on its domain is asked, as the CID may be private."""
-        asking: dict[str, dict[str, None]] = {}
+        asking = {name: dict.fromkeys(self._wanted) for name in self._members}
         with suppress(sqlite3.DatabaseError, ValueError):
             db = self._database.reader
             records = [one for one in Ledger(db).all() if Ledger(db).is_partner(one.partner)]
