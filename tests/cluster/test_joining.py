@@ -117,6 +117,7 @@ def test_a_member_that_waits_for_its_log_says_so_and_stops_when_told(founded, tm
         wait_for("another", lambda: "still starting" in b.output.read_text())
         assert b.stop() == 0
     refused(b.run("cluster", "leave"), "yet to copy the log")
+    refused(b.run("backup", tmp_path / "backup"), "yet to copy the log")
 
 
 def test_servers_that_the_settings_would_overrule_are_refused(nats, tmp_path):

@@ -16,6 +16,7 @@ from typing import IO, NamedTuple
 import msgspec
 
 from factmesh import times
+from factmesh.cluster.membership import Membership
 from factmesh.errors import Conflict, Refused, Unavailable
 from factmesh.home import Home, private_draft
 from factmesh.keys import Keyring
@@ -51,6 +52,8 @@ def back_up(home: Home, path: Path) -> Taken:
     label = Label(FORMAT, Keyring.load(home).identity.site, times.now())
     if any(path.is_relative_to(part.resolve()) for part in (home.keys, home.data)):
         raise Refused(f"{path} would be part of what is backed up. Choose a place elsewhere.")
+    if (membership := Membership.load(home)) and not (membership.founding or home.log.exists()):
+        raise Conflict("This member has yet to copy the log, so its backup would be empty.")
     _check_replaceable(path, label.site)
     count = 0
     with (
