@@ -1,6 +1,6 @@
 import pytest
 
-from factmesh.errors import Refused
+from factmesh.errors import Conflict, Refused
 from tests.cluster.steps import BRISK, assert_no_fault, holder, members
 from tests.crawler.mocks import TITLE, entity, serving
 from tests.support import wait_for
@@ -38,3 +38,23 @@ def test_crawls_run_on_one_member_and_move_when_it_dies(nats, tmp_path):
             assert holder([other], "schedule") is other
             assert [one.url for one in other.client.crawls()] == [idle, root]
             assert_no_fault(*sites)
+
+
+def test_a_crawl_that_another_member_is_storing_cannot_be_cancelled(nats, tmp_path):
+    with serving() as web, members(tmp_path, nats, ()) as sites:
+        cited = [web.put(f"/{number}", entity(title="x" * 2000)) for number in range(500)]
+        root = web.put("/root", entity(*cited))
+        web.hold("/root")
+        number = sites[0].client.start_crawl(root).id
+        storing = holder(sites, f"crawl {number}")
+        (other,) = [site for site in sites if site is not storing]
+        wait_for("the crawl", lambda: web.asked)
+        web.released.set()
+        wait_for("that stage", lambda: storing.client.crawls()[0].stage in (None, "storing"))
+        try:
+            other.client.cancel_crawl(number)
+        except Conflict:
+            assert other.client.crawl_report(number).stored == 501
+        else:
+            wait_for("its end", lambda: "crawl" not in str(storing.client.cluster().members))
+            assert other.client.status().assertions == 0

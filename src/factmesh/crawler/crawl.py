@@ -21,12 +21,15 @@ from factmesh.crawler.trail import Stop, Trail
 from factmesh.crawler.traversal import Bounds, Traversal
 from factmesh.crawler.visiting import CLAIMS, Visitor
 from factmesh.crawler.web import Web
+from factmesh.errors import Refused
 from factmesh.exchange.fetches import Fetches
 from factmesh.exchange.parts import Parts
 from factmesh.fetch import Session
 from factmesh.fetch.guard import Origin, read_url
 from factmesh.ipfs.sources import Gateway
 from factmesh.replies.crawls import Report
+
+STORING = "It is being stored."
 
 _TRIES = 4
 _UNSAVED_SECONDS = 0.3
@@ -69,6 +72,7 @@ class Crawl:
         passes = is_complete(trail, cut_off) and not verdict.total
         if passes or (order.repair and await self._leave_out(checked, verdict)):
             self.stage = "storing"
+            await self._parts.database.write(self._begin_storing)
             async with self._means.merging:
                 merged = await self._merger.merge(stops)
         return await trio.to_thread.run_sync(
@@ -84,6 +88,12 @@ class Crawl:
                 requests,
             )
         )
+
+    def _begin_storing(self, db: sqlite3.Connection) -> None:
+        """From here on, no member of a cluster can cancel it and say that nothing was stored."""
+        query = "UPDATE crawls SET outcome = ? WHERE id = ? AND state IS NULL"
+        if not db.execute(query, (STORING, self._number)).rowcount:
+            raise Refused("It has been ended meanwhile.")
 
     async def _examine(self) -> tuple[int, list[Stop], list[Stop], Verdict]:
         """The requests that it took, all stops, those that were checked, and the verdict."""

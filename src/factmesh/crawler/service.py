@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 
 from factmesh import times
 from factmesh.assertion import domain_name
-from factmesh.crawler.crawl import Crawl, Means
+from factmesh.crawler.crawl import STORING, Crawl, Means
 from factmesh.crawler.settings import Order, Scheduled, root_url
 from factmesh.crawler.web import sweep_pages
 from factmesh.errors import Busy, Conflict, NotFound, Refused, Unavailable
@@ -78,7 +78,7 @@ class Crawler:
         if self.find(number).state not in ("waiting", "running"):
             raise Conflict(f"Crawl {number} has ended already.")
         if (crawl := self._running.get(number)) and crawl.stage == "storing":
-            raise Conflict(f"Crawl {number} is being stored, and ends in a moment.")
+            raise _too_late(number)
         if number in self._scopes:
             self._scopes[number].cancel()
         await self._end(number, "cancelled", "It was cancelled, and nothing was stored.")
@@ -138,8 +138,8 @@ class Crawler:
         await self.sweep()
 
     async def _try(self, number: int) -> None:
-        query = """UPDATE crawls SET tries = tries + 1 WHERE id = ? AND state IS NULL
-            RETURNING terms, shapes, started, tries"""
+        query = """UPDATE crawls SET tries = tries + 1, outcome = NULL
+            WHERE id = ? AND state IS NULL RETURNING terms, shapes, started, tries"""
         rows = await self._database.write(lambda db: db.execute(query, (number,)).fetchall())
         for terms, shapes, started, tries in rows:
             if tries > _MOST_TRIES:
@@ -177,6 +177,9 @@ class Crawler:
         counts = sum(one.status == "ok" for one in documents), len(documents)
 
         def write(db: sqlite3.Connection) -> None:
+            query = "SELECT 1 FROM crawls WHERE id = ? AND (outcome = ? OR state = 'done')"
+            if state == "cancelled" and db.execute(query, (number, STORING)).fetchone():
+                raise _too_late(number)
             db.execute(
                 """UPDATE crawls SET (state, passed, outcome, read, known, report, shapes)
                 = (?, ?, ?, ?, ?, ?, NULL) WHERE id = ? AND state IS NULL""",
@@ -221,6 +224,10 @@ class Crawler:
                 await self.start(
                     order, await self._read_shapes(entry.shapes) if entry.shapes else None, key
                 )
+
+
+def _too_late(number: int) -> Conflict:
+    return Conflict(f"Crawl {number} is being stored, and ends in a moment.")
 
 
 def _uncount_try(number: int, db: sqlite3.Connection) -> None:
