@@ -72,6 +72,8 @@ def test_without_a_quorum_reads_go_on_and_writes_say_why(tmp_path):
         with pytest.raises(Unavailable, match="takes no writes"):
             b.client.set_age_limit("d", None)  # It has none, for all that b knows.
         assert "Writes are refused" in b.run("cluster", "status").stderr
+        examined = b.run("doctor")
+        assert (examined.returncode, "Writes are refused" in examined.stdout) == (1, True)
         assert b.stop() == 0
         b.start().ready()
         assert values(a, subject) == values(b, subject) == [1]

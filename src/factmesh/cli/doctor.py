@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from factmesh import times
 from factmesh.client import Client
+from factmesh.cluster.membership import Membership
 from factmesh.errors import FactmeshError
 from factmesh.federation.addresses import Address
 from factmesh.home import Home
@@ -48,7 +49,7 @@ def examine(home: Home) -> list[Finding]:
         home.read_token()  # It refuses, and says how to make a site.
     socket.setdefaulttimeout(_ANSWER_SECONDS)  # A daemon that hangs must not hang us.
     checks: list[Callable[[Home], _Findings]] = [_settings, _permissions, _keys, _disk, _clock]
-    checks += [_ports, _tls, _peers, _work, _ndn]
+    checks += [_ports, _tls, _cluster, _peers, _work, _ndn]
     findings: list[Finding] = []
     for check in checks:
         subject = check.__name__[1:]
@@ -182,6 +183,18 @@ def _tls(home: Home) -> _Findings:
     state: State = "fault" if left < timedelta() else "warning" if left < _RENEWAL else "ok"
     advice = " Renew it and reload." * (state != "ok")
     yield state, f"The certificate is valid until {until:%Y-%m-%d}.{advice}"
+
+
+def _cluster(home: Home) -> _Findings:
+    if not (home.api_url() and Membership.load(home)):
+        return
+    with Client(home.path) as client:
+        now = client.cluster()
+    if now.reason:
+        yield "fault", f"Writes are refused. {now.reason}"
+        return
+    for one in now.members:
+        yield "ok" if one.state == "up" else "warning", f"The member {one.name} is {one.state}."
 
 
 def _peers(home: Home) -> _Findings:
