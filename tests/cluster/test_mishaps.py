@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import socket
 from functools import partial
 from types import SimpleNamespace
 
@@ -9,12 +10,13 @@ import pytest
 
 from factmesh.cluster.copying import Donor
 from factmesh.errors import Unavailable
+from factmesh.ipfs import file_cid
 from factmesh.keys import Keyring
 from tests.cluster.servers import joined
 from tests.cluster.steps import all_up, assert_same_logs, holder, members
 from tests.exchange.flow import rules, triple_rule
 from tests.faults.shim import ShimmedSite, build
-from tests.node.steps import EX, fresh, message, refused, values
+from tests.node.steps import EX, fresh, message, problem, refused, values
 from tests.peers.test_full_disks import full_disk
 from tests.support import wait_for
 from tests.upkeep.steps import sql
@@ -37,6 +39,9 @@ def test_a_member_whose_disk_is_full_says_so_and_gives_up_its_duties(sites):
         assert "disk" in full.client.cluster().reason
         with pytest.raises(Unavailable, match=r"behind.*disk"):
             values(full, subject)
+        with full.http() as http:
+            wrapped = {"content": "query", "domain": "d", "message": {"query": "ASK {}"}}
+            assert "behind" in problem(http.post("/v1/disclose", json=wrapped), 503)
     all_up(*sites)
     assert values(full, subject) == [7]
 
@@ -50,6 +55,18 @@ def test_a_member_that_returns_serves_nothing_before_it_has_caught_up(sites):
     wait_for("it to serve", b.start().home.api_url, 240)
     assert sql(b, "SELECT 1 FROM age_limits WHERE domain = 'returning'")
     all_up(*sites)
+
+
+def test_a_check_mends_from_another_member(sites):
+    a, b = sites
+    file = a.client.add_object(content := random.Random(0).randbytes(3 << 20), "big")
+    cid = a.client.publish(message(subject := fresh()), attach=[file])
+    assert values(b, subject) == [1]
+    sql(b, "UPDATE log SET data = x'00' WHERE cid = ?", cid)
+    sql(b, "UPDATE objects SET data = x'00' WHERE cid = ?", file_cid(content))
+    found = b.client.check()
+    assert (found.mended, found.damaged) == (2, 0)
+    assert_same_logs(a, b)
 
 
 def test_a_log_that_cannot_be_opened_is_named_and_then_copied_anew(sites):
@@ -95,3 +112,17 @@ def test_a_member_whose_clock_has_jumped_purges_nothing_when_that_duty_comes_to_
             wait_for("its doubt", lambda: "jumped ahead" in b.output.read_text())
             b.orders.seconds_off = 0
             assert values(b, subject) == [1]
+
+
+def test_each_member_keeps_its_own_kubo_up_to_date(nats, tmp_path):
+    """The Kubo never answers, so whoever has begun with it keeps that duty."""
+
+    def pinning():
+        return ["pinning" in str(one.duties) for one in sites[0].client.cluster().members]
+
+    with socket.create_server(("127.0.0.1", 0)) as kubo, members(tmp_path, nats, ()) as sites:
+        url = f"http://127.0.0.1:{kubo.getsockname()[1]}"
+        for site in sites:
+            site.configure({"ipfs": {"kubo": url, "pin": True}})
+            site.restart()
+        wait_for("both to pin", lambda: pinning() == [True, True])

@@ -171,7 +171,11 @@ class Mesh:
     def crawl_again(self):
         """A crawl that meets a full disk fails, and says to do this."""
         listed = self.a.client.crawls
-        wait_for("the crawls", lambda: all(one.outcome for one in listed()), PATIENCE)
+        wait_for(
+            "the crawls",
+            lambda: not {one.state for one in listed()} & {"waiting", "running"},
+            PATIENCE,
+        )
         for one in listed():
             if one.state == "failed" and "crawl again" in one.outcome and one.id in self.crawls:
                 self._order_crawl(self.crawls.pop(one.id))

@@ -21,6 +21,7 @@ from factmesh.crawler.trail import Stop, Trail
 from factmesh.crawler.traversal import Bounds, Traversal
 from factmesh.crawler.visiting import CLAIMS, Visitor
 from factmesh.crawler.web import Web
+from factmesh.errors import Refused
 from factmesh.exchange.fetches import Fetches
 from factmesh.exchange.parts import Parts
 from factmesh.fetch import Session
@@ -29,6 +30,8 @@ from factmesh.ipfs.race import Sources
 from factmesh.ipfs.sources import Gateway
 from factmesh.replies.crawls import Report
 from factmesh.waiting import first_cause
+
+STORING = "It is being stored."
 
 _TRIES = 4
 _UNSAVED_SECONDS = 0.3
@@ -83,12 +86,19 @@ class Crawl:
         passes = is_complete(trail, cut_off) and not verdict.total
         if passes or (order.repair and await self._leave_out(checked, verdict)):
             self.stage = "storing"
+            await self._parts.database.write(self._begin_storing)
             async with self._means.merging:
                 merged = await self._merger.merge(stops)
         begun = self._number, order, self._started
         return await trio.to_thread.run_sync(
             report_of, *begun, trail, checked, verdict, cut_off, merged, requests
         )
+
+    def _begin_storing(self, db: sqlite3.Connection) -> None:
+        """From here on, no member of a cluster can cancel it and say that nothing was stored."""
+        query = "UPDATE crawls SET outcome = ? WHERE id = ? AND state IS NULL"
+        if not db.execute(query, (STORING, self._number)).rowcount:
+            raise Refused("It has been ended meanwhile.")
 
     async def _fetch(self) -> int:
         """Returns how many requests that took."""

@@ -98,7 +98,9 @@ def application(gate: Gate) -> Starlette:
 
 def _route(gate: Gate, path: str, handlers: dict[str, Handler]) -> Route:
     """One for all methods of a path, so that a 405 lists them all."""
-    endpoints = {method: _current(gate, path, handler) for method, handler in handlers.items()}
+    endpoints = {
+        method: _current(gate, method, path, handler) for method, handler in handlers.items()
+    }
 
     async def by_method(request: Request) -> Response:
         return await endpoints["GET" if request.method == "HEAD" else request.method](request)
@@ -106,9 +108,12 @@ def _route(gate: Gate, path: str, handlers: dict[str, Handler]) -> Route:
     return Route(path, by_method, methods=list(handlers))
 
 
-def _current(gate: Gate, path: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+def _current(
+    gate: Gate, method: str, path: str, handler: Handler
+) -> Callable[[Request], Awaitable[Response]]:
     """A member first takes in what the others have acknowledged, such as a token's revocation."""
-    endpoint, strict = gate.guard(path, handler), need_of(handler) not in ("monitor", "token")
+    endpoint = gate.guard(path, handler)
+    strict = method != "GET" or need_of(handler) not in ("monitor", "token")
 
     async def caught_up(request: Request) -> Response:
         await gate.site.database.barrier(strict=strict)
