@@ -21,6 +21,7 @@ from pathlib import Path
 from bench import workload
 from factmesh import Client
 from factmesh.cli.local_site import LocalSite, wait_for
+from factmesh.node.founding import free_port
 
 WARM_UP = 1000
 REQUEST_LINES = 1000
@@ -34,11 +35,6 @@ def factmesh_pair(folder):
         a.add_model("study", shapes=workload.SHAPES)
         b.accept(a.offer(b.status().id, "study").ticket)
         yield a, b
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def listens(port):

@@ -43,6 +43,10 @@ class Membership(Struct, frozen=True):
     def save(self, home: Home) -> None:
         write_private(path_of(home), msgspec.json.encode(self).decode())
 
+    def lacks_log(self, home: Home) -> bool:
+        """Whether it has joined, and has yet to copy the log from another member."""
+        return not self.founding and not home.log.exists()
+
     def alias(self, name: str) -> str:
         """What stands for a name in NATS. A plain hash would let a guess be confirmed."""
         return hmac.digest(self.secret, name.encode(), "sha256")[:16].hex()

@@ -111,7 +111,7 @@ def check_alone(running: list[str]) -> None:
 
 
 def _check_has_log(home: Home) -> None:
-    if not _membership(home).founding and not home.log.exists():
+    if _membership(home).lacks_log(home):
         raise Conflict(
             "This member has yet to copy the log, and would be an empty site with the same id. "
             f"Delete {home.path} instead."

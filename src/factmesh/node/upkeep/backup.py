@@ -52,7 +52,7 @@ def back_up(home: Home, path: Path) -> Taken:
     label = Label(FORMAT, Keyring.load(home).identity.site, times.now())
     if any(path.is_relative_to(part.resolve()) for part in (home.keys, home.data)):
         raise Refused(f"{path} would be part of what is backed up. Choose a place elsewhere.")
-    if (membership := Membership.load(home)) and not (membership.founding or home.log.exists()):
+    if (membership := Membership.load(home)) and membership.lacks_log(home):
         raise Conflict("This member has yet to copy the log, so its backup would be empty.")
     _check_replaceable(path, label.site)
     count = 0
