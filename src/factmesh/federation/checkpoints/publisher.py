@@ -146,15 +146,18 @@ def _read_slip(run: Run, slip: bytes) -> SentBatch | None:
 def sign_checkpoint(
     db: sqlite3.Connection, identity: Identity, record: ContractRecord, run: Run, now: int
 ) -> Statement:
-    log, position = Log(db), mark_of(run).position
-    if record.over_head is None:
-        pending = sum(log.count_after(*pair, position) for pair in record.offer.pairs)
-    else:
-        pending = count_between(log, record, position, record.over_head)
-    root = RunTree(db, run).root(run.size)
+    root, pending = RunTree(db, run).root(run.size), count_pending(db, record, run)
     about = record.id, run.id, run.began, bool(run.whole), run.previous
     body = Checkpoint(*about, now, run.size, root, run.withheld, run.expired, pending)
     return Statement.sign(identity, body)
+
+
+def count_pending(db: sqlite3.Connection, record: ContractRecord, run: Run) -> int:
+    """How many entries of the offered domains a run has neither acknowledged nor skipped."""
+    log, position = Log(db), mark_of(run).position
+    if record.over_head is None:
+        return sum(log.count_after(*pair, position) for pair in record.offer.pairs)
+    return count_between(log, record, position, record.over_head)
 
 
 def count_between(log: Log, record: ContractRecord, after: int, until: int) -> int:

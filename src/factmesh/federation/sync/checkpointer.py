@@ -31,6 +31,8 @@ class _Schedule:
     counts: tuple[int, int, int] | None
     """Those of the last checkpoint of this run."""
     signed_at: int
+    pending: int = 0
+    """What the last checkpoint counts as pending."""
     changed_at: int | None = None
     activity: tuple[int, int] | None = None
     credit: float = _BURST
@@ -64,7 +66,7 @@ class Checkpointer:
         if signed := Runs(self._db).checkpoint(run.contract, run=run.id):
             last = signed.checkpoint.read(Checkpoint)
             schedule.counts = last.sent, last.withheld, last.expired
-            schedule.signed_at = last.issued
+            schedule.signed_at, schedule.pending = last.issued, last.pending
 
     def due(self, now: int) -> list[CheckpointOffered]:
         if 0 <= (elapsed := now - self._looked) < LOOK_SECONDS * times.SECOND:
@@ -73,7 +75,7 @@ class Checkpointer:
         for contract, schedule in self._schedules.items():
             schedule.credit = min(_BURST, schedule.credit + max(0, elapsed) / self._interval)
             if self._is_due(schedule, now) and (record := self._record(contract)):
-                is_changed, schedule.signed_at = schedule.counts != schedule.run.counts, now
+                is_changed, schedule.signed_at = self._is_changed(schedule), now
                 if is_changed or record.in_force(now):
                     frames.append(self._sign(schedule, record, now))
         return frames
@@ -107,6 +109,17 @@ class Checkpointer:
     def _record(self, contract: str) -> ContractRecord | None:
         return ContractRepository(self._db).get(contract)
 
+    def _is_changed(self, schedule: _Schedule) -> bool:
+        """Whether the counts have moved, or less is pending than the last checkpoint says.
+
+        More pending is no change: the counts follow once those entries have had their turn.
+        """
+        if schedule.counts != schedule.run.counts:
+            return True
+        if not schedule.pending or (record := self._record(schedule.run.contract)) is None:
+            return False
+        return publisher.count_pending(self._db, record, schedule.run) < schedule.pending
+
     def _is_due(self, schedule: _Schedule, now: int) -> bool:
         run = schedule.run
         passed = self._sender.passed(run.contract)
@@ -114,7 +127,7 @@ class Checkpointer:
         schedule.activity = run.batches, passed
         if schedule.unanswered:
             return False
-        if schedule.counts == run.counts and not passed:
+        if not (passed or self._is_changed(schedule)):
             return abs(now - schedule.signed_at) >= self._heartbeat
         self.waiting = True
         schedule.changed_at = schedule.changed_at or now
@@ -133,6 +146,7 @@ class Checkpointer:
             schedule.run = Runs(self._db).named(record.id, schedule.run.id) or schedule.run
         statement = publisher.sign_checkpoint(self._db, self._identity, record, schedule.run, now)
         schedule.unanswered, schedule.counts = statement, schedule.run.counts
+        schedule.pending = statement.read(Checkpoint).pending
         schedule.changed_at, schedule.flushed = None, False
         schedule.credit -= 1
         return CheckpointOffered(record.id, statement)
