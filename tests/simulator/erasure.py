@@ -26,7 +26,9 @@ from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import times
 from factmesh.store import Log, purge_counts
 from factmesh.store.retention.purge_notices import PurgeNotices
+from tests.simulator.caches import cached_signatures
 from tests.simulator.model import Breach, require
+from tests.simulator.runner import run_seeds
 from tests.simulator.scenes import about
 from tests.simulator.sites import Site, connect
 
@@ -423,6 +425,7 @@ def simulate(seed, steps=200):
     with (
         patch("factmesh.formats.times.now", lambda: run.now),
         patch("secrets.token_bytes", run.random.randbytes),
+        cached_signatures(),
     ):
         run.begin()
         for event in run.random.choices(list(EVENTS), list(EVENTS.values()), k=steps):
@@ -437,13 +440,4 @@ def simulate(seed, steps=200):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    total, failed = Counter(), 0
-    for seed in range(first, first + count):
-        try:
-            total += simulate(seed)
-        except Breach as breach:
-            failed += 1
-            print(f"seed {seed}: {breach}", flush=True)
-    print(f"{failed} of {count} seeds failed.", dict(total))
-    sys.exit(bool(failed))
+    sys.exit(run_seeds(simulate, sys.argv[1:]))

@@ -7,6 +7,7 @@ import sqlite3
 import weakref
 from collections import deque
 from contextlib import closing
+from functools import cache
 
 from factmesh.assertion import Header, new_nonce, seal
 from factmesh.config.limits import Limits
@@ -28,7 +29,12 @@ from factmesh.store import Log, Objects
 from factmesh.store.derivations import Derivations
 from factmesh.store.sqlite.database import schema
 
-SCHEMA = schema()
+
+@cache
+def _empty_log():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(schema())
+        return db.serialize()
 
 
 class Site:
@@ -37,9 +43,12 @@ class Site:
         self.limits = limits or Limits()
         self.identity = Identity.found(self._key(0), self._key(1).public)
         self.id = self.identity.site
-        self.db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self.db = sqlite3.connect(
+            ":memory:", isolation_level=None, check_same_thread=False, cached_statements=1024
+        )
         weakref.finalize(self, self.db.close)
-        self.db.executescript(SCHEMA)
+        self.db.execute("PRAGMA temp_store = MEMORY")
+        self._load(_empty_log())
         self.features = (wire.CHECKPOINTS,)
         self.in_cluster = False
         self.ends = []
@@ -106,13 +115,16 @@ class Site:
     def restore(self, backup, recovery=None):
         """With the time and the key of the backup as `recovery`, it does as `factmesh restore`."""
         self.hang_up()
+        self._load(backup)
+        if recovery:
+            RecoveryState(self.db).begin(*recovery, times.now())
+        self.start()
+
+    def _load(self, backup):
         # Deserializing in place would leave the connection's prepared statements dangling.
         with closing(sqlite3.connect(":memory:")) as saved:
             saved.deserialize(backup)
             saved.backup(self.db)
-        if recovery:
-            RecoveryState(self.db).begin(*recovery, times.now())
-        self.start()
 
     def held(self, after=0):
         query = "SELECT cid FROM log WHERE position > ? ORDER BY position"

@@ -4,7 +4,8 @@ import pytest
 
 from tests.simulator.events import TROUBLE, USUAL, simulate
 from tests.simulator.faults import FAULTS
-from tests.simulator.model import Breach
+from tests.simulator.model import Breach, require
+from tests.simulator.runner import run_seeds
 
 
 @pytest.mark.parametrize("first", [0, 20])
@@ -21,6 +22,25 @@ def test_the_model_has_no_objection_to_runs_in_which_everything_happens(first):
 @pytest.mark.parametrize("seed", [1237, 1301])
 def test_an_audit_passes_over_a_notice_whose_target_could_be_forwarded_only_later(seed):
     assert simulate(seed)["proofs"]
+
+
+def test_a_checkpoint_follows_when_only_the_pending_count_has_fallen():
+    assert simulate(3131)["checkpoints"]
+
+
+def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
+    def divide(seed):
+        require(seed != 1, "It is one")
+        return Counter(parts=6 // seed)
+
+    assert run_seeds(divide, ["0", "4"], progress_every=2) == 1
+    crash, rest = capsys.readouterr().out.split("ZeroDivisionError")
+    assert crash.startswith("seed 0: Traceback")
+    assert rest.splitlines()[-3:] == [
+        "seed 1: It is one",
+        "2 of 4 seeds are run, and 2 failed.",
+        "2 of 4 seeds failed. {'parts': 5}",
+    ]
 
 
 def test_a_seed_repeats_its_run():

@@ -3,10 +3,7 @@
 import random
 from collections import Counter, deque
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from unittest.mock import patch
-
-from nacl import bindings
 
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused
@@ -19,6 +16,7 @@ from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import KeyHistory
 from factmesh.store import Log
+from tests.simulator.caches import cached_signatures
 from tests.simulator.deliveries import Received
 from tests.simulator.evidence import check_evidence
 from tests.simulator.model import Breach, Claim, Model, require
@@ -54,9 +52,9 @@ class World:
             for target, value in {
                 "factmesh.formats.times.now": lambda: self.now,
                 "secrets.token_bytes": self.random.randbytes,
-                "nacl.bindings.crypto_sign_open": cache(bindings.crypto_sign_open),  # For speed.
             }.items():
                 stack.enter_context(patch(target, value))
+            stack.enter_context(cached_signatures())
             step = self.random.choice([1, 3, 1000])
             stack.enter_context(patch.object(sender, "_STEP_ENTRIES", step))
             stack.enter_context(patch.object(checkpointer, "LOOK_SECONDS", TICK / times.SECOND))
