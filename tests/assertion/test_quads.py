@@ -40,9 +40,9 @@ def by_oxigraph(text):
     ]
 
 
-def mutated_line(chance):
-    terms = [*chance.choices(IRIS, k=2), chance.choice(IRIS + LITERALS)]
-    line = " ".join([*terms, *chance.choices(IRIS, k=chance.randrange(2)), ".\n"])
+def mutated_line(chance, subjects, graphs):
+    terms = [chance.choice(subjects), chance.choice(IRIS), chance.choice(IRIS + LITERALS)]
+    line = " ".join([*terms, *chance.choices(graphs, k=chance.choice([0, 1, 1])), ".\n"])
     for _ in range(chance.randrange(3)):
         at = chance.randrange(len(line) + 1)
         line = line[:at] + chance.choice(PIECES) + line[at + chance.randrange(2) :]
@@ -54,12 +54,15 @@ def test_what_passes_as_plain_is_canonical_and_has_no_blank_node(part, monkeypat
     monkeypatch.setattr(quads, "_PART_CHARACTERS", part)
     chance, plain = random.Random(part), 0
     for _ in range(8000):
-        text = "".join(mutated_line(chance) for _ in range(chance.randint(1, 2)))
+        subjects, graphs = (chance.choices(IRIS, k=chance.randint(1, 2)) for _ in range(2))
+        text = "".join(mutated_line(chance, subjects, graphs) for _ in range(chance.randint(1, 3)))
         expected = by_oxigraph(text)
         if expected is not None:
             assert quads.split(text) == expected, text
-        if (found := quads.split_plain(text.encode())) is not None:
-            assert found == expected, text
-            assert not any(term.startswith("_") for quad in found for term in quad)
+        if (found := quads.skim_plain(text.encode())) is not None:
+            assert [q for q in found if not q[3]] == [q for q in expected if not q[3]], text
+            assert set(found) <= set(expected), text
+            assert {q[3] for q in found} == {q[3] for q in expected}, text
+            assert not any(term.startswith("_") for quad in expected for term in quad)
             plain += 1
     assert plain > 500

@@ -1,9 +1,12 @@
 """The default graph of an assertion: who claims it, in which domain and for which period."""
 
 import base64
+import operator
 import re
 import secrets
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -98,7 +101,7 @@ _TIME = _Form(
         rf'"(\d{{4}}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{{6}}Z)"\^\^<{re.escape(XSD)}dateTime>'
     ),
     lambda instant: f'"{times.write(instant)}"^^<{XSD}dateTime>',
-    times.read,
+    lambda text: times.of(datetime.fromisoformat(text)),
 )
 _TRUE = _Form(
     re.compile(rf'"(true)"\^\^<{re.escape(XSD)}boolean>'),
@@ -134,6 +137,9 @@ _TERMS = {
 _REPEATED = ("types", "derived_from", "attachments")
 _CLASSES = frozenset({f"<{FM}Notice>", f"<{FM}Assertion>"})
 _REQUIRED = tuple(_TERMS)[:4]
+_COMMON = frozenset({"source", "domain", "kind", "dataset"})
+"""The fields whose values are short, and the same in many assertions."""
+_values = operator.attrgetter(*(field for field, _ in _TERMS.values()))
 
 
 def _class_of(header: Header) -> str:
@@ -146,10 +152,11 @@ def write_header(
     """The header as quads. Refuses what `read_header` would, as signed bytes cannot be fixed."""
     subject = f"<{node}>"
     quads = [(subject, TYPE, _class_of(header), ""), (subject, VERSION, _ONE, "")]
-    for predicate, (field, form) in _TERMS.items():
-        if (value := getattr(header, field)) is not None:
+    for (predicate, (field, _)), value in zip(_TERMS.items(), _values(header), strict=True):
+        if value is not None:
+            write = _write_common if field in _COMMON else _write_value
             for item in value if field in _REPEATED else (value,):
-                quads.append((subject, predicate, _write_value(predicate, form, item), ""))
+                quads.append((subject, predicate, write(predicate, item), ""))
     for predicate, value in annotations:
         known = predicate in _TERMS or predicate == VERSION
         if known or value[0] == "_" or (predicate == TYPE and value in _CLASSES):
@@ -168,7 +175,8 @@ def annotations_in(quads: list[Quad], node: str) -> list[tuple[str, str]]:
     ]
 
 
-def _write_value(predicate: str, form: _Form, value: object) -> str:
+def _write_value(predicate: str, value: object) -> str:
+    form = _TERMS[predicate][1]
     try:
         if form.pattern.fullmatch(term := form.write(value)):
             return term
@@ -177,11 +185,14 @@ def _write_value(predicate: str, form: _Form, value: object) -> str:
     raise _invalid(predicate, repr(value))
 
 
+_write_common = lru_cache(256)(_write_value)
+
+
 def _read_value(predicate: str, form: _Form, term: str) -> Any:
     try:
         if match := form.pattern.fullmatch(term):
             return form.read(match[1])
-    except BadRequest:
+    except ValueError:
         pass  # The pattern of a time lets 30 February through.
     raise _invalid(predicate, term)
 
@@ -222,8 +233,10 @@ def _read_terms(values: dict[str, list[str]]) -> Header:
         if predicate not in _TERMS:
             continue
         field, form = _TERMS[predicate]
-        read = [_read_value(predicate, form, term) for term in terms]
-        if field not in _REPEATED and len(read) > 1:
+        if field in _REPEATED:
+            fields[field] = tuple(sorted([_read_value(predicate, form, term) for term in terms]))
+        elif len(terms) > 1:
             raise Refused(f"The header has {predicate} more than once.")
-        fields[field] = tuple(sorted(read)) if field in _REPEATED else read[0]
+        else:
+            fields[field] = _read_value(predicate, form, terms[0])
     return Header(**fields)

@@ -31,8 +31,12 @@ _PATH = "[a-zA-Z0-9_.~!$&'()*+,;=:@/?-]*+"
 _PLAIN_IRI = f"<[a-z]++:(?://[a-zA-Z0-9.-]++(?=[/#>])|(?!//)){_PATH}(?:#{_PATH})?>"
 _IMPLIED = "|".join(map(re.escape, (f"{XSD}string", f"{RDF}langString", f"{RDF}dirLangString")))
 _PLAIN_LITERAL = rf'"(?:[ !#-\[\]-~]++|\\["\\])*+"(?:\^\^(?!<(?:{_IMPLIED})>){_PLAIN_IRI})?'
-_PLAIN_LINE = re.compile(  # From the first other line on, the rest is one match with no terms.
-    rf"({_PLAIN_IRI}) ({_PLAIN_IRI}) ({_PLAIN_IRI}|{_PLAIN_LITERAL})(?: ({_PLAIN_IRI}))? \.\n|.+",
+_PLAIN_OBJECT = f"{_PLAIN_IRI}|{_PLAIN_LITERAL}"
+# One match is a line of the default graph, or all adjacent lines with one subject and named graph.
+# From the first line in another form on, the rest is one match with no terms.
+_PLAIN_LINES = re.compile(
+    rf"({_PLAIN_IRI}) ({_PLAIN_IRI}) ({_PLAIN_OBJECT}) "
+    rf"(?:\.\n|({_PLAIN_IRI}) \.\n(?:\1 {_PLAIN_IRI} (?:{_PLAIN_OBJECT}) \4 \.\n)*)|.+",
     re.DOTALL,
 )
 
@@ -52,9 +56,12 @@ def split(text: str) -> list[Quad]:
     return _find_all(_LINE, text)
 
 
-def split_plain(data: bytes) -> list[Quad] | None:
-    """Split lines in the commonest ASCII forms, which are canonical. None if any is in another."""
-    quads = _find_all(_PLAIN_LINE, data.decode()) if data.isascii() else []
+def skim_plain(data: bytes) -> list[Quad] | None:
+    """The default graph's quads, and at least one quad of each named graph.
+
+    It reads only the commonest ASCII forms, which are canonical. None if any line is in another.
+    """
+    quads = _find_all(_PLAIN_LINES, data.decode()) if data.isascii() else []
     return quads if quads and ("", "", "", "") not in quads else None
 
 
@@ -107,5 +114,5 @@ def literal(text: str, suffix: str = "") -> str:
 
 def literal_parts(term: str) -> tuple[str, str]:
     """Split a literal term into its text and suffix. Canonical escapes are valid JSON too."""
-    end = term.rindex('"')
-    return json.loads(term[: end + 1]) if "\\" in term else term[1:end], term[end + 1 :]
+    text, _, suffix = term.rpartition('"')
+    return json.loads(f'{text}"') if "\\" in text else text[1:], suffix

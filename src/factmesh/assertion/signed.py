@@ -82,8 +82,8 @@ def seal(
     header = replace(
         header,
         types=tuple(sorted({o[1:-1] for _, p, o, _ in content if p == TYPE and o[0] == "<"})),
-        derived_from=tuple(sorted(set(header.derived_from))),
-        attachments=tuple(sorted(set(header.attachments))),
+        derived_from=header.derived_from and tuple(sorted(set(header.derived_from))),
+        attachments=header.attachments and tuple(sorted(set(header.attachments))),
         transient=header.transient or None,
         key_history=None if identity.key.did == identity.site else identity.history.data,
     )
@@ -140,8 +140,9 @@ def check_line_lengths(signed: bytes) -> None:
 
 
 def _read_canonical(signed: bytes) -> list[Quad]:
+    """Check that the bytes are canonical. The result may leave out some quads of named graphs."""
     check_line_lengths(signed)
-    dataset = quads.split_plain(signed) or _parse_canonical(signed)
+    dataset = quads.skim_plain(signed) or _parse_canonical(signed)
     lines = signed.split(b"\n")[:-1]
     if not all(map(operator.lt, lines, lines[1:])):
         raise Refused(_NOT_CANONICAL)

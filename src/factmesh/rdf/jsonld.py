@@ -6,6 +6,7 @@ code reads the result under the empty context.
 """
 
 import json
+import pickle
 import re
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,7 @@ from factmesh.rdf.pyld_adapter import EMPTY_CONTEXT, ActiveContext, Expander, ex
 _FIRST, _REST, _NIL = (f"<{RDF}{name}>" for name in ("first", "rest", "nil"))
 _STRING = f"^^<{XSD}string>"
 _ABSOLUTE = re.compile("[A-Za-z][A-Za-z0-9+.-]*://")
+_REFERENCES = ("@id", "@vocab")
 _PLAIN_CONTAINERS = (None, ["@set"], ["@list"])
 
 
@@ -39,6 +41,8 @@ class _Term(Struct, frozen=True):
     coercion: str | None = None
     language: str | None = None
     is_list: bool = False
+    text_suffix: str | None = None
+    """The suffix of the literal that a string becomes. None if it becomes no literal."""
 
 
 class _Scope:
@@ -47,6 +51,12 @@ class _Scope:
     def __init__(self, context: ActiveContext) -> None:
         self.context = context
         self.term = lru_cache(4096)(self._term)
+        self.type = lru_cache(256)(self._type)
+
+    def _type(self, name: str) -> str | None:
+        """The IRI of a type. None if it depends on the base."""
+        expanded = expand_iri(self.context, name, None, vocab=True)
+        return expanded if expanded and _ABSOLUTE.match(expanded) else None
 
     def _term(self, key: str) -> _Term:
         expanded = expand_iri(self.context, key, None, vocab=True) or ""
@@ -69,7 +79,9 @@ class _Scope:
             return _Term("")
         coercion = None if definition.get("@type") == "@none" else definition.get("@type")
         language = definition.get("@language", self.context.get("@language"))
-        return _Term(name, coercion, language, container == ["@list"])
+        suffix = None if coercion in _REFERENCES else _suffix(coercion, language)
+        suffix = "" if suffix == _STRING else suffix
+        return _Term(name, coercion, language, container == ["@list"], suffix)
 
 
 _EXPANDED = _Scope(EMPTY_CONTEXT)
@@ -81,7 +93,7 @@ class JsonLdReader:
     def __init__(self, expander: Expander, limits: Limits) -> None:
         self._expander = expander
         self._limits = limits
-        self._scopes: LRUCache[str, _Scope | None] = LRUCache(64)
+        self._scopes: LRUCache[bytes, _Scope | None] = LRUCache(64)
 
     def read(self, document: Any, base: str, problems: Problems) -> list[Quad]:
         if not isinstance(document, dict | list):
@@ -110,7 +122,9 @@ class JsonLdReader:
         return walk.quads
 
     def _scope(self, local: Any) -> _Scope:
-        key = repr(local)
+        key = pickle.dumps(local)
+        if scope := self._scopes.get(key):
+            return scope
         if key not in self._scopes:
             context = self._expander.shared_context(local)
             plain = context and not {"previousContext", "@direction"} & context.keys()
@@ -156,7 +170,7 @@ class _Walk:
 
     def _node(self, node: dict[str, Any], graph: str | None) -> str | None:
         term_of = self.scope.term
-        members = [(key, term_of(key), value) for key, value in node.items()]
+        members = [*zip(node, map(term_of, node), node.values(), strict=True)]
         ids = [value for _, term, value in members if term.name == "@id"]
         if not self._expanded and ids and (len(ids) > 1 or not isinstance(ids[0], str)):
             raise _NeedsExpansion
@@ -208,9 +222,13 @@ class _Walk:
 
     def _object(self, item: Any, term: _Term, graph: str | None) -> str | None:
         if isinstance(item, str):
-            if term.coercion in ("@id", "@vocab"):
+            if term.text_suffix is not None and item.isascii():
+                return literal(item, term.text_suffix)
+            if term.coercion in _REFERENCES:
                 return self._reference(item, vocab=term.coercion == "@vocab")
-            return self._literal(item, term.coercion, None if term.coercion else term.language)
+            return self._literal(item, term.coercion, term.language)
+        if type(item) in (int, float) and not term.coercion:
+            return number_literal(item)
         if isinstance(item, dict):
             members = {self.scope.term(key).name: value for key, value in item.items()}
             if "@value" not in members and "@list" not in members:
@@ -222,7 +240,7 @@ class _Walk:
             raise _NeedsExpansion
         if item is None:
             return None
-        return self._literal(item, None if term.coercion in ("@id", "@vocab") else term.coercion)
+        return self._literal(item, None if term.coercion in _REFERENCES else term.coercion)
 
     def _value_object(self, members: dict[str, Any], term: _Term, graph: str | None) -> str | None:
         value, datatype, language = map(members.get, ("@value", "@type", "@language"))
@@ -261,8 +279,7 @@ class _Walk:
         return rest
 
     def _literal(self, value: Any, datatype: str | None, language: str | None = None) -> str | None:
-        suffix = _datatype(datatype) if datatype else "" if language is None else _tag(language)
-        if suffix is None:
+        if (suffix := _suffix(datatype, language)) is None:
             kind, written = ("datatype", datatype) if datatype else ("language tag", language)
             self._problems.add(
                 f"{quoted(written or '')} is no {kind}, so its values are dropped", ""
@@ -308,7 +325,8 @@ class _Walk:
             return None
 
     def _expand(self, written: str, *, vocab: bool) -> str | None:
-        if expanded := expand_iri(self.scope.context, written, self._base, vocab=vocab):
+        known = self.scope.type(written) if vocab else None
+        if expanded := known or expand_iri(self.scope.context, written, self._base, vocab=vocab):
             self._problems.meanings.add((written, expanded))
         return expanded
 
@@ -325,6 +343,11 @@ class _Walk:
                 raise self._limits.exceeded("message_triples", "The graph")
         else:
             self._problems.dropped_predicates.add(p)
+
+
+def _suffix(datatype: str | None, language: str | None) -> str | None:
+    """What follows a literal's text, or None if RDF has no such datatype or language tag."""
+    return _datatype(datatype) if datatype else "" if language is None else _tag(language)
 
 
 @lru_cache(1024)

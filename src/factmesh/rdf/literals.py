@@ -21,25 +21,35 @@ def number_literal(number: float, datatype: str = "") -> str:
     """Write a number as JSON-LD does, with more digits if its value needs them."""
     if type(number) is int and datatype != DOUBLE and abs(number) < 1e21:
         return f'"{number}"{datatype or INTEGER}'
+    if type(number) is float and datatype in ("", DOUBLE) and not number.is_integer():
+        return _double(_usual_digits(number) or f"{Decimal(repr(number)):E}", DOUBLE)
     exact = number.exact if isinstance(number, WrittenNumber) else Decimal(repr(number))
     whole_number = exact == exact.to_integral_value()
     if whole_number and datatype != DOUBLE and (exact.adjusted() < 21 or not exact):
         return f'"{int(exact)}"{datatype or INTEGER}'
     if datatype in ("", DOUBLE):
-        if not isinstance(number, LongNumber) and abs(number) < 1e308:
-            # Sixteen digits, as every JSON-LD processor writes, so that they verify our exports.
-            usual = f"{number:.15E}"
-            if float(usual) == number and (isinstance(number, float) or Decimal(usual) == exact):
-                exact = Decimal(usual)
+        usual = not isinstance(number, LongNumber) and _usual_digits(number)
+        if usual and (isinstance(number, float) or Decimal(usual) == exact):
+            exact = Decimal(usual)
     elif abs(exact.adjusted()) < 5000:  # JSON-LD's exponent would be ill-typed in these.
         if whole_number and datatype in _UNBOUNDED_INTEGERS:
             return f'"{exact.to_integral_value():f}"{datatype}'
         if datatype == DECIMAL:
             return f'"{exact:f}"{datatype}'
-    mantissa, exponent = f"{exact:E}".split("E")
+    return _double(f"{exact:E}", datatype or DOUBLE)
+
+
+def _usual_digits(number: float) -> str:
+    """Sixteen digits, as every JSON-LD processor writes, or "" if they give another double."""
+    digits = f"{number:.15E}" if abs(number) < 1e308 else ""
+    return digits if digits and float(digits) == number else ""
+
+
+def _double(scientific: str, datatype: str) -> str:
+    mantissa, _, exponent = scientific.partition("E")
     whole, _, fraction = mantissa.partition(".")
-    power = int(exponent) if exact else 0
-    return f'"{whole}.{fraction.rstrip("0") or 0}E{power}"{datatype or DOUBLE}'
+    power = int(exponent) if whole[-1] != "0" else 0
+    return f'"{whole}.{fraction.rstrip("0") or 0}E{power}"{datatype}'
 
 
 def check_literals(quads: list[Quad], problems: Problems) -> None:

@@ -27,9 +27,10 @@ def _dated(pattern: str) -> Callable[[str], object]:
     def fits(text: str) -> bool:
         if not (match := compiled.fullmatch(text)):
             return False
+        if (day := match["day"]) <= "28":
+            return True
         year = 2000 + int(match.groupdict().get("year", "0")[-4:]) % 400
-        day = int(match["day"])
-        return day <= 28 or day <= calendar.monthrange(year, int(match["month"]))[1]
+        return int(day) <= calendar.monthrange(year, int(match["month"]))[1]
 
     return fits
 

@@ -52,7 +52,7 @@ class _Codec(threading.local):
 
     def __init__(self) -> None:
         words = zstandard.ZstdCompressionDict(_DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)
-        self.compress = zstandard.ZstdCompressor(3, words).compress
+        self.compress = zstandard.ZstdCompressor(1, words).compress
         self.decompress = zstandard.ZstdDecompressor(words).decompress
 
 
