@@ -25,7 +25,6 @@ from factmesh.federation.sync import wire
 from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import times
 from factmesh.store import Log, purge_counts
-from factmesh.store.retention.purge_notices import PurgeNotices
 from tests.simulator.caches import cached_signatures
 from tests.simulator.model import Breach, require
 from tests.simulator.runner import run_seeds
@@ -59,6 +58,10 @@ class ErasingSite(Site):
 
     def step(self, method, *arguments):
         self.write(lambda _: method(self.steps(), *arguments))
+        self.tell_sessions()
+
+    def tell_sessions(self):
+        """The daemon does this after each write of a report, whichever session has brought it."""
         for end in self.ends:
             end.protocol.inquiries.refresh()
 
@@ -68,8 +71,7 @@ class ErasingSite(Site):
         self.do(notices.settle)
         while self.shared.index.advance():
             pass
-        for end in self.ends:
-            end.protocol.inquiries.refresh()
+        self.tell_sessions()
         if self.released:
             return head != Log(self.db).head()
         if self.steps().is_behind():
@@ -113,7 +115,6 @@ class Run:
         self.holds = {site: set() for site in self.sites}
         self.approved = {site: set() for site in self.sites}
         self.agreed = {site: set() for site in self.sites}
-        self.lost_notices = {site: set() for site in self.sites}
         self.checked = dict.fromkeys(self.sites, 0)
         for publisher, subscriber in zip(self.sites, self.sites[1:], strict=False):
             self.agree(publisher, subscriber)
@@ -228,17 +229,11 @@ class Run:
         if site not in self.backups:
             return self.back_up(site)
         backup, state, holds = self.backups[site]
-        before = self.purge_notices(site)
         site.restore(backup, state)
-        self.lost_notices[site] |= before - self.purge_notices(site)
         self.holds[site], self.checked[site] = set(holds), Holders(site.db).last_serial()
         self.stored[site] = site.content()
         self.on_disk[site] = site.content()
         return None
-
-    def purge_notices(self, site):
-        stored = PurgeNotices(site.db)
-        return {cid for cid in self.purged_at if stored.of(cid, self.sources[cid].id)}
 
     def carry(self, end):
         """One step of a session. Returns whether there was one."""
@@ -268,6 +263,7 @@ class Run:
             for site in self.sites:
                 for other in self.sites:
                     self.dial(site, other)
+                site.tell_sessions()
                 for end in list(site.ends):
                     while end in site.ends and self.carry(end):
                         busy = True
@@ -335,9 +331,7 @@ class Run:
             if not ErasureRequests(source.db).exists(cid, source.id):
                 partners = ContractRepository(source.db).partners()
                 for site in (site for site in self.sites if site.id in partners):
-                    # A partner's own restore may have taken the notice when the source asked.
                     is_kept = ErasureRequests(site.db).exists(cid, source.id)
-                    is_kept = is_kept and cid not in self.lost_notices[site]
                     # A restored site takes back no notice that a thief could have signed.
                     is_excused = not is_kept or source.identity.history.stolen
                     require(is_excused, f"{source.name} has lost its request for {cid}")

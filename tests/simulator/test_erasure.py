@@ -57,9 +57,20 @@ def test_no_site_does_wrong_in_runs_in_which_everything_happens():
     assert all(tally[outcome] for outcome in ("complete", "waiting", "held", "unable"))
 
 
-@pytest.mark.parametrize("seed", [1043, 2006], ids=["two restores", "a forgery after a restore"])
-def test_no_site_does_wrong_in_a_rare_run(seed):
-    assert simulate(seed)["restore"]
+RARE = {
+    "two restores": 1043,
+    "a forgery after a restore": 2006,
+    "a report arrives while the one above it is void": 5625,
+    "a notice reaches a partner after the recall": 5754,
+    "a backup is taken during recovery, after a rotation": 5987,
+    "a report is stored just before the links fall quiet": 6014,
+    "the same at a site that has rotated": 24303,
+}
+
+
+@pytest.mark.parametrize("run", RARE)
+def test_no_site_does_wrong_in_a_rare_run(run):
+    assert simulate(RARE[run])["confirmed"]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -10,6 +10,7 @@ class Restore(NamedTuple):
     """When the backup was taken and restored, and how far recovery from the peers has come."""
 
     taken: int
+    """Like `key`, that of an earlier backup if this one was taken before its recovery ended."""
     at: int
     key: str
     """The working key that came with the backup."""

@@ -1,14 +1,12 @@
 """Single cases of erasure, between sites in memory."""
 
 import pytest
-from msgspec.structs import replace
 
 from factmesh.errors import NotFound, Refused
 from factmesh.exchange.core import notices
 from factmesh.exchange.retention import purge
 from factmesh.federation.contracts import commands
 from factmesh.federation.contracts.public_domains import PublicDomains
-from factmesh.federation.contracts.terms_of_use import TermsOfUse
 from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.report import Erasure, SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
@@ -18,44 +16,10 @@ from factmesh.federation.sync import recovery, wire
 from factmesh.formats import times
 from factmesh.keys import Statement
 from factmesh.store import Log
-from tests.simulator.erasure import GRACE, ErasingSite
-from tests.simulator.scenes import about, accept, public_offer, terms
-from tests.simulator.sites import connect, flow
-
-
-@pytest.fixture
-def wait(monkeypatch):
-    """Moves the clock past a grace period."""
-    now = [times.now()]
-    monkeypatch.setattr(times, "now", lambda: now[0])
-    return lambda: now.insert(0, now[0] + GRACE)
-
-
-def agree(publisher, subscriber, *sources):
-    offer = terms(publisher, subscriber, forwarding=True, share_derived=True)
-    ids = tuple(site.id for site in sources or [publisher])
-    offer = replace(offer, sources=ids, nonce=TermsOfUse(erasure=True).nonce())
-    accept(publisher.do(commands.offer, offer), publisher, subscriber)
-
-
-def settle(*sites):
-    while flow(*sites) + [site for site in sites if site.work() or site.scrub()]:
-        pass
-
-
-def states(site, cid):
-    return [holder.state for holder in purge_status(site.db, site.id, cid).holders]
-
-
-@pytest.fixture
-def chain(wait):
-    """Three sites in a row, and the CID of an assertion of the first that they all have."""
-    a, b, c = map(ErasingSite, "abc")
-    agree(a, b)
-    agree(b, c, a, b)
-    cid = a.publish("water", about()).cid
-    settle(a, b, c)
-    return a, b, c, cid
+from tests.federation.erasure.scenes import agree, restore, settle, states
+from tests.simulator.erasure import ErasingSite
+from tests.simulator.scenes import about, accept, public_offer
+from tests.simulator.sites import connect
 
 
 def test_a_purge_under_a_key_that_is_then_declared_stolen_deletes_nothing(chain, wait):
@@ -166,12 +130,6 @@ def test_a_request_is_unproven_if_a_restore_has_left_only_what_was_derived(wait)
     settle(a, b)
     (request,) = ErasureRequests(b.db).of(cid)
     assert (b.steps().is_unproven(request), b.content()) == (True, {copy.cid})
-
-
-def restore(site, backup, *partners):
-    site.restore(backup, (times.now(), site.identity.key.did))
-    for partner in partners:
-        connect(site, partner)
 
 
 def test_a_purge_is_not_complete_if_a_restore_has_lost_the_way_to_a_copy(chain, wait):

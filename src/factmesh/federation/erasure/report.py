@@ -50,6 +50,8 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
     """Whether others may have copies too: the domain was public, or the recipients are too many."""
     restored: Time = 0
     """When a restore may have lost the site's record of what it derived or sent before, or 0."""
+    no_forwarding: Annotated[tuple[Name, ...], Meta(max_length=MOST_RECIPIENTS)] = ()
+    """The sites among the recipients that can report, and that no offer has allowed to forward."""
 
 
 class SignedReport(NamedTuple):

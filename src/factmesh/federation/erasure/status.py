@@ -10,7 +10,7 @@ from factmesh.api.partners.erasure import Holder, HolderState, OwnPurge, PurgeSt
 from factmesh.errors import NotFound, excerpt
 from factmesh.exchange.core.notices import bare_cid
 from factmesh.federation.erasure.holders import Holders, KnownHolding
-from factmesh.federation.erasure.report import SiteHolding
+from factmesh.federation.erasure.report import Erasure, SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.formats import times
 from factmesh.store import Log
@@ -31,7 +31,12 @@ def purge_status(db: sqlite3.Connection, site: str, text: str) -> PurgeStatus:
     for known in Holders(db).below(SiteHolding(site, source, cid)):
         by_site[known.holding.site].append(known)
     sent_since = max(0, header.issued - _CLOCK_MARGIN) if header else 0
-    holders = [_holder(copies, sent_since) for copies in by_site.values()]
+    reports = [one.report.body for copies in by_site.values() for one in copies if one.report]
+    leaves = _leaves(reports) - {site}
+    holders = [
+        _holder(copies, times.FOREVER if holder in leaves else sent_since)
+        for holder, copies in by_site.items()
+    ]
     complete = all(holder.state == "erased" and not holder.unlisted for holder in holders)
     return PurgeStatus(cid, source, complete, holders)
 
@@ -46,6 +51,18 @@ def own_purges(db: sqlite3.Connection, site: str, limit: int) -> list[OwnPurge]:
         )
         for one in requests[:limit]
     ]
+
+
+def _leaves(reports: list[Erasure]) -> set[str]:
+    """The sites that no sender has allowed to forward, so that a restore can hide no copy.
+
+    Any other restored site may have forgotten a contract, which only its subscriber then knows.
+    """
+    leaves = {site for report in reports for site in report.no_forwarding}
+    for report in reports:
+        if others := {copy.site for copy in report.recipients} - {report.holding.site}:
+            leaves -= {report.holding.site, *others.difference(report.no_forwarding)}
+    return leaves
 
 
 def _state(known: KnownHolding) -> HolderState:

@@ -70,7 +70,7 @@ class ErasureSteps:
 
     def is_unproven(self, request: StoredRequest) -> bool:
         """Whether a restore has left what was derived, and not whose assertion the input was."""
-        return not self._log.header(request.cid) and bool(self._log.derivations.of(request.cid))
+        return self._proven_domain(request) is None
 
     def catch_up(self) -> None:
         """Do a bounded part of the work that `is_behind` finds."""
@@ -142,6 +142,7 @@ class ErasureSteps:
         holding = SiteHolding(self._site, request.source, request.cid)
         recipients = self._recipients(request)
         listed = recipients[:MOST_RECIPIENTS]
+        sites = {copy.site for copy in listed} - {self._site}
         last = self._holders.report(holding)
         body = Erasure(
             holding,
@@ -150,9 +151,10 @@ class ErasureSteps:
             (request.hold or "") if request.state == "held" else "",
             self.due(request) or 0,
             tuple(listed),
-            tuple(sorted({copy.site for copy in listed} & self._unable)),
+            tuple(sorted(sites & self._unable)),
             bool(request.public) or listed != recipients,
             request.restored,
+            tuple(sorted(sites - self._unable - self._forwarders(request.source))),
         )
         history = self._identity.history
         # A restore may have undone a later report, which this one must replace at other sites.
@@ -189,12 +191,16 @@ class ErasureSteps:
 
     def _is_automatic(self, request: StoredRequest) -> bool:
         """Whether the request is proven to be the source's, and a contract obliges this site."""
-        if self.is_unproven(request):
+        if (request.source, self._proven_domain(request)) not in self._under_the_term:
             return False
-        header = self._log.header(request.cid)
         signers = {signer_of(notice.assertion.header) for notice in self._notices_of(request)}
-        pair = request.source, header.domain if header else request.domain
-        return bool(signers - self._untrusted_keys) and pair in self._under_the_term
+        return bool(signers - self._untrusted_keys)
+
+    def _proven_domain(self, request: StoredRequest) -> str | None:
+        """The domain of the requested assertion, or None if the request is unproven."""
+        if header := self._log.header(request.cid):
+            return header.domain
+        return None if self._log.derivations.of(request.cid) else request.domain
 
     def _recipients(self, request: StoredRequest) -> list[SiteHolding]:
         """Each subscriber that is owed the notice and had its offer in time, and what is derived.
@@ -216,6 +222,11 @@ class ErasureSteps:
         }
         copies = [SiteHolding(site, request.source, request.cid) for site in sorted(sites)]
         return copies + [SiteHolding(self._site, self._site, cid) for cid in self._derived(request)]
+
+    def _forwarders(self, source: str) -> set[str]:
+        """The subscribers that this site has allowed to forward any of a source's assertions."""
+        offers = (record.offer for record in self._served)
+        return {one.subscriber for one in offers if one.forwarding and source in one.sources}
 
     def _notices_of(self, request: StoredRequest) -> list[Entry]:
         return list(map(self._log.at, self._notices.of(request.cid, request.source)))

@@ -7,14 +7,18 @@ of this is stored, so a restore or another member of a cluster starts with all t
 import sqlite3
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
+from factmesh.assertion import Assertion, verify
 from factmesh.errors import Refused
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.report import Erasure, SignedReport, SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.sync.authenticate import Peer
+from factmesh.federation.sync.lost_purges import LostPurges, store_lost
 from factmesh.federation.sync.wire import CONTROL_BYTES, ERASURE, MOST_WANTED, Inquiry, Reports
+from factmesh.ipfs import file_cid
 from factmesh.keys import Identity, Statement
 from factmesh.store import Log
 from factmesh.store.derivations import AGEING_KINDS
@@ -22,6 +26,13 @@ from factmesh.store.restore_record import Restore
 
 MOST_HOLDINGS = 1_000_000
 """How many holdings one partner may ask about, or name in its reports."""
+
+
+class CheckedReports(NamedTuple):
+    """The verified content of a `Reports` frame, less the notices that the log has."""
+
+    reports: list[SignedReport]
+    notices: list[Assertion]
 
 
 class Inquiries:
@@ -38,6 +49,11 @@ class Inquiries:
         self._last_told = self._holders.last_serial()
         self._watched: set[SiteHolding] = set()
         self._due: deque[SiteHolding] = deque()
+        self._withheld: dict[SiteHolding, None] = {}
+        """The watched holdings that have a report, but no known link to what the peer has sent."""
+        self._last_retried = self._last_told
+        self._has_asked_for_lost = False
+        self._lost: LostPurges | None = None
         self._may_have_news = self._can_report
 
     def refresh(self) -> None:
@@ -47,7 +63,7 @@ class Inquiries:
         Holders(db).note_subscriber(self._peer, can_report=self._can_report)
 
     def next_frame(self) -> Inquiry | Reports | None:
-        frame = self._may_have_news and (self._inquiry() or self._reports())
+        frame = self._may_have_news and (self._inquiry() or self._reports() or self._notices())
         self._may_have_news = bool(frame)
         return frame or None
 
@@ -57,17 +73,26 @@ class Inquiries:
             self._due.extend(one for one in inquiry.holdings if one not in self._watched)
             self._watched.update(inquiry.holdings)
             self.refresh()
+        if inquiry.restored and not self._lost and self._is_partner():
+            self._lost = LostPurges(self._db, self._site, self._peer, inquiry.restored)
+            self.refresh()
 
-    def check(self, frame: Reports) -> list[SignedReport]:
+    def check(self, frame: Reports) -> CheckedReports:
         """Verify the reports that were asked for. Nothing is verified for any other peer."""
-        if not self._last_asked:
+        if not (self._has_asked_for_lost if frame.notices else self._last_asked):
             raise Refused("The peer sent erasure reports that were not asked for.")
-        return list(map(SignedReport.check, frame.statements))
+        log = Log(self._db)
+        new = (data for data in frame.notices if log.position_of(file_cid(data)) is None)
+        return CheckedReports(
+            list(map(SignedReport.check, frame.statements)), list(map(verify, new))
+        )
 
-    def store(self, reports: list[SignedReport], db: sqlite3.Connection) -> Callable[[], None]:
+    def store(self, checked: CheckedReports, db: sqlite3.Connection) -> Callable[[], None]:
+        if checked.notices:
+            store_lost(db, self._identity, self._peer, checked.notices)
         holders = Holders(db)
         room = MOST_HOLDINGS - holders.count_asked(self._peer)
-        for report in reports:
+        for report in checked.reports:
             holding = report.body.holding
             is_wanted = holding.site != self._site and holders.is_asked(self._peer, holding)
             room -= len(report.body.recipients)
@@ -88,7 +113,18 @@ class Inquiries:
             self._last_asked = rows[-1][0]
             if holdings := tuple(holding for _, holding in rows if holding.site != self._site):
                 return Inquiry(holdings)
+        # It comes last, so that the peer can leave out the purges that this site has asked about.
+        if not self._has_asked_for_lost and (restore := Restore.read(self._db)):
+            self._has_asked_for_lost = self._is_partner()
+            return Inquiry((), restore.at) if self._has_asked_for_lost else None
         return None
+
+    def _is_partner(self) -> bool:
+        return ContractRepository(self._db).is_partner(self._peer)
+
+    def _notices(self) -> Reports | None:
+        files = self._lost and self._lost.next_page(self._watched, self._subscribed_pairs())
+        return Reports((), tuple(files)) if files else None
 
     def _reports(self) -> Reports | None:
         if not self._watched:
@@ -101,6 +137,8 @@ class Inquiries:
             if statement and self._concerns(holding, pairs):
                 statements.append(statement)
                 size += len(statement.history) + len(statement.body) + len(statement.signature)
+            elif statement:
+                self._withheld[holding] = None
         return Reports(tuple(statements)) if statements else None
 
     def _of_lost(self, holding: SiteHolding) -> Statement | None:
@@ -118,6 +156,11 @@ class Inquiries:
         while not self._due and (rows := self._holders.changed_after(self._last_told, MOST_WANTED)):
             self._last_told = rows[-1][0]
             self._due.extend(holding for _, holding in rows if holding in self._watched)
+        if not self._due and self._last_retried != self._last_told:
+            # A new report may supply the missing link, as when it replaces one under a stolen key.
+            self._last_retried = self._last_told
+            self._due.extend(self._withheld)
+            self._withheld.clear()
         return self._due.popleft() if self._due else None
 
     def _subscribed_pairs(self) -> set[tuple[str, str]]:

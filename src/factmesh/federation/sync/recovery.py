@@ -23,18 +23,24 @@ from factmesh.store.recovery.returned import ReturnedMessages
 from factmesh.store.restore_record import Restore
 
 # A message is dated before it is stored, and a clock may have been set back.
-_MARGIN = 3600 * times.SECOND
+CLOCK_MARGIN = 3600 * times.SECOND
 
 
 class RecoveryState(Repository):
     """Stores the last restore, and which peers have answered this site's `Recall` since."""
 
-    def begin(self, taken: int, key: str, now: int) -> None:
-        """Start recovery on a restored log. `key` is the working key in the backup."""
-        Restore(taken, now, key).save(self._db)
+    def begin(self, taken: int, key: str, now: int) -> Restore:
+        """Start recovery on a restored log. `key` is the working key in the backup.
+
+        If the backup was taken during an earlier recovery, it still lacks what that one awaited.
+        """
+        if (earlier := self.restore()) and earlier.taken <= taken and self._unheard(earlier):
+            taken, key = earlier.taken, earlier.key
+        (restore := Restore(taken, now, key)).save(self._db)
         self._db.execute("DELETE FROM heard")
         Forks(self._db).forget()
         PublicDomains(self._db).hold_all()
+        return restore
 
     def restore(self) -> Restore | None:
         return Restore.read(self._db)
@@ -45,7 +51,7 @@ class RecoveryState(Repository):
         if not restore or self._exists("SELECT 1 FROM heard WHERE site = ?", (site,)):
             return None
         partner = ContractRepository(self._db).is_partner(site)
-        return Recall(since=max(0, restore.taken - _MARGIN) if partner else None)
+        return Recall(since=max(0, restore.taken - CLOCK_MARGIN) if partner else None)
 
     def note_heard(self, site: str) -> None:
         self._db.execute("INSERT OR IGNORE INTO heard (site) VALUES (?)", (site,))
@@ -57,8 +63,10 @@ class RecoveryState(Repository):
 
     def awaited(self) -> list[str]:
         """The partners under the backup's contracts that have yet to answer."""
-        if not (restore := self.restore()) or restore.waived:
-            return []
+        restore = self.restore()
+        return self._unheard(restore) if restore and not restore.waived else []
+
+    def _unheard(self, restore: Restore) -> list[str]:
         partners = ContractRepository(self._db).parties(partners_by=restore.at)
         heard = self._heard()
         return [site for site in partners if site not in heard]
@@ -88,6 +96,16 @@ class RecoveryDeadline:
 def store_recalled(
     db: sqlite3.Connection, identity: Identity, files: list[bytes], objects: list[bytes]
 ) -> None:
+    """Store a page of the answer to a `Recall`."""
+    store_own(db, identity, map(verify, files), {file_cid(data): data for data in objects})
+
+
+def store_own(
+    db: sqlite3.Connection,
+    identity: Identity,
+    assertions: Iterable[Assertion],
+    files: Mapping[str, bytes],
+) -> None:
     """Store the returned assertions that this site signed with a key current since the backup.
 
     Any other may be forged, and a forged notice would be signed again as ours.
@@ -96,13 +114,12 @@ def store_recalled(
     assert restore is not None
     since = history.keys.index(restore.key) if restore.key in history.keys else -1
     keys = set(history.keys[since:]) - history.stolen
-    blobs = {file_cid(data): data for data in objects}
     own = [
         assertion
-        for assertion in map(verify, files)
+        for assertion in assertions
         if assertion.header.source == identity.site and signer_of(assertion.header) in keys
     ]
-    returned = admit(db, identity, own, blobs)
+    returned = admit(db, identity, own, files)
     if restore := Restore.read(db):
         restore._replace(returned=restore.returned + returned).save(db)
 

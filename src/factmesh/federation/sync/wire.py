@@ -193,12 +193,16 @@ class Inquiry(_Frame, frozen=True):
     """A publisher's request for the erasure reports on these holdings, and for each later one."""
 
     holdings: Annotated[tuple[SiteHolding, ...], Meta(max_length=MOST_WANTED)]
+    restored: Count = 0
+    """The time of a restore, to ask also for the purge notices that it may have lost."""
 
 
 class Reports(_Frame, frozen=True):
     """Signed erasure reports: the subscriber's own, and those of the sites after it."""
 
     statements: Annotated[tuple[Statement, ...], Meta(max_length=1024)]
+    notices: Annotated[tuple[bytes, ...], Meta(max_length=1024)] = ()
+    """Purge notices that go back to a restored site."""
 
 
 class Decline(_Frame, frozen=True):

@@ -36,7 +36,6 @@ from factmesh.store.arrivals import Arrivals
 from factmesh.store.blocks import Blocks
 from factmesh.store.purges import erase, invalidate_index
 from factmesh.store.recovery.forks import Forks
-from factmesh.store.restore_record import Restore
 
 _BATCH_BYTES = 16 << 20
 _BATCH_ENTRIES = 5000
@@ -76,11 +75,9 @@ def merge_logs(
     shared = min((_shared_length(log, Log(other)) for other in others), default=log.head().position)
     parted, key = _last_own(log, identity, shared)
     recovery, public = RecoveryState(db), PublicDomains(db)
-    taken, opened = parted, public.listed()
-    if (earlier := recovery.restore()) and recovery.awaited() and earlier.taken < parted:
-        taken, key = earlier.taken, earlier.key
+    opened = public.listed()
     # Dated back for now, so that `reconcile` finds a keyed request that both sides have stored.
-    recovery.begin(taken, key, parted)
+    restore = recovery.begin(parted, key, parted)
     for domain in opened:  # Unlike a backup, the logs show every closing.
         public.open(domain.source, domain.domain, now)
     for other in others:
@@ -88,7 +85,7 @@ def merge_logs(
             differences |= {words.format(**row) for row in differing(db, other, table, columns)}
         _Merge(db, other, identity, now).run()
     reconcile(db, identity)
-    Restore(taken, now, key).save(db)
+    restore._replace(at=now).save(db)
     invalidate_index(db)
     return sorted(differences)
 

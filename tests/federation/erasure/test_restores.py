@@ -1,0 +1,219 @@
+"""Purges that a restore has lost, and what a restore does to a purge's status."""
+
+from itertools import pairwise
+
+import pytest
+
+from factmesh.errors import Refused
+from factmesh.exchange.core import notices
+from factmesh.exchange.retention import purge
+from factmesh.federation.checkpoints.audit import audit
+from factmesh.federation.contracts.repository import ContractRepository
+from factmesh.federation.erasure.requests import ErasureRequests
+from factmesh.federation.erasure.status import purge_status
+from factmesh.federation.sync import recovery, wire
+from factmesh.formats import times
+from factmesh.ipfs import file_cid
+from factmesh.store import Log
+from tests.federation.erasure.scenes import agree, restore, settle, states
+from tests.simulator.erasure import ErasingSite
+from tests.simulator.scenes import about
+from tests.simulator.sites import connect, flow
+
+
+def has_request(site, cid):
+    return bool(ErasureRequests(site.db).of(cid))
+
+
+def purge_and_wait(wait, cid, source, *others):
+    source.do(purge.purge, [cid])
+    settle(source, *others)
+    wait()
+    settle(source, *others)
+    return purge_status(source.db, source.id, cid)
+
+
+def returned(frames):
+    return [data for frame in frames for data in getattr(frame, "notices", ())]
+
+
+@pytest.mark.parametrize("forwarders", [1, 2])
+def test_a_purge_comes_back_through_forwarders_that_were_restored_too(wait, forwarders):
+    row = a, *_ = [ErasingSite(name) for name in "abcd"[: forwarders + 2]]
+    for publisher, subscriber in pairwise(row):
+        agree(publisher, subscriber, a)
+    cid = a.publish("water", about()).cid
+    settle(*row)
+    backups = [site.backup() for site in row[:-1]]
+    a.do(purge.purge, [cid])
+    settle(*row)
+    for site, backup in zip(row, backups, strict=False):
+        restore(site, backup)
+    for publisher, subscriber in pairwise(row):  # Each has answered before it has the notice.
+        assert a.content() == {cid}
+        connect(publisher, subscriber)
+        settle(*row)
+    wait()
+    settle(*row)
+    assert states(a, cid) == ["erased"] * len(row)
+    assert not any(site.content() for site in row)
+
+
+def test_a_purge_comes_back_from_a_partner_that_gets_it_after_it_has_answered(chain):
+    a, b, c, cid = chain
+    agree(a, c)
+    settle(a, b, c)
+    backup = a.backup()
+    c.hang_up()
+    a.do(purge.purge, [cid])
+    settle(a, b)
+    restore(a, backup, c)
+    settle(a, c)
+    assert a.content() == {cid}
+    connect(b, c)
+    settle(a, b, c)
+    assert (a.content(), has_request(a, cid)) == (set(), True)
+
+
+def test_a_second_restore_takes_back_what_the_first_still_awaited(chain):
+    a, b, c, cid = chain
+    backup, state = a.backup(), (times.now(), a.identity.key.did)
+    a.do(purge.purge, [cid])
+    later = a.publish("water", about()).cid
+    settle(a, b, c)
+    a.rotate()
+    a.restore(backup, state)
+    a.restore(a.backup(), (times.now() + 2 * recovery.CLOCK_MARGIN, a.identity.key.did))
+    connect(a, b)
+    settle(a, b, c)
+    assert (a.content(), has_request(a, cid)) == ({later}, True)
+
+
+def test_a_finished_recovery_leaves_no_retired_key_to_the_next(chain):
+    a, b, c, _ = chain
+    restore(a, a.backup(), b)
+    settle(a, b, c)
+    a.rotate()
+    restore(a, a.backup())
+    assert recovery.RecoveryState(a.db).restore().key == a.identity.key.did != a.id
+
+
+def test_a_restored_site_is_not_sent_the_purges_that_it_has(chain):
+    a, b, c, cid = chain
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    restore(b, b.backup(), a, c)
+    assert not returned(flow(a, b, c))
+
+
+def test_a_restored_publisher_is_not_sent_a_notice_that_came_from_another(wait):
+    a, b, c = map(ErasingSite, "abc")
+    agree(a, c, forwarding=False)
+    agree(b, c, a)
+    a.do(purge.purge, [cid := a.publish("water", about()).cid])
+    settle(a, b, c)
+    restore(b, b.backup(), c)
+    assert has_request(c, cid)
+    assert not returned(flow(b, c))
+
+
+def test_a_purge_that_is_younger_than_the_restore_is_not_sent_back(chain, wait):
+    a, b, c, cid = chain
+    restore(a, a.backup(), b)
+    settle(a, b, c)
+    for _ in range(100):
+        wait()
+    a.do(purge.purge, [cid])
+    frames = flow(a, b)
+    b.work()
+    assert has_request(b, cid)
+    assert not returned(frames + flow(a, b))
+
+
+def test_a_returned_notice_is_no_extra_in_an_audit(chain, wait):
+    a, b, c, cid = chain
+    for _ in range(100):  # The audit needs a checkpoint.
+        wait()
+        settle(a, b, c)
+    backup = b.backup()
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    restore(b, backup, c)
+    settle(b, c)
+    (record,) = ContractRepository(b.db).with_partner(a.id)
+    assert has_request(b, cid)
+    assert not audit(b.db, record, 10).differences
+
+
+def test_a_restored_site_takes_only_notices_that_it_can_have_lost(chain, wait):
+    a, b, c, cid = chain
+    retired, stranger = a.identity, ErasingSite("x")
+    a.rotate()
+    restore(b, b.backup(), a, c)
+    then = times.now()
+    for _ in range(100):
+        wait()
+    young = a.publish("water", about())
+    settle(a, b, c)
+    old = Log(b.db).get(cid).assertion
+
+    def is_taken(identity, target, issued, *, purged=True):
+        notice = notices.notice_for(identity, target, issued, purged=purged)
+        (end,) = c.ends
+        b.write(end.other.protocol.receive(wire.Reports((), (notice.data,)), times.now()))
+        return bool(Log(b.db).position_of(notice.cid))
+
+    assert not is_taken(retired, old, then)
+    assert not is_taken(stranger.identity, old, then)
+    assert not is_taken(a.identity, old, then, purged=False)
+    assert not is_taken(a.identity, old, times.now())
+    assert not is_taken(a.identity, young, then)
+    assert is_taken(a.identity, old, then)
+
+
+def test_a_site_that_was_never_restored_refuses_returned_notices(chain):
+    a, b, c, cid = chain
+    a.do(purge.purge, [a.publish("water", about()).cid])
+    settle(a, b, c)
+    notice = notices.notice_for(a.identity, Log(a.db).get(cid).assertion, times.now(), purged=True)
+    with pytest.raises(Refused, match="not asked for"):
+        a.ends[0].protocol.receive(wire.Reports((), (notice.data,)), times.now())
+
+
+def test_more_lost_purges_than_fit_a_frame_all_come_back(chain):
+    a, b, c, _ = chain
+    backup = b.backup()
+    a.do(purge.purge, cids := [a.publish("water", about()).cid for _ in range(60)])
+    settle(a, b, c)
+    restore(b, backup, c)
+    frames = flow(b, c)
+    assert sum(bool(returned([frame])) for frame in frames) > 1
+    assert all(Log(b.db).position_of(file_cid(data)) for data in returned(frames))
+    assert len(returned(frames)) == len(cids)
+
+
+@pytest.mark.parametrize("other_route", [None, "without forwarding", "with forwarding"])
+def test_a_purge_completes_if_the_restored_holder_could_pass_nothing_on(wait, other_route):
+    a, b, c = map(ErasingSite, "abc")
+    agree(a, b)
+    agree(a, c, forwarding=False)
+    if other_route:
+        agree(b, c, a, forwarding=other_route == "with forwarding")
+    cid = a.publish("water", about()).cid
+    settle(a, b, c)
+    c.publish("water", about(), derived_from=(cid,))
+    restore(c, c.backup(), a, *[b] * bool(other_route))
+    status = purge_and_wait(wait, cid, a, b, c)
+    assert (states(a, cid), c.content()) == (["erased"] * 3, set())
+    assert status.complete == (other_route != "with forwarding")
+
+
+def test_a_restored_source_cannot_know_of_a_subscriber_that_is_younger_than_its_backup(chain, wait):
+    a, b, c, cid = chain
+    backup = a.backup()
+    agree(a, forgotten := ErasingSite("d"))
+    settle(a, forgotten)
+    restore(a, backup, b)
+    status = purge_and_wait(wait, cid, a, b, c)
+    assert not recovery.RecoveryState(a.db).awaited()
+    assert (states(a, cid), forgotten.content(), status.complete) == (["erased"] * 3, {cid}, False)
