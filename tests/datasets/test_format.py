@@ -15,7 +15,7 @@ from factmesh.assertion.rows import SELF, RowSealer
 from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.index.assertions import Assertions, VisibleScope
-from factmesh.store.index.statements import rows_of
+from factmesh.store.index.statements import Rows
 from factmesh.store.sqlite.database import LOG_FORMAT
 from tests.support import identity
 
@@ -61,7 +61,7 @@ def test_a_sync_takes_effect_with_its_commit(order, delay):
         for position, assertion in enumerate(order, 1):
             log.append([assertion])
             index.reserve(position)
-            index.add([rows_of(position, assertion)])
+            index.add([Rows(position, assertion)])
             index.follow_datasets(log.datasets, position - 1, position)
             for target, issued in log.withdrawals(0, position):
                 index.withdraw(target, issued)

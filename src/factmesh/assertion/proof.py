@@ -47,9 +47,14 @@ class Proof(NamedTuple):
         return before + self.value.encode() + after
 
 
+def signed_length(data: bytes) -> int:
+    """Where a file's proof starts, or 0 if it has none."""
+    return data.find(b"\n_:proof ", -_MOST_BYTES) + 1
+
+
 def detach(data: bytes) -> tuple[bytes, Proof]:
     """Split a file into its signed bytes and its proof."""
-    start = data.find(b"\n_:proof ", -_MOST_BYTES) + 1
+    start = signed_length(data)
     if start and (match := _FIELDS.search(data, start)):
         proof = Proof(match[2].decode(), match[1].decode())
         if data[start:] == proof.lines():

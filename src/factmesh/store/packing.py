@@ -116,6 +116,12 @@ def unpack(stored: bytes, source: str) -> bytes:
     """The file of an assertion of `source`. If it is damaged, the result does not match its CID."""
     if stored[:1] != _PACKED:
         return stored
+    start = _PREFIX_BYTES + _LENGTH_BYTES
+    if start + int.from_bytes(stored[_PREFIX_BYTES:start]) == len(stored):  # Most have one chunk.
+        try:
+            return _chunk(stored[start:], Header(source, "", stored[1:_PREFIX_BYTES].hex(), 0))
+        except (zstandard.ZstdError, ValueError):
+            return UNREADABLE
     return b"".join(chunks(io.BytesIO(stored), source)) or UNREADABLE
 
 
@@ -129,14 +135,18 @@ def chunks(stored: sqlite3.Blob | io.BytesIO, source: str | None, skip: int = 0)
             return
         for _ in range(skip):
             stored.seek(int.from_bytes(stored.read(_LENGTH_BYTES)), io.SEEK_CUR)
-        own_id, key, nonce = _own_texts(Header(source, "", prefix[1:].hex(), 0))
+        header = Header(source, "", prefix[1:].hex(), 0)
         while frame := stored.read(int.from_bytes(stored.read(_LENGTH_BYTES))):
-            if zstandard.frame_content_size(frame) > CHUNK_BYTES:
-                raise ValueError("the frame's size is damaged")
-            chunk = codec.decompress(frame)
-            yield chunk.replace(_NONCE, nonce).replace(_SOURCE, key).replace(_ID, own_id)
+            yield _chunk(frame, header)
     except (zstandard.ZstdError, ValueError):
         yield UNREADABLE
+
+
+def _chunk(frame: bytes, header: Header) -> bytes:
+    if zstandard.frame_content_size(frame) > CHUNK_BYTES:
+        raise ValueError("the frame's size is damaged")
+    own_id, key, nonce = _own_texts(header)
+    return codec.decompress(frame).replace(_NONCE, nonce).replace(_SOURCE, key).replace(_ID, own_id)
 
 
 def _own_texts(header: Header) -> tuple[bytes, bytes, bytes]:

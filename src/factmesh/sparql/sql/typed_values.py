@@ -43,7 +43,7 @@ def kind_of(text: str) -> str:
     """SQL for the kind of a term."""
     cases = (
         f"WHEN suffix({text}, '\"^^<{XSD}{name}>') "
-        f'AND regexp_full_match({text}, \'"{form}"[^"]*\') THEN {kind}'
+        f"AND regexp_matches({text}, '^\"{form}\"') THEN {kind}"
         for kind, (name, form) in _FORMS.items()
     )
     return f"(CASE {' '.join(cases)} END)::UTINYINT"

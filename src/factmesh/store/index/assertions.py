@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from factmesh.formats import times
 from factmesh.store.datasets import NEVER, Datasets
 from factmesh.store.index.queries import Domains, covers
-from factmesh.store.index.statements import Rows
+from factmesh.store.index.statements import Rows, Subjects
 
 Array = NDArray[Any]
 Columns = dict[str, Array]
@@ -23,9 +23,9 @@ _STORED = {
     "valid_until": np.int64,
     "is_notice": np.bool_,
     "secondary": np.bool_,
-    "has_graphs": np.bool_,
     "has_points": np.bool_,
     "is_copy": np.bool_,
+    "has_graphs": np.bool_,  # It is last, as it comes with the subjects.
 }
 # What is worked out from the log at each start.
 _DERIVED = {
@@ -76,9 +76,15 @@ class Assertions:
         positions = np.array([rows.position for rows in batch], np.int64)
         for name, values in zip(_STORED, zip(*map(self._stored, batch), strict=True), strict=False):
             self.columns[name][positions] = values
-        pairs = [(_hash(s), rows.position) for rows in batch for s in {q[0] for q in rows.content}]
-        self._add_subjects(*np.array(pairs, np.int64).reshape(-1, 2).T)
-        self.columns["shared"][positions] |= self.columns["has_graphs"][positions]
+
+    def add_subjects(self, subjects: Subjects, after: int) -> None:
+        """Take in the subjects and graphs of the added assertions that come after a position."""
+        holders = np.array(subjects.positions, np.int64)
+        hashes = np.fromiter(map(_hash, subjects.terms), np.int64, len(holders))
+        if (new := holders > after).any():
+            self._add_hashes(hashes[new], holders[new])
+        for name in ("has_graphs", "shared"):
+            self.columns[name][subjects.with_graphs] = True
 
     def _stored(self, rows: Rows) -> tuple[int, ...]:
         header = rows.header
@@ -89,12 +95,11 @@ class Assertions:
             times.FOREVER if header.valid_until is None else header.valid_until,
             header.is_notice,
             header.kind == "secondary",
-            rows.has_graphs,
             bool(rows.points),
             rows.is_copy,
         )
 
-    def _add_subjects(self, hashes: Array, holders: Array) -> None:
+    def _add_hashes(self, hashes: Array, holders: Array) -> None:
         order = np.argsort(hashes)
         places = np.searchsorted(self._hashes, hashes[order])
         self._hashes = np.insert(self._hashes, places, hashes[order])
@@ -137,7 +142,8 @@ class Assertions:
 
     def stored(self, first: int, last: int) -> Columns:
         """The columns to save in the segment of the positions from `first` to `last`."""
-        inside = (first <= self._holders) & (self._holders <= last)
+        inside = np.flatnonzero((first <= self._holders) & (self._holders <= last))
+        inside = inside[np.argsort(self._holders[inside])]  # In that order they compress best.
         columns = {name: self.columns[name][first : last + 1].copy() for name in _STORED}
         return columns | {"hashes": self._hashes[inside], "holders": self._holders[inside]}
 
@@ -149,7 +155,7 @@ class Assertions:
                 self.columns[name][first : first + len(stored[name])] = stored[name]
             hashes.append(stored["hashes"])
             holders.append(stored["holders"])
-        self._add_subjects(np.concatenate(hashes), np.concatenate(holders))
+        self._add_hashes(np.concatenate(hashes), np.concatenate(holders))
         self.columns["shared"] |= self.columns["has_graphs"]
 
     def visible(self, scope: VisibleScope, positions: Array | slice) -> tuple[Array, Array]:

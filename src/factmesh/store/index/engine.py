@@ -23,7 +23,9 @@ _KEY = "STRUCT(rank INTEGER, number DOUBLE, tie VARCHAR)"
 class Engine:
     """Runs one statement at a time, under its own limits on memory and on temporary files."""
 
-    def __init__(self, folder: Path, memory_bytes: int, disk_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, memory_bytes: int, disk_bytes: int, *, writes: bool = False
+    ) -> None:
         import duckdb  # noqa: PLC0415 (A site that nobody queries is spared its time and memory.)
 
         self._duckdb: Any = duckdb
@@ -43,6 +45,8 @@ class Engine:
             "temp_directory": str(self._spill),
             "max_temp_directory_size": f"{disk_bytes}B",
         }
+        if writes:  # More threads cost more in all, and a pushed filter splits each line twice.
+            settings |= {"threads": 1, "disabled_optimizers": "projection_pullup,filter_pushdown"}
         self._db = self._duckdb.connect(config=settings)
         self._db.execute("SET allowed_directories = ?", [[f"{folder}/", glob.escape(f"{folder}/")]])
         self._db.execute(
@@ -93,6 +97,14 @@ class Engine:
 
     def rows(self, statement: SqlStatement, sql: str) -> list[Any]:
         return [row for batch in self.batches(statement, sql) for row in batch]
+
+    def scan(self, name: str, columns: dict[str, Any], sql: str) -> None:
+        """Run a statement that reads NumPy arrays as the table `name`, with no copy of them."""
+        self._db.register(name, columns)
+        try:
+            self.rows(SqlStatement(), sql)
+        finally:
+            self._db.unregister(name)
 
     @property
     def is_reusable(self) -> bool:

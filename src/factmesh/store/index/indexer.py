@@ -34,7 +34,8 @@ from factmesh.store.index.manifest import (
     damaged_files,
 )
 from factmesh.store.index.queries import Outdated
-from factmesh.store.index.statements import Rows, rows_of
+from factmesh.store.index.staging import staged
+from factmesh.store.index.statements import Rows, Subjects, subjects_of
 from factmesh.store.log import Log
 from factmesh.store.purges import index_generation, purge_counts
 from factmesh.store.sqlite.database import connect
@@ -51,7 +52,7 @@ def intact_rows(entry: Entry) -> Rows | None:
     assertion = entry.assertion
     if assertion.header.transient or file_cid(assertion.data) != assertion.cid:
         return None
-    return rows_of(entry.cursor.position, assertion)
+    return Rows(entry.cursor.position, assertion)
 
 
 class Indexer:
@@ -73,6 +74,8 @@ class Indexer:
             self._open(fresh, fresh)
         self.tail: list[Rows] = []
         self._added = Cursor(*self.manifest.cursor)
+        self._subjects_until = self._added.position
+        """`assertions` has the subjects up to this position. It may lag only beyond `head`."""
         self.head = 0
         """Queries see the log up to this position, which is always the end of a commit."""
         self._restrictions = Restrictions()
@@ -116,11 +119,20 @@ class Indexer:
                 return
             self._store_tail()
             while self._added.position < position:
-                self._add(self._adder_log.after(self._added.position, _BATCH_BYTES, position))
+                self._add(self._next_batch(position))
                 self._store_tail()
+            subjects = subjects_of([r for r in self.tail if r.position > self._subjects_until])
             with self.lock:
+                self._add_subjects(subjects)
                 self._apply_notices(self.head, position)
                 self.head = position
+
+    def _next_batch(self, until: int) -> list[Entry]:
+        """The next entries. A short rest comes with them, as each segment has a fixed cost."""
+        entries = self._adder_log.after(self._added.position, _BATCH_BYTES, until)
+        if 0 < until - (last := entries[-1].cursor.position) < len(entries) // 2:
+            entries += self._adder_log.after(last, _BATCH_BYTES // 2, until)
+        return entries
 
     def _add(self, entries: list[Entry]) -> None:
         only = self.manifest.only
@@ -138,6 +150,10 @@ class Indexer:
                         self.assertions.withdraw(entry.cursor.position, notice.header.issued)
             self._added, self.tail = cursor, [*self.tail, *batch]
 
+    def _add_subjects(self, subjects: Subjects) -> None:
+        self.assertions.add_subjects(subjects, self._subjects_until)
+        self._subjects_until = self._added.position
+
     def _store_tail(self) -> None:
         """Write a long tail as a segment. While the disk is full, memory takes one batch."""
         size = sum(rows.size for rows in self.tail)
@@ -150,10 +166,12 @@ class Indexer:
 
     def _write_segment(self) -> None:
         first = self.manifest.cursor[0] + 1
-        with self.lock:
-            columns = self.assertions.stored(first, self._added.position)
-        self._writer = self._writer or self._new_engine()
-        segment = segments.write(self._writer, self.folder, first, self.tail, columns)
+        engine = self._writer = self._writer or self._new_engine()
+        with staged(engine, self.tail) as subjects:
+            with self.lock:
+                self._add_subjects(subjects)
+                columns = self.assertions.stored(first, self._added.position)
+            segment = segments.write(engine, self.folder, first, self.tail, subjects, columns)
         with self.lock:
             self._commit([*self.manifest.segments, segment], cursor=self._added)
             self.tail = []
@@ -255,7 +273,7 @@ class Indexer:
             self._retired |= names - {segment.name for segment in self.manifest.segments}
 
     def _new_engine(self) -> Engine:
-        return Engine(self.folder, self._limits.process_bytes // 2, 0)
+        return Engine(self.folder, self._limits.process_bytes // 2, 0, writes=True)
 
 
 def _run_to_merge(listed: list[SegmentFiles]) -> list[SegmentFiles]:

@@ -17,8 +17,10 @@ from factmesh.store.index.queries import Damaged, Domains, Outdated, SeriesQuery
 from factmesh.store.log import Log
 from factmesh.store.sqlite.database import connect
 
-# With no query waiting, new assertions are left to gather, as large batches cost less each.
-_GATHER_SECONDS = 0.5
+# With no query waiting, new assertions gather while more keep coming, as large batches cost less.
+_POLL_SECONDS = 0.25
+_GATHER_SECONDS = 2
+_GATHER_ENTRIES = 3000
 _MAINTENANCE_SECONDS = 0.2
 
 
@@ -46,6 +48,17 @@ class OpenIndex:
         self.runner.stop(number)
 
 
+def _gathered(log: Log, index: OpenIndex) -> int:
+    """Wait until a batch has gathered or the log stands still, and return the log's head."""
+    heads = [log.head().position]
+    for _ in range(round(_GATHER_SECONDS / _POLL_SECONDS)):
+        time.sleep(_POLL_SECONDS)
+        heads.append(log.head().position)
+        if heads[-1] - index.indexer.head >= _GATHER_ENTRIES or heads[-3:-2] == heads[-1:]:
+            break
+    return heads[-1]
+
+
 def main(
     daemon: Parent, log_path: Path, folder: Path, limits: Limits, only: frozenset[str]
 ) -> None:
@@ -58,11 +71,12 @@ def main(
 
     def follow() -> None:
         log, reported = Log(connect(log_path)), None
+        head = log.head().position
         while True:
             with suppress(Unavailable):  # The indexer has logged it.
-                if (position := index.catch_up(log.head().position)) != reported:
+                if (position := index.catch_up(head)) != reported:
                     daemon.send(reported := position)
-            time.sleep(_GATHER_SECONDS)
+            head = _gathered(log, index)
 
     def maintain() -> None:
         def merge_all() -> None:

@@ -20,6 +20,8 @@ from factmesh.store.index.indexer import Indexer, intact_rows
 from factmesh.store.index.statements import ASSERTION_IRI, PROVENANCE, Rows
 
 _COLUMNS = "s, p, o, kind, number"
+_NO_ROWS = """SELECT 0::BIGINT AS position, '' AS s, '' AS p, '' AS o, NULL::UTINYINT AS kind,
+    NULL::DOUBLE AS number, '' AS g WHERE false"""
 _MOST_LOOKED_UP = 64
 _LOOKUP_BYTES = 256 << 10
 
@@ -60,8 +62,8 @@ class Snapshot:
     def quads(self, fixed: Fixed, names: Names) -> str:
         parts = []
         assertions = self._positions_of(names)
-        if assertions is None or len(assertions):
-            chosen = _both(assertions, self._candidates(fixed[0]))
+        chosen = _both(assertions, self._candidates(fixed[0]))
+        if chosen is None or len(chosen):
             content = self._once(f"{_COLUMNS}, position", "has_graphs", fixed, chosen)
             named = f"FROM ({content}) JOIN ({self._iris(chosen)}) USING (position)"
             parts.append(f"SELECT {_COLUMNS}, g {named}")
@@ -92,7 +94,7 @@ class Snapshot:
         ]
         parts = [self._stored("points", mask)]
         if recent or not parts[0]:
-            parts.append(f"({segments.parsed(statement, 'points', recent)})")
+            parts.append(f"({segments.points_in_memory(statement, recent)})")
         points = " UNION ALL ".join(filter(None, parts))
         if not (copies := mask & self._columns["is_copy"][self._all]).any():
             return points, False
@@ -221,6 +223,8 @@ class Snapshot:
 
     def _listed(self, rows: list[tuple[int, str, str, str, str]]) -> str:
         """A SELECT of rows from memory. They have no numbers, so the evaluator compares them."""
+        if not rows:
+            return _NO_ROWS
         position, s, p, o, g = (
             self._statement.parameter([row[at] for row in rows]) for at in range(5)
         )
@@ -234,7 +238,7 @@ def _matching(
 ) -> Iterator[tuple[int, str, str, str, str]]:
     subject, predicate, value = fixed
     for rows in batch:
-        for s, p, o, g in getattr(rows, table):
+        for s, p, o, g in getattr(rows.statements, table):
             if predicate in (None, p) and subject in (None, s) and value in (None, o):
                 yield rows.position, s, p, o, g
 

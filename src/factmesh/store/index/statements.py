@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
 
-from factmesh.assertion import Assertion, Header, Quad
+from factmesh.assertion import Assertion, Quad
 from factmesh.assertion.header import KEY_HISTORY, NONCE, RECORD, VERSION
 from factmesh.errors import Refused
 from factmesh.ipfs import FILE_CID
@@ -16,43 +17,65 @@ from factmesh.store.index.points import points_in
 
 PROVENANCE = "<urn:factmesh:provenance>"
 ASSERTION_IRI = re.compile(f"<ipfs://({FILE_CID.pattern})>")
+UNINDEXED = frozenset({VERSION, NONCE, KEY_HISTORY, RECORD, annotations.JSON})
 
-_UNINDEXED = {VERSION, NONCE, KEY_HISTORY, RECORD, annotations.JSON}
 _LONGEST_NAME = 256
 
 
-class Rows(NamedTuple):
-    """What the index keeps of one assertion. Every cell is text with no tab or line break."""
+class Statements(NamedTuple):
+    """An assertion's statements. Every cell is text with no tab or line break."""
 
-    position: int
-    header: Header
     content: list[Quad]
     """The graph is "" unless the document names it. It cannot be one of the site's own graphs."""
     headers: list[Quad]
     """The subject is "" for the assertion itself. The row with no predicate gives its IRI."""
-    points: list[tuple[str, ...]]
-    """The series, time and value, and the origin and number by which a copy's point is known."""
     has_graphs: bool
-    is_copy: bool
-    size: int
 
 
-def rows_of(position: int, assertion: Assertion) -> Rows:
-    header = assertion.header
-    node, origin = header.node, assertion.origin
-    subject, default = f"<{node}>", f"<{node}#content>"
-    content, headers, has_graphs = [], [("", "", f"<ipfs://{assertion.cid}>", "")], False
-    for s, p, o, g in assertion.signed_quads():
-        if g == default:
-            content.append((s, p, o, ""))
-        elif g:
-            has_graphs = True
-            content.append((s, p, o, "" if g == PROVENANCE or ASSERTION_IRI.fullmatch(g) else g))
-        elif p not in _UNINDEXED:
-            headers.append(("" if s == subject else s, p, o, ""))
-    points = _points_of(assertion, origin) if header.kind == "measurement" else []
-    size = len(assertion.data) + sum(len(point[0]) for point in points)
-    return Rows(position, header, content, headers, points, has_graphs, origin != node, size)
+class Subjects(NamedTuple):
+    """Each subject in the content of some assertions, once for each assertion that has it."""
+
+    positions: list[int]
+    terms: list[str]
+    with_graphs: list[int]
+    """The positions of the assertions whose documents name graphs."""
+
+
+class Rows:
+    """What the index keeps of one assertion."""
+
+    def __init__(self, position: int, assertion: Assertion) -> None:
+        self.position, self.assertion, self.header = position, assertion, assertion.header
+        self.size, self.is_copy = len(assertion.data), False
+        self.points: list[tuple[str, ...]] = []
+        """The series, time and value, and the origin and number that tell a copy's point."""
+        if self.header.kind == "measurement":
+            self.points = _points_of(assertion, origin := assertion.origin)
+            self.size += sum(len(point[0]) for point in self.points)
+            self.is_copy = origin != self.header.node
+
+    @cached_property
+    def statements(self) -> Statements:
+        """For the few assertions that queries read from memory. `staging` splits a whole batch."""
+        node = self.header.node
+        subject, default = f"<{node}>", f"<{node}#content>"
+        content, headers, has_graphs = [], [("", "", f"<ipfs://{self.assertion.cid}>", "")], False
+        for s, p, o, g in self.assertion.signed_quads():
+            if g == default:
+                content.append((s, p, o, ""))
+            elif g:
+                has_graphs = True
+                is_reserved = g == PROVENANCE or ASSERTION_IRI.fullmatch(g)
+                content.append((s, p, o, "" if is_reserved else g))
+            elif p not in UNINDEXED:
+                headers.append(("" if s == subject else s, p, o, ""))
+        return Statements(content, headers, has_graphs)
+
+
+def subjects_of(batch: list[Rows]) -> Subjects:
+    pairs = [(rows.position, s) for rows in batch for s in {q[0] for q in rows.statements.content}]
+    with_graphs = [rows.position for rows in batch if rows.statements.has_graphs]
+    return Subjects([at for at, _ in pairs], [term for _, term in pairs], with_graphs)
 
 
 def _points_of(assertion: Assertion, origin: str) -> list[tuple[str, ...]]:
