@@ -9,8 +9,6 @@ import cbor2
 import libipld
 import msgspec
 from google.protobuf.message import DecodeError
-from libp2p.bitswap.pb.dag_pb_pb2 import PBNode
-from libp2p.bitswap.pb.unixfs_pb2 import Data
 
 from factmesh.errors import BadRequest, Refused
 from factmesh.ipfs.cid import DAG_CBOR, DAG_JSON, DAG_PB, RAW, Cid
@@ -74,7 +72,7 @@ def decode(cid: Cid, data: bytes) -> Node:
         return File(data)
     try:
         if cid.codec == DAG_PB:
-            return _unixfs(PBNode.FromString(data))
+            return _unixfs(data)
         if cid.codec in (DAG_CBOR, DAG_JSON):
             links: list[Cid] = []
             is_json = cid.codec == DAG_JSON
@@ -89,7 +87,12 @@ def decode(cid: Cid, data: bytes) -> Node:
     )
 
 
-def _unixfs(node: PBNode) -> Node:
+def _unixfs(block: bytes) -> Node:
+    # These load all of libp2p, which would double the memory of the index and of each worker.
+    from libp2p.bitswap.pb.dag_pb_pb2 import PBNode  # noqa: PLC0415
+    from libp2p.bitswap.pb.unixfs_pb2 import Data  # noqa: PLC0415
+
+    node = PBNode.FromString(block)
     unixfs = Data.FromString(node.Data)
     links = tuple(Cid.from_bytes(link.Hash) for link in node.Links)
     if unixfs.Type in (Data.Directory, Data.HAMTShard):
