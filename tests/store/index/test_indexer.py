@@ -159,3 +159,25 @@ def test_the_hashed_subject_of_a_row_is_stored_once_for_all_its_columns(tmp_path
         assert index.values("SELECT (COUNT(*) AS ?n) { ?s <urn:column7> ?o }") == {("1500",): 1}
         (segment,) = index.indexer.manifest.segments
         assert segment.files["content.parquet"][0] < 1500 * 50
+
+
+def test_the_largest_batches_are_still_merged(tmp_path, monkeypatch):
+    scale = indexer._BATCH_BYTES // (12 * len(claim(100).data))
+    for name in ("_BATCH_BYTES", "_SEGMENT_BYTES"):
+        monkeypatch.setattr(indexer, name, getattr(indexer, name) // scale)
+    with local_index(tmp_path, "segments") as index:
+        for _ in range(8):  # Each commit is a batch and a third.
+            index.add(*(claim(100) for _ in range(16)))
+            index.indexer.catch_up(index.log.head().position)
+        assert index.indexer.maintain()
+
+
+def test_an_idle_writer_is_closed_and_the_next_batch_opens_another(tmp_path, monkeypatch):
+    with local_index(tmp_path, "segments") as index:
+        world = World(index)
+        for number, (seconds, is_closed) in enumerate([(3600, False), (0, True), (0, True)]):
+            monkeypatch.setattr(indexer, "_WRITER_IDLE_SECONDS", seconds)
+            world.add(world.claim([(number, number)]))
+            world.check()
+            index.indexer.maintain()
+            assert (index.indexer._writer is None) == is_closed

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import accumulate
 from pathlib import Path
+from time import monotonic
 from zipfile import BadZipFile
 
 import numpy as np
@@ -45,6 +46,9 @@ _BATCH_BYTES = 16 << 20
 _TAIL_BYTES = 512 << 10
 _SEGMENT_BYTES = 160 << 20
 _MERGED_AT_LEAST = 8
+_REST_PART = 6
+"""A batch may grow by one part in this many. Larger segments would be too large to merge."""
+_WRITER_IDLE_SECONDS = 5
 
 
 def intact_rows(entry: Entry) -> Rows | None:
@@ -83,6 +87,7 @@ class Indexer:
         self._readers: Counter[str] = Counter()
         self._retired: set[str] = set()
         self._writer: Engine | None = None
+        self._written_at = 0.0
         self._backoff = Backoff("The index cannot be written")
 
     def _open(self, manifest: IndexManifest, fresh: IndexManifest) -> None:
@@ -130,8 +135,8 @@ class Indexer:
     def _next_batch(self, until: int) -> list[Entry]:
         """The next entries. A short rest comes with them, as each segment has a fixed cost."""
         entries = self._adder_log.after(self._added.position, _BATCH_BYTES, until)
-        if 0 < until - (last := entries[-1].cursor.position) < len(entries) // 2:
-            entries += self._adder_log.after(last, _BATCH_BYTES // 2, until)
+        if 0 < until - (last := entries[-1].cursor.position) < len(entries) // _REST_PART:
+            entries += self._adder_log.after(last, _BATCH_BYTES // _REST_PART, until)
         return entries
 
     def _add(self, entries: list[Entry]) -> None:
@@ -167,6 +172,7 @@ class Indexer:
     def _write_segment(self) -> None:
         first = self.manifest.cursor[0] + 1
         engine = self._writer = self._writer or self._new_engine()
+        self._written_at = monotonic()
         with staged(engine, self.tail) as subjects:
             with self.lock:
                 self._add_subjects(subjects)
@@ -221,6 +227,7 @@ class Indexer:
 
     def maintain(self) -> bool:
         """Rewrite the segments that hold purged rows, or else merge some. True if it merged."""
+        self._close_idle_writer()
         with self.lock:
             self._refresh()
             purges, manifest = self._purges, self.manifest
@@ -238,6 +245,16 @@ class Indexer:
             with self.lock:
                 self._commit(self.manifest.segments, purges=purges)
         return False
+
+    def _close_idle_writer(self) -> None:
+        """Give back the memory of the largest batch so far, which an open engine keeps."""
+        if self._adding.acquire(blocking=False):
+            try:
+                if self._writer and monotonic() - self._written_at > _WRITER_IDLE_SECONDS:
+                    self._writer.close()
+                    self._writer = None
+            finally:
+                self._adding.release()
 
     def _remove_purged(self) -> None:
         with self._adding, self.lock:
