@@ -18,6 +18,7 @@ from tests.store.claims import OURS, claim, notice
 from tests.store.index.local import local_index
 
 TEXTS = ["", " ", "a b", "  .", "a <urn:g>", '" <urn:g> .', "\\", "\t\n\0", "é 🙂 e\u0301\u2028"]
+TEXTS += ["x" * 1100, 'é " <urn:g> .\0\r' * 100]
 SUFFIXES = ["", "@en", "^^<urn:té>", f"^^<{XSD}integer>"]
 TYPED = {"07": "integer", "1.50": "decimal", "-1e3": "double", "2027-01-02": "date"}
 TYPED |= {"2027-01-02T03:04:05.5+01:30": "dateTime", '1"': "integer", "1 ": "integer"}
@@ -61,6 +62,17 @@ def test_a_staged_batch_has_the_rows_of_each_assertion(tmp_path, monkeypatch, pi
     assert set(subjects.with_graphs) == set(expected.with_graphs) == {6}
 
 
+def test_a_literal_of_many_words_takes_little_memory(tmp_path):
+    value = quads.literal(" " * 4_000_000)
+    header = Header(OURS.site, "d", new_nonce(), 0)
+    batch = [Rows(1, seal(OURS, header, [("<urn:s>", "<urn:p>", value, "")]))]
+    with (
+        closing(Engine(tmp_path, 60 << 20, 0, writes=True)) as engine,
+        staging.staged(engine, batch),
+    ):
+        assert engine.rows(SqlStatement(), f"SELECT o FROM ({staging.CONTENT})") == [(value,)]
+
+
 def test_a_subject_counts_once_when_its_assertion_moves_from_memory_to_a_segment(
     tmp_path, monkeypatch
 ):
@@ -71,3 +83,38 @@ def test_a_subject_counts_once_when_its_assertion_moves_from_memory_to_a_segment
             monkeypatch.setattr(indexer, "_TAIL_BYTES", len(assertion.data))
         assert (index.indexer.tail, len(index.indexer.manifest.segments)) == ([], 1)
         assert not index.indexer.assertions.columns["shared"].any()
+
+
+AWKWARD_DOCUMENT = r"""
+    _:a <urn:p> _:b, "tab\t, quote \" and backslash \\", "grün 🙂"@de-AT, "line\nbreak"@en, "" .
+    _:b <urn:p> ( 1 2.50 "a b"^^<urn:t> ), "\u0000\u007f\u0085\u2028", "_:proof <urn:g> ." .
+    <urn:g> { _:a <urn:p> "in a graph", <urn:é> . <urn:s> <urn:p> "%s" }
+    _:g { <urn:s> <urn:p> _:a, "in a blank graph"@en }
+    <urn:s> <urn:long> "%s"@en, "%s" .
+"""
+
+
+def test_awkward_content_gives_the_same_answers_from_memory_and_from_a_segment(
+    tmp_path, monkeypatch
+):
+    huge = "word é " * 100_000, r"\"\n" * 50_000, "x" * 1_000_000
+    queries = [
+        "SELECT * { ?s ?p ?o }",
+        "SELECT * { GRAPH ?g { ?s ?p ?o } }",
+        "SELECT * { GRAPH <urn:g> { <urn:s> ?p ?o } }",
+        "SELECT * { ?s ?p ?o FILTER (?o > 2 || LANG(?o) = 'en') }",
+    ]
+
+    def answers():
+        return [Counter(frozenset(row.items()) for row in index.rows(q)) for q in queries]
+
+    monkeypatch.setattr(indexer, "_TAIL_BYTES", 1 << 30)
+    with local_index(tmp_path) as index:
+        index.publish(AWKWARD_DOCUMENT % huge)
+        from_memory = answers()
+        assert index.indexer.manifest.segments == []
+        assert [from_memory[at].total() for at in (0, 2, 3)] == [21, 1, 4]
+        monkeypatch.setattr(indexer, "_TAIL_BYTES", 0)
+        index.open()
+        assert answers() == from_memory
+        assert index.indexer.tail == []

@@ -19,10 +19,13 @@ HEADERS = f"SELECT {_COLUMNS} FROM staged WHERE NOT in_content"
 
 _PIECE_BYTES = 64 << 10
 _SCAN_BYTES = 24 << 20
+_LONG_LINE_BYTES = 1024
+"""A longer line's literal counts as two words, as each word takes 16 bytes of memory."""
 # Only a literal has spaces, and its last word has its closing quote, which no graph's name has.
 _STATEMENTS = f"""WITH
     lines AS (SELECT position, own, graph, unnest(string_split(text, chr(10))) AS line FROM pieces),
-    words AS (SELECT *, string_split(line, ' ') AS words FROM lines),
+    words AS (SELECT *, string_split(if(strlen(line) < {_LONG_LINE_BYTES}, line,
+        regexp_replace(line, '".*"', '" "')), ' ') AS words FROM lines),
     ends AS (SELECT position, own, graph, line, words[1] AS s, words[2] AS p, words[3] AS third,
         words[-2] AS last, len(words) AS count FROM words),
     placed AS (SELECT *, count > 4 AND NOT contains(last, '"') AS in_content FROM ends),
