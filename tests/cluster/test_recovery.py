@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from factmesh import Client
+from factmesh.cluster.commit_slot import CommitSlot
 from factmesh.cluster.journal import Journal
 from factmesh.cluster.membership import Membership
 from factmesh.cluster.nats import bus_for
@@ -239,17 +240,18 @@ def test_a_halted_member_neither_trims_the_new_stream_nor_warns_of_it(nats, tmp_
         membership = Membership.found(tuple(nats.urls), "a")
         bus = bus_for(Home(tmp_path), membership, ClusterSettings())
         journal = Journal(bus, Limits())
-        with closing(Replica(tmp_path / "log", membership.cluster, journal, 10)) as replica:
+        slot, stream = CommitSlot(bus, journal), journal.stream
+        with closing(Replica(tmp_path / "log", membership.cluster, slot, 10)) as replica:
             async with bus.connect(30), trio.open_nursery() as nursery:
-                await journal.create(1)
+                await stream.create(1)
                 nursery.start_soon(journal.follow)
                 for floor in range(1, 5):
                     await replica.write(partial(note_trim, floor))
                 await replica.halt()
                 caplog.clear()
-                tip = await journal.begin_anew(1)
-                await journal.trim(replica.tip.sequence)
-                assert not await journal.has_dropped(tip)
+                tip = await stream.begin_anew(1)
+                await stream.trim(replica.tip.sequence)
+                assert not await stream.has_dropped(tip)
                 while not journal.outage:
                     await journal.changed.next_event.wait()
                 nursery.cancel_scope.cancel()

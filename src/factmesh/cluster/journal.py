@@ -10,7 +10,6 @@ import secrets
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import takewhile
 
 import msgspec
@@ -18,10 +17,8 @@ import trio
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from factmesh.cluster.changeset import packed
 from factmesh.cluster.commit_order import (
     Chunk,
-    Claim,
     CommitId,
     CommitOrder,
     Committed,
@@ -29,6 +26,7 @@ from factmesh.cluster.commit_order import (
     cut,
 )
 from factmesh.cluster.nats import ANSWER_SECONDS, NatsBus, NoQuorum, Unanswered
+from factmesh.cluster.stream import LEADER_SECONDS, Stream, has_dropped
 from factmesh.config.limits import Limits
 from factmesh.errors import Unavailable
 from factmesh.runtime.tasks import Signal
@@ -36,14 +34,9 @@ from factmesh.runtime.tasks import Signal
 _logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1
-_LEADER_SECONDS = 3
-"""How long after it last heard from a follower a leader can rely on it. NATS elects after 4 s."""
 _RETRY_SECONDS = 0.2
 _AT_ONCE = 8
 _UNAPPLIED_BYTES = 16 << 20
-_SLOT_SECONDS = 0.1
-_WORK_SECONDS = 0.5
-_PASS = -1
 _STOPPING_SECONDS = 1
 _ANNOUNCED_BYTES = 256 << 10
 _ANNOUNCED_AHEAD = 64
@@ -69,26 +62,11 @@ class Uncertain(Unavailable):
         )
 
 
-def _has_dropped(state: api.StreamState, tip: CommitId) -> bool:
-    return state.first_seq > tip.sequence + 1
-
-
-def _has_quorum(cluster: api.ClusterInfo | None) -> bool:
-    """Whether the answer is from a leader that cannot have been replaced.
-
-    A leader that was frozen or cut off goes on answering for some seconds, with an old length.
-    """
-    if not (cluster and cluster.replicas):
-        return True
-    heard = sum(0 < (peer.active or 0) < _LEADER_SECONDS * 1e9 for peer in cluster.replicas)
-    return bool(cluster.leader) and 2 * (1 + heard) > 1 + len(cluster.replicas)
-
-
 class Journal:
     """This member's connection to the stream of transactions."""
 
     def __init__(self, bus: NatsBus, limits: Limits) -> None:
-        self.name = f"factmesh-{bus.membership.cluster}"
+        self.stream = Stream(bus)
         self.unapplied: deque[Committed] = deque()
         """Committed transactions that the log has yet to apply."""
         self.last = 0
@@ -101,12 +79,8 @@ class Journal:
         """Set once NATS has first answered, or failed to."""
         self.order = CommitOrder(CommitId())
         self._bus = bus
-        self._subject = f"{bus.prefix}.log"
         self._patience = limits.quorum_seconds
         self._announcements = bus.listen("grown")
-        self._intents = bus.listen("working")
-        self._working: dict[str, int] = {}
-        """The members that say they are running a transaction, and on which base."""
         self._outage_since = trio.current_time()
         self._diverged_since = 0.0
         self._failing = 0.0, 0.0
@@ -117,59 +91,6 @@ class Journal:
         """Whether the stream is known to continue what this member has read."""
         self._polling = trio.Lock()
         self._polled = 0.0
-        self._trimming = trio.Lock()
-        self._is_given_up = False
-
-    async def create(self, replicas: int) -> None:
-        config = api.StreamConfig(
-            self.name, subjects=[self._subject], num_replicas=replicas, deny_delete=True
-        )
-        await self._bus.add_stream(config)
-
-    async def begin_anew(self, replicas: int) -> CommitId:
-        """Replace the stream by one that continues no member's log, and return its first commit."""
-        bus = self._bus
-
-        async def delete() -> None:
-            with suppress(NotFoundError):
-                await bus.patient_js.delete_stream(self.name)
-
-        await bus.do(delete)
-        await self.create(replicas)
-        id_, base = secrets.token_bytes(16), CommitId(0, secrets.token_bytes(16))
-        chunk = Chunk(id_, base, bus.membership.member, 0, 1, packed([]))
-        sealed = bus.membership.seal("log", msgspec.msgpack.encode(chunk))
-        stored = await bus.do(lambda: bus.patient_js.publish(self._subject, sealed))
-        return CommitId(stored.seq, id_)
-
-    async def trim(self, sequence: int) -> None:
-        """Drop all messages before this sequence number, unless the stream has been given up."""
-        async with self._trimming:
-            if not self._is_given_up:
-                await self._bus.do(lambda: self._bus.js.purge_stream(self.name, sequence))
-
-    async def give_up(self) -> None:
-        """Leave the stream to a recovery, which replaces it by a shorter one of the same name.
-
-        A later trim would empty the new stream, and leave every member behind.
-        """
-        async with self._trimming:
-            self._is_given_up = True
-
-    async def has_dropped(self, tip: CommitId) -> bool:
-        """Whether the stream has been trimmed past the message that follows `tip`."""
-        return _has_dropped(await self._state(), tip)
-
-    async def _state(self) -> api.StreamState:
-        async def ask() -> api.StreamInfo:
-            with suppress(NotFoundError):
-                return await self._bus.js.stream_info(self.name)
-            raise NoQuorum("NATS has lost the cluster's stream. Run `factmesh cluster recover`.")
-
-        info = await self._bus.do(ask)
-        if not _has_quorum(info.cluster):
-            raise NoQuorum("JetStream has no quorum: most of its servers must be up and have room.")
-        return info.state
 
     def rewind(self, tip: CommitId) -> None:
         """Forget what was read after `tip`. `follow` must not be running."""
@@ -190,7 +111,6 @@ class Journal:
     async def follow(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._hear)
-            nursery.start_soon(self._hear_intents)
             while True:
                 try:
                     await self._follow()
@@ -209,16 +129,16 @@ class Journal:
             if self._polled > since:
                 return None
             began, seen = trio.current_time(), self.order.seen
-            state = await self._state()
+            state = await self.stream.state()
             # While this member was not looking, NATS may have lost messages and taken others.
-            self.is_anchored &= state.last_seq >= seen and began < self._polled + _LEADER_SECONDS
+            self.is_anchored &= state.last_seq >= seen and began < self._polled + LEADER_SECONDS
             self._polled = began
             self._grown(state.last_seq)
             return state
 
     async def wait_out_outage(self, seconds: float) -> None:
         """Wait until the outage ends, or has lasted `seconds`."""
-        await self._until(lambda: not self.outage, self._outage_since, seconds)
+        await self.until(lambda: not self.outage, self._outage_since, seconds)
 
     async def wait_for_quorum(self) -> None:
         """Wait as long as an election may take. In a longer outage, raise `NoQuorum` at once."""
@@ -226,45 +146,8 @@ class Journal:
         if self.outage:
             raise NoQuorum(f"{_REFUSAL} {self.outage}")
 
-    async def wait_for_slot(self) -> None:
-        """Let members that lost a conflict commit first, or a busy member could always win."""
-        while not self.outage and (claims := self.order.claims):
-            member, claim = next(iter(claims.items()))
-            if member == self._bus.membership.member:
-                break
-            is_past = partial(self._is_past, member, claim)
-            patience = _SLOT_SECONDS + 2 * claim.seconds
-            if not await self._until(is_past, trio.current_time(), patience):
-                del claims[member]
-        # This only saves work that would be lost, so it gives way to one transaction at most.
-        base = self.order.tip.sequence
-        if not await self._until(partial(self._is_free, base), trio.current_time(), _WORK_SECONDS):
-            self._working.clear()
-        self._tell_intent(self.order.tip.sequence)
-
-    def release_slot(self) -> None:
-        """Tell the other members that this member has nothing to append after all."""
-        self.order.claims.pop(self._bus.membership.member, None)
-        self._tell_intent(_PASS)
-
-    def _tell_intent(self, base: int) -> None:
-        self._bus.announce("working", msgspec.msgpack.encode((self._bus.membership.member, base)))
-
-    async def _hear_intents(self) -> None:
-        async for data, _ in self._intents:
-            member, base = msgspec.msgpack.decode(data)
-            self._working[member] = base
-            if base == _PASS:
-                self.order.claims.pop(member, None)
-            self.changed.notify()
-
-    def _is_free(self, base: int) -> bool:
-        return self.order.tip.sequence > base or max(self._working.values(), default=_PASS) < base
-
-    def _is_past(self, member: str, claim: Claim) -> bool:
-        return bool(self.outage) or self.order.claims.get(member) != claim
-
-    async def _until(self, holds: Callable[[], object], since: float, seconds: float) -> bool:
+    async def until(self, holds: Callable[[], object], since: float, seconds: float) -> bool:
+        """Wait for a condition, at most `seconds` from `since`. Return whether it holds."""
         while not holds():
             if trio.current_time() >= (deadline := since + min(seconds, self._patience)):
                 return False
@@ -285,16 +168,16 @@ class Journal:
             await self._send(chunk, doubtful=chunk is chunks[-1])
             if self.unapplied:
                 break
-        if await self._until(lambda: self.unapplied, trio.current_time(), self._patience):
+        if await self.until(lambda: self.unapplied, trio.current_time(), self._patience):
             return self.unapplied[0].tip if self.unapplied[0].tip.id == id_ else None
         raise Uncertain(self.outage or "NATS has taken it, but does not give it back.")
 
     async def _send(self, chunk: Chunk, *, doubtful: bool) -> None:
         bus, unanswered = self._bus, False
-        sealed = bus.membership.seal("log", msgspec.msgpack.encode(chunk))
+        sealed = self.stream.seal(chunk)
 
         async def send() -> int:
-            sequence = (await bus.js.publish(self._subject, sealed)).seq
+            sequence = (await bus.js.publish(self.stream.subject, sealed)).seq
             attached = sealed if len(sealed) <= _ANNOUNCED_BYTES else b""
             await bus.announce_from_loop("grown", sequence.to_bytes(8) + attached)
             return sequence
@@ -372,7 +255,7 @@ class Journal:
         self.is_anchored, self._polled, self.last, tip = False, 0, 0, self.order.tip
         while (state := await self.poll()) is None:
             continue
-        if _has_dropped(state, tip):
+        if has_dropped(state, tip):
             raise LeftBehind
         if tip.sequence > state.last_seq:
             raise Diverged(tip.sequence)
@@ -386,7 +269,7 @@ class Journal:
         """Read the messages from `first` to `last`, or at least the first of them."""
 
         async def read_message(sequence: int) -> Chunk | None:
-            return self._open((await self._bus.js.get_msg(self.name, sequence)).data)
+            return self._open((await self._bus.js.get_msg(self.stream.name, sequence)).data)
 
         async def read_missing() -> list[Chunk | None]:
             with suppress(NotFoundError):
@@ -397,12 +280,12 @@ class Journal:
         return await self._bus.do(read_missing) if missing else [self._known[first]]
 
     def _note(self, outage: Unavailable | None) -> None:
-        if outage and not (self.outage or self._is_given_up):
+        if outage and not (self.outage or self.stream.is_given_up):
             since, until = self._failing
             now = trio.current_time()
             self._outage_since = since if now < until + 2 * ANSWER_SECONDS else now
             _logger.warning("Reads and writes are delayed. %s", outage)
-        elif self.outage and not (outage or self._is_given_up):
+        elif self.outage and not (outage or self.stream.is_given_up):
             _logger.info("The cluster takes writes.")
         if not isinstance(self.outage, Diverged):
             self._diverged_since = trio.current_time()

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from factmesh.api import cluster as replies
 from factmesh.assertion import domain_name
+from factmesh.cluster.commit_slot import CommitSlot
 from factmesh.cluster.heartbeats import Heartbeat, MemberList
 from factmesh.cluster.journal import Journal, LeftBehind
 from factmesh.cluster.key_sync import KeySync
@@ -79,6 +80,7 @@ class LocalMember:
         )
         self._bus = bus = bus_for(home, membership, settings)
         self.journal = Journal(bus, limits)
+        self._slot = CommitSlot(bus, self.journal)
         self.member_list = MemberList(bus, self._describe, limits, self._is_stuck)
         self.leases = NatsLeases(bus, self.member_list, self.domains, limits)
         self._calls = Rpc(bus)
@@ -96,7 +98,7 @@ class LocalMember:
             replica = self.replica = Replica(
                 self._home.log,
                 self.membership.cluster,
-                self.journal,
+                self._slot,
                 self._limits.quorum_seconds,
                 leases=self.leases,
                 before_commit=keys.share,
@@ -107,7 +109,7 @@ class LocalMember:
                     replace(self.membership, founding=False).save(self._home)
                 self.others = OtherMembers(self.member_list, self._calls, self.replica)
                 self.recovery = RecoverySteps(
-                    replica, self.journal, self.member_list, self._calls, self._limits
+                    replica, self.journal.stream, self.member_list, self._calls, self._limits
                 )
                 keys.adopt(replica.reader)
                 replica.on_change({"shared_key"}, partial(keys.adopt, replica.reader))
@@ -125,6 +127,7 @@ class LocalMember:
         copies = SnapshotServer(self._home.log, self._calls, self._has_diverged)
         for what, task in {
             "Following the cluster": self.journal.follow,
+            "Hearing which members are writing": self._slot.listen,
             "Taking in the cluster's writes": self.replica.keep_up,
             "Giving back leases": self.leases.run,
             "Serving other members": self._calls.serve,
@@ -198,7 +201,7 @@ class LocalMember:
             return
         if not await self._needs_copy():
             with suppress(LeftBehind):
-                await upgrade_log(home.log, cluster, self.journal, self.member_list, say)
+                await upgrade_log(home.log, cluster, self._slot, self.member_list, say)
                 return
         await fetch_copy(home, cluster, self.member_list, self._calls)
 
@@ -206,7 +209,7 @@ class LocalMember:
         if (tip := tip_of(self._home.log, self.membership.cluster)) is None:
             return True
         with suppress(NoQuorum):
-            return await self.journal.has_dropped(tip)
+            return await self.journal.stream.has_dropped(tip)
         return False
 
     async def _trim(self) -> None:
@@ -222,7 +225,7 @@ class LocalMember:
             if floor > last_trim(log.reader) + 1 and not self.journal.outage:
                 with suppress(Unavailable):
                     await log.barrier()  # The floor means nothing in any other stream.
-                    await self.journal.trim(floor)
+                    await self.journal.stream.trim(floor)
                     await log.write(partial(note_trim, floor))
 
     async def _clear_after_purges(self) -> None:

@@ -11,10 +11,10 @@ import trio
 
 from factmesh.cluster.commit_order import CommitId
 from factmesh.cluster.heartbeats import MemberList
-from factmesh.cluster.journal import Journal
 from factmesh.cluster.replica import Replica, set_tip
 from factmesh.cluster.rpc import MemberGone, Rpc
 from factmesh.cluster.snapshot import diverged_logs, download, drop_diverged_logs
+from factmesh.cluster.stream import Stream
 from factmesh.config.limits import Limits
 from factmesh.errors import Conflict
 
@@ -30,14 +30,14 @@ class RecoverySteps:
     def __init__(
         self,
         replica: Replica,
-        journal: Journal,
+        stream: Stream,
         member_list: MemberList,
         calls: Rpc,
         limits: Limits,
     ) -> None:
         self.restart_due = trio.Event()
         self._replica = replica
-        self._journal = journal
+        self._stream = stream
         self._member_list = member_list
         self._calls = calls
         self._lease_seconds = limits.lease_seconds
@@ -97,7 +97,7 @@ class RecoverySteps:
     async def resume(self, names: list[str]) -> None:
         """Begin a new stream from this member's log, and restart every member on it."""
         await trio.to_thread.run_sync(drop_diverged_logs, self._replica.path)
-        tip = await self._journal.begin_anew(self._replicas)
+        tip = await self._stream.begin_anew(self._replicas)
         await self._replica.write_locally(partial(set_tip, self._replica.cluster, tip))
         for name in names:
             with suppress(MemberGone, Conflict):  # It then shows as diverged, and loses nothing.

@@ -17,7 +17,8 @@ import zstandard
 
 from factmesh.cluster.changeset import Change, Recorder, packed
 from factmesh.cluster.commit_order import CommitId, Committed
-from factmesh.cluster.journal import Journal, Uncertain
+from factmesh.cluster.commit_slot import CommitSlot
+from factmesh.cluster.journal import Uncertain
 from factmesh.cluster.nats import ANSWER_SECONDS, NoQuorum
 from factmesh.errors import Unavailable
 from factmesh.runtime.leases import Leases
@@ -95,7 +96,7 @@ class Replica(Database):
         self,
         path: Path,
         cluster: str,
-        journal: Journal,
+        slot: CommitSlot,
         patience: float,
         format_: Format = LOG_FORMAT,
         leases: Leases | None = None,
@@ -119,8 +120,8 @@ class Replica(Database):
         self.cluster = cluster
         self.is_halted = False
         self._patience = patience
-        self._journal = journal
-        journal.rewind(self.tip)
+        self._slot, self._journal = slot, slot.journal
+        self._journal.rewind(self.tip)
         self._recorder = Recorder(self._writer)
 
     async def keep_up(self) -> None:
@@ -195,7 +196,7 @@ class Replica(Database):
         """Apply what the stream still has, and then commit and apply nothing until a restart."""
         with trio.move_on_after(self._patience):
             await self.reach(self._journal.last)
-        await self._journal.give_up()
+        await self._journal.stream.give_up()
         async with self._committing:
             self.is_halted, self.fault = True, Unavailable(_HALTED)
         self._journal.changed.notify()
@@ -217,7 +218,7 @@ class Replica(Database):
         spent = 0.0
         try:
             while True:
-                await self._journal.wait_for_slot()
+                await self._slot.wait()
                 began = time.monotonic()
                 if await self._attempt(group, began - spent):
                     return
@@ -242,7 +243,7 @@ class Replica(Database):
         # In an outage the log may be out of date, so even "no change" or a refusal is unsure.
         tip = None if data or journal.outage else self.tip
         if not data:
-            journal.release_slot()
+            self._slot.release()
         if data and not journal.outage:
             tip = await journal.append(self.tip, data, time.monotonic() - since)
             self.commit_counts.lost += tip is None

@@ -14,6 +14,7 @@ from pathlib import Path
 import trio
 
 from factmesh.cluster.changeset import packed
+from factmesh.cluster.commit_slot import CommitSlot
 from factmesh.cluster.heartbeats import MemberList
 from factmesh.cluster.journal import Journal, LeftBehind
 from factmesh.cluster.replica import Replica
@@ -27,14 +28,15 @@ _POLL_SECONDS = 0.2
 
 
 async def upgrade_log(
-    path: Path, cluster: str, journal: Journal, member_list: MemberList, say: Callable[[str], None]
+    path: Path, cluster: str, slot: CommitSlot, member_list: MemberList, say: Callable[[str], None]
 ) -> None:
     """Bring the log to the current format. It waits for NATS and for older members to stop.
 
     `say` is given each new reason for a delay.
     """
+    journal = slot.journal
     while (version := stored_version(path)) < LOG_FORMAT.version:
-        with closing(Replica(path, cluster, journal, 0, LOG_FORMAT.up_to(version))) as log:
+        with closing(Replica(path, cluster, slot, 0, LOG_FORMAT.up_to(version))) as log:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(supervise, "Following the cluster", journal.follow)
                 target = await _follow_to_next_format(log, journal, member_list, say)

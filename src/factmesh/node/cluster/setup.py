@@ -15,6 +15,7 @@ from factmesh.cluster.membership import Membership, member_name, path_of
 from factmesh.cluster.nats import NoQuorum, bus_for
 from factmesh.cluster.replica import tip_of
 from factmesh.cluster.settings import FILES, nats_urls
+from factmesh.cluster.stream import Stream
 from factmesh.config.home import Home, read_secret, write_private
 from factmesh.errors import BadRequest, Conflict, Refused, Unavailable
 from factmesh.formats import times
@@ -54,7 +55,7 @@ async def create(
     async with bus.connect(_CONNECT_SECONDS):
         replicas = replicas or bus.default_replicas
         try:
-            await Journal(bus, settings.limits).create(replicas)
+            await Stream(bus).create(replicas)
             await Bucket(bus).create(replicas)
         except NoQuorum as error:
             failure = error
