@@ -8,10 +8,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import msgspec
-import outcome
 import trio
 import zstandard
 
@@ -204,11 +203,7 @@ class Replica(Database):
     async def write_locally(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         """Run a write on a halted log, and send it to no other member."""
         assert self.is_halted
-        write = Write(work)
-        with trio.CancelScope(shield=True):
-            async with self._committing:
-                await super()._commit_group([write])
-        return cast("outcome.Outcome[Result]", write.result).unwrap()
+        return await self._write(work, [], super()._commit_group)
 
     def _check_running(self) -> None:
         if self.is_halted:

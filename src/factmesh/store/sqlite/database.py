@@ -133,13 +133,21 @@ class Database:
         changes are undone. Once begun, a write cannot be cancelled.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        write = Write(work)
-        self._waiting.append(write)
+        return await self._write(work, self._waiting, self._commit_group)
+
+    async def _write(
+        self,
+        work: Callable[[sqlite3.Connection], Result],
+        waiting: list[Write],
+        commit: Callable[[list[Write]], Awaitable[None]],
+    ) -> Result:
+        """Add a write to those that are `waiting`, and return its result once they commit."""
+        waiting.append(write := Write(work))
         with trio.CancelScope(shield=True):
             async with self._committing:
                 if write.result is None:
-                    group, self._waiting = self._waiting, []
-                    await self._commit_group(group)
+                    group, waiting[:] = waiting[:], []
+                    await commit(group)
             if write.unannounced and self.prepare_queries:
                 await self.prepare_queries(write.unannounced)
                 self._notify(max(self._head, write.unannounced), [])
