@@ -7,6 +7,7 @@ abort. The first line is a `Heading`, and each other line is a chunk of rows.
 import itertools
 import resource
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -16,6 +17,7 @@ from typing import Any
 import msgspec
 
 from factmesh.errors import Refused, excerpt
+from factmesh.formats.tables.displayed import Displayed
 from factmesh.formats.tables.schema import Field, FieldType
 from factmesh.formats.tables.sources import REFUSED, Heading
 
@@ -59,7 +61,33 @@ def _workbook(sheet: str, mark: str) -> tuple[Heading, Iterator[list[str]]]:
     found = book.get_sheet_by_name(sheet, load_merged_cells=False)
     left = found.start[1] if found.start else 0
     rows = found.to_python(skip_empty_area=False)
-    return Heading(sheet=sheet), ([_text(cell, mark) for cell in row[left:]] for row in rows)
+    with zipfile.ZipFile(sys.stdin.buffer) as archive:
+        displayed = Displayed(archive, sheet, mark)
+    for number, cells in displayed.cells.items():
+        for column, text in cells.items():
+            rows[number][column] = text
+    heading = Heading(sheet=sheet, notes=tuple(_hidden(displayed, rows)))
+    return heading, ([_text(cell, mark) for cell in row[left:]] for row in rows)
+
+
+def _hidden(displayed: Displayed, rows: list[list[Any]]) -> Iterator[str]:
+    """Yield a warning of hidden rows that have values, and one of such columns."""
+    lines = [
+        number
+        for hidden in displayed.hidden_rows
+        for number, row in enumerate(rows[hidden.start : hidden.stop], hidden.start + 1)
+        if any(cell != "" for cell in row)
+    ]
+    if lines:
+        yield f"Hidden rows are read too: {len(lines):,}, from line {lines[0]} on."
+    width = len(rows[0]) if rows else 0
+    tops = (
+        next((str(row[column]) for row in rows if row[column] != ""), "")
+        for hidden in displayed.hidden_columns
+        for column in range(hidden.start, min(hidden.stop, width))
+    )
+    if names := ", ".join(map(repr, filter(None, tops))):
+        yield f"Hidden columns are read too: {excerpt(names, 300)}."
 
 
 def _text(cell: Any, mark: str) -> str:
@@ -75,8 +103,9 @@ def _text(cell: Any, mark: str) -> str:
         case datetime():
             return cell.isoformat().removesuffix("T00:00:00")
         case timedelta():
-            minutes, seconds = divmod(round(abs(cell.total_seconds())), 60)
-            return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+            minutes, millis = divmod(round(abs(cell) / timedelta(milliseconds=1)), 60_000)
+            seconds = f"{millis / 1000:06.3f}".rstrip("0").removesuffix(".")
+            return f"{'-' * (cell.days < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds}"
     return str(cell)
 
 

@@ -47,7 +47,7 @@ class Records:
         """The line of a last row that has numbers but no label, and so may be a total."""
         self.last_line = 1
         self.header = self._find_header(options.header, known)
-        self.names, self._notes = self.header.names, self.header.notes
+        self.names, self._notes = self.header.names, [*source.heading.notes, *self.header.notes]
         if not self._is_parquet:
             self._find_notes(is_text=self.names[0] in options.text)
 

@@ -29,6 +29,7 @@ class Heading(Struct):
 
     sheet: str | None = None
     fields: tuple[Field, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class TableSource:
