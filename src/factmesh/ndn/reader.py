@@ -180,6 +180,8 @@ class Reader:
                     # Rows that were skipped may be readable, and delivered rows are not repeated.
                     if self.progress.scope:
                         self.positions = {}
+                    else:
+                        self._complete_progress()
                     self.progress.scope = self._key.scope + self._selection
                     self._updated |= self._key.streams.keys()
                 if self._fetcher.offline:
@@ -218,6 +220,14 @@ class Reader:
 
     def _is_rescoped(self) -> bool:
         return bool(self._key.scope) and self._key.scope + self._selection != self.progress.scope
+
+    def _complete_progress(self) -> None:
+        """Find the delivered rows and the columns, if only the positions were saved."""
+        for stream in self._key.streams:
+            for _, manifests in self._manifests(
+                stream, 1, self.positions.get(names.uri(stream), 0)
+            ):
+                self._decryptor.note_read(stream, manifests, self.progress)
 
     def _below(self, text: str) -> names.Words:
         return names.folded(self._layout.below(names.stream_words(text)))
@@ -281,30 +291,40 @@ class Reader:
             self._saved.keep_version(self._key_name, name)
             if self._key.error:
                 raise Refused(f"The producer cannot make this reader's key. {self._key.error}")
-            self._decryptor.leaves, self._version = Leaves(self._key), names.last_number(name)
-            topics = [self._layout.reader_keys, *map(names.manifests, self._key.streams)]
-            self._filter = psync.BloomFilter.of(topics).encode()
+            self._use_key(self._key, names.last_number(name))
             if self._version < revision:
                 time.sleep(0.1)  # A cache has answered, or the key was being made meanwhile.
 
-    def _catch_up(self, stream: bytes) -> Iterator[dict[int, Row]]:
-        topic, stream_uri = names.manifests(stream), names.uri(stream)
+    def _use_key(self, key: ReaderKey, version: int) -> None:
+        self._key, self._decryptor.leaves, self._version = key, Leaves(key), version
+        topics = [self._layout.reader_keys, *map(names.manifests, key.streams)]
+        self._filter = psync.BloomFilter.of(topics).encode()
+
+    def _manifests(
+        self, stream: bytes, lowest: int, highest: int
+    ) -> Iterator[tuple[range, list[Manifest]]]:
+        """Yield a stream's manifests from `lowest` to `highest` in batches, with their numbers."""
+        topic = names.manifests(stream)
         for first, last in self._key.streams.get(stream, ()):
-            end = min(last, self._announced.get(topic, 0)) + 1
-            unread = max(first, self.positions.get(stream_uri, 0) + 1)
-            for start in range(unread, end, _MANIFESTS_AT_ONCE):
+            end = min(last, highest) + 1
+            for start in range(max(first, lowest), end, _MANIFESTS_AT_ONCE):
                 numbers = range(start, min(end, start + _MANIFESTS_AT_ONCE))
                 fetched = self._fetcher.fetch(
                     [PendingInterest(names.numbered(topic, n)) for n in numbers]
                 )
-                manifests = list(map(Manifest.read, (data.content for data in fetched), numbers))
-                self._update_key(max(manifest.revision for manifest in manifests))
-                readable = self._readable(manifests)
-                decrypted = self._decryptor.rows(stream, readable, self.progress)
-                for n, manifest, opened in zip(numbers, readable, decrypted, strict=False):
-                    yield from self._deliver(stream, n, manifest, opened)
-                if len(readable) < len(manifests):
-                    return
+                yield numbers, list(map(Manifest.read, (data.content for data in fetched), numbers))
+
+    def _catch_up(self, stream: bytes) -> Iterator[dict[int, Row]]:
+        unread = self.positions.get(names.uri(stream), 0) + 1
+        announced = self._announced.get(names.manifests(stream), 0)
+        for numbers, manifests in self._manifests(stream, unread, announced):
+            self._update_key(max(manifest.revision for manifest in manifests))
+            readable = self._readable(manifests)
+            decrypted = self._decryptor.rows(stream, readable, self.progress)
+            for n, manifest, opened in zip(numbers, readable, decrypted, strict=False):
+                yield from self._deliver(stream, n, manifest, opened)
+            if len(readable) < len(manifests):
+                return
 
     def _readable(self, manifests: list[Manifest]) -> list[Manifest]:
         """A disabled grant may be renewed, so the position stays before the other manifests."""

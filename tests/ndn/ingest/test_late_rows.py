@@ -1,5 +1,6 @@
 """Places and policies that change after the rows have come."""
 
+import io
 import json
 
 import pytest
@@ -103,6 +104,23 @@ def test_resuming_gives_the_rows_that_a_wider_policy_adds(study, tmp_path):
     assert resume() == lines[2:]
     study.grant("/wider", ["/wider"])
     assert resume() == lines[:2]
+
+
+def test_resuming_from_positions_alone_repeats_no_relabelled_row_and_misses_none(study):
+    study.stay("old", (NOON, NOON + 2, "gym"))
+    study.ingest("old/a", lines := rows(3))
+    grant = study.grant("/old", ["/old/a"], [HOME])
+    with study.reader(grant) as reader:
+        assert new_rows(reader) == lines[:2]
+        saved = json.dumps(reader.positions).encode()
+    study.stay("old", (NOON, NOON + 3, "park"))
+    with study.reader(grant) as reader:
+        reader.progress = read_progress(saved)
+        reader.write_table("csv", table := io.BytesIO())
+    assert table.getvalue().decode().split() == [
+        *("stream,time,timestamp,value", "/factmesh/old/a,2026-03-01T12:00:02.000000Z,2026-03-01"),
+        "12:00:02,2",
+    ]
 
 
 def test_a_reader_is_told_of_withheld_rows_and_gets_them_later(study):

@@ -75,6 +75,18 @@ class Decryptor:
                         rows[serial] = Row(stream_uri, text, second)
             yield rows
 
+    def note_read(self, stream: bytes, manifests: list[Manifest], progress: Progress) -> None:
+        """Count the readable rows of manifests as delivered, even if they are gone since."""
+        uri, to_open = names.uri(stream), []
+        for run in (run for manifest in manifests for run in manifest.runs):
+            if is_metadata(stream, run) or run.key.span not in self._access(run.key):
+                to_open.append(run)
+            else:
+                for serial in run.serials:
+                    progress.add(uri, serial)
+        for serial in next(self.rows(stream, [Manifest(0, to_open)], progress)):
+            progress.add(uri, serial)
+
     def _opened(
         self, run: RowRun, access: dict[Span, _Chosen], wires: Iterator[bytes]
     ) -> Iterator[tuple[int, int, str]]:
