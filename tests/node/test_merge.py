@@ -80,7 +80,7 @@ def followed(site, contract):
     record = rows.follows()[contract]
     assert record.seed == contract.encode()
     found = (rows.positions(record.id, "/s", range(n, n + 1), -1) for n in range(6))
-    counts = [sum(entry.is_live for entry in log.each(positions)) for positions in found]
+    counts = [sum(entry.is_live for entry in log.each(sorted(one))) for one in found]
     return read_progress(record.progress), counts
 
 

@@ -2,17 +2,19 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NoReturn
 
 import msgspec
+from msgspec.structs import astuple
 
 from factmesh.config.home import Home
 from factmesh.errors import Refused
 from factmesh.formats import times
 from factmesh.formats.tables.dates import is_date
 from factmesh.formats.tables.time_columns import TIME_KEYS
-from factmesh.ndn.access.envelopes import Manifest
+from factmesh.ndn.access.envelopes import Manifest, NoSuchGrant, ReaderKey
+from factmesh.ndn.consumer.connection import PendingInterest
 from factmesh.ndn.consumer.decrypt import Row, is_metadata
 from factmesh.ndn.consumer.follow_step import FollowStep
 from factmesh.ndn.consumer.progress import read_progress
@@ -23,10 +25,7 @@ from factmesh.ndn.reader import Reader
 from factmesh.ndn.wire import names
 
 _RETRY_SECONDS = 10
-_RESTORED = (
-    "The producer was restored, so no more rows come, and its purges may miss rows here. "
-    "Ask for a new offer, and purge this grant."
-)
+_RESTORED = "The producer was restored, so no more rows come. Ask for a new offer."
 _ALL_SERIALS = range((1 << 63) - 1)
 _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"[+-]?((0|[1-9][0-9]*)([.,][0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
@@ -67,8 +66,10 @@ class Follower(Reader):
         """Withdraw the streams that were purged, or that the policy no longer covers."""
         if self._fetcher.offline:  # The saved key may be older than the progress.
             return
-        covered = set(map(names.uri, self._key.streams))
-        for stream in {*self.positions, *self.progress.delivered} - covered:
+        kept = set(map(names.uri, self._key.streams))
+        if lost_after := self._key.lost_after:
+            kept |= {stream for stream, n in self.progress.revisions.items() if n > lost_after}
+        for stream in {*self.positions, *self.progress.delivered} - kept:
             self.progress.forget(stream)
             self._step(stream, [_ALL_SERIALS], {})
         if msgspec.json.encode(self.progress) != self._sent:
@@ -77,6 +78,24 @@ class Follower(Reader):
 
     def _check_not_ended(self) -> None:
         pass
+
+    def _key_without_grant(self, answer: bytes) -> ReaderKey:
+        """A restore has lost the grant. Make a key that opens nothing, but follows the purges."""
+        try:
+            first, lost_after = astuple(msgspec.msgpack.decode(answer, type=NoSuchGrant))
+        except ValueError:
+            first = 1
+        if first == 1:  # With no restore, a missing stream is no sign of a purge.
+            return super()._key_without_grant(answer)
+        self._announced = {}  # Only a hello shows which streams are gone.
+        self._fetch_state(PendingInterest(self._layout.hello, True, True), None)
+        announced = (names.without(topic, 1) for topic in self._announced)
+        runs = {
+            one: [(first, _ALL_SERIALS.stop)]
+            for one in announced
+            if names.uri(one) in self.positions
+        }
+        return ReaderKey("held", 0, [], [], runs, lost_after=lost_after)
 
     def _readable(self, manifests: list[Manifest]) -> list[Manifest]:
         if self.ending:
@@ -88,15 +107,22 @@ class Follower(Reader):
     ) -> Iterator[dict[int, Row]]:
         """A delivered row that a manifest lists again, and that no longer opens, was relabelled."""
         uri = names.uri(stream)
+        self.progress.revisions.setdefault(uri, manifest.revision)
         runs = (run.serials for run in manifest.runs if not is_metadata(stream, run))
         closed = [*manifest.removed, *(gap for run in runs for gap in _gaps(run, opened))]
         withdrawn = [serials for serials in closed if self.progress.remove(uri, serials)]
         batches = list(super()._deliver(stream, sequence, manifest, opened))
-        if withdrawn or batches:
-            self._step(uri, withdrawn, batches[0] if batches else {})
+        if withdrawn or batches or manifest.removed_before:
+            self._step(uri, withdrawn, batches[0] if batches else {}, manifest.removed_before)
         return iter(())
 
-    def _step(self, stream: str, withdrawn: list[range], rows: dict[int, Row]) -> None:
+    def _step(
+        self,
+        stream: str,
+        withdrawn: list[range],
+        rows: dict[int, Row],
+        withdrawn_before: Sequence[tuple[range, int]] = (),
+    ) -> None:
         messages, refusals = {}, []
         for serial, row in rows.items():
             columns = self.progress.columns_of(stream, serial)
@@ -107,7 +133,7 @@ class Follower(Reader):
             except Refused as error:
                 refusals.append(str(error))
         self._sent = msgspec.json.encode(self.progress)
-        self._send(FollowStep(stream, withdrawn, messages, refusals, self._sent))
+        self._send(FollowStep(stream, withdrawn, messages, refusals, self._sent, withdrawn_before))
 
 
 def _gaps(serials: range, present: Collection[int]) -> Iterator[range]:

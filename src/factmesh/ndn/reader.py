@@ -283,7 +283,8 @@ class Reader:
         while self._version < revision and not (self._fetcher.offline and self._version):
             first, content = self._fetcher.fetch_object(PendingInterest(self._key_name, True, True))
             if first.content_type == packets.NACK_CONTENT:
-                raise Refused("The producer knows no such grant. Ask for it to be granted again.")
+                self._use_key(self._key_without_grant(content), revision)
+                return
             name = names.without(first.name, 1)
             old, self._key = self._key, ReaderKey.open(content, self._private, name)
             if self._key.withheld and not old.withheld:
@@ -294,6 +295,9 @@ class Reader:
             self._use_key(self._key, names.last_number(name))
             if self._version < revision:
                 time.sleep(0.1)  # A cache has answered, or the key was being made meanwhile.
+
+    def _key_without_grant(self, _answer: bytes) -> ReaderKey:
+        raise Refused("The producer knows no such grant. Ask for it to be granted again.")
 
     def _use_key(self, key: ReaderKey, version: int) -> None:
         self._key, self._decryptor.leaves, self._version = key, Leaves(key), version

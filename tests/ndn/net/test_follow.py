@@ -11,7 +11,7 @@ from factmesh.errors import Conflict, Refused
 from factmesh.ndn.consumer.progress import Progress
 from factmesh.ndn.follower import measurement
 from factmesh.ndn.ingest.sensor_csv import SensorTable
-from tests.ndn.study import NOON, rows, section, stamp
+from tests.ndn.study import NOON, Study, rows, section, stamp
 from tests.node.maintenance.steps import lose_and_restore, some_sites, sql
 from tests.support import files_in, identity, wait_for
 
@@ -143,21 +143,46 @@ def test_a_withdrawal_reaches_every_file_and_the_rows_that_a_restore_brought_bac
     )
 
 
-def test_a_follower_is_told_that_the_producer_was_restored(new_study, site, tmp_path):
-    study = new_study()
-    study.ingest("h/pulse", rows(2))
-    offered = study.client.ndn_offer(site.id, policy("/h"))
-    domain = site.client.ndn_follow(offered.ticket).domain
-    wait_for_values(site, domain, {"h/pulse": range(2)})
-    assert study.site.run("backup", tmp_path / "backup").returncode == 0
-    lose_and_restore(study.site, tmp_path / "backup")
-    study.site.start().ready()
+@pytest.mark.parametrize("is_grant_lost", [False, True])
+def test_a_restored_producer_purges_the_rows_that_only_its_follower_has(
+    new_study, site, tmp_path, is_grant_lost
+):
+    def send(count, *streams):
+        for stream in streams:
+            study.ingest(stream, rows(count))
+        study.ingest("h/all", [f"{row},yak" for row in rows(count)], "timestamp,value,user")
+
+    def follow():
+        return site.client.ndn_follow(study.client.ndn_offer(site.id, policy("/h")).ticket).domain
 
     def error():
         return next(one.error for one in site.client.ndn_follows() if one.domain == domain) or ""
 
+    study = new_study()
+    send(2, "h/a", "h/b", "h/c")
+    if not is_grant_lost:
+        wait_for_values(site, domain := follow(), {f"h/{n}": range(2) for n in (*"abc", "all")})
+    assert study.site.run("backup", tmp_path / "backup").returncode == 0
+    send(5, "h/a", "h/b", "h/c", "h/lost", "h/resumed")
+    domain = follow() if is_grant_lost else domain
+    held = {f"h/{name}": range(5) for name in (*"abc", "all", "lost", "resumed")}
+    wait_for_values(site, domain, held)
+    lose_and_restore(study.site, tmp_path / "backup")
+    study.site.start().ready()
+    study = Study(study.site)
     wait_for("the warning", lambda: "was restored" in error(), 200)
-    assert values(site, domain) == {"/factmesh/h/pulse": [0, 1]}
+    wait_for_values(site, domain, held)
+
+    study.ingest("h/resumed", rows(1, NOON + 9))
+    warnings = study.client.ndn_purge("h/a", before=f"{stamp(NOON + 3)}Z").warnings
+    assert "restore has lost" in warnings[0]
+    # The lost stream and the shared one's lost rows may have had a user called a.
+    del held["h/lost"]
+    wait_for_values(site, domain, held := held | {"h/a": (3, 4), "h/all": (0, 1, 3, 4)})
+    study.client.ndn_purge("h/resumed", before=f"{stamp(NOON + 4)}Z")
+    study.client.ndn_purge("h/yak")
+    study.client.ndn_set_age_limit("h/b", "1h")
+    wait_for_values(site, domain, {"h/a": (3, 4), "h/c": range(5), "h/resumed": (4,)})
 
 
 def test_a_bad_policy_or_another_ticket_is_refused(study, site):

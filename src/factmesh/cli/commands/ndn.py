@@ -217,12 +217,16 @@ def revoke(client: Client, who: str, as_json: bool) -> None:
 @with_client
 def purge(client: Client, name: str, before: str | None, yes: bool, as_json: bool) -> None:
     """Remove for good the rows under NAME, a participant or a stream, and refuse them later."""
+    told: tuple[str, ...] = ()
     if not yes:
-        count = client.ndn_purge(name, before=before, dry_run=True).rows
+        planned = client.ndn_purge(name, before=before, dry_run=True)
+        count, told = planned.rows, planned.warnings
+        for warning in told:
+            tell(f"warning: {warning}")
         later = "" if before else ", and refuse all later ones"
         _confirm(f"Purge {count:,} rows of {name}{later}? It cannot be undone.", yes)
     result = client.ndn_purge(name, before=before)
-    for warning in result.warnings:
+    for warning in (one for one in result.warnings if one not in told):
         tell(f"warning: {warning}")
     if not result.scrubbed:
         tell("note: traces are still on disk, as while a backup runs. Purge again later.")

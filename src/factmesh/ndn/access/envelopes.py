@@ -170,6 +170,8 @@ class Manifest(NamedTuple):
     runs: list[RowRun]
     removed: Sequence[range] = ()
     """The serial numbers of earlier rows that have been purged."""
+    removed_before: Sequence[tuple[range, int]] = ()
+    """Serial numbers of which the rows dated before a time, in microseconds, have been purged."""
 
     def encode(self) -> bytes:
         full = (
@@ -185,6 +187,8 @@ class Manifest(NamedTuple):
         )
         described = b"".join(tlv(_RUN, run) for run in runs)
         removed = b"".join(tlv(_REMOVED, _write_serials(serials)) for serials in self.removed)
+        for serials, before in self.removed_before:
+            removed += tlv(_REMOVED, _write_serials(serials) + number(_START, before))
         return tlv(_NAMES, b"".join(full)) + described + number(_REVISION, self.revision) + removed
 
     @classmethod
@@ -199,8 +203,13 @@ class Manifest(NamedTuple):
             runs.append(RowRun(key, rows[:count], _read_serials(run, position, count)))
             position += count
             del rows[:count]
-        removed = [_read_serials(fields(one), 0, 0) for one in repeated(content, _REMOVED)]
-        return cls(read_number(field[_REVISION]), runs, removed)
+        removed, removed_before = [], []
+        for one in map(fields, repeated(content, _REMOVED)):
+            if _START in one:
+                removed_before.append((_read_serials(one, 0, 0), read_number(one[_START])))
+            else:
+                removed.append(_read_serials(one, 0, 0))
+        return cls(read_number(field[_REVISION]), runs, removed, removed_before)
 
 
 def _write_serials(serials: range) -> bytes:
@@ -222,6 +231,14 @@ class Leaf(Struct, frozen=True, array_like=True):
     points: bytes
 
 
+class NoSuchGrant(Struct, frozen=True):
+    """The answer in place of a key. With it, a follower whose grant was lost learns of purges."""
+
+    first: int
+    """The number with which each stream's manifests have gone on since the last restore."""
+    lost_after: int | None
+
+
 class ReaderKey(Struct, frozen=True):
     """A reader's decryption key, with the state of its grant and the streams that it covers."""
 
@@ -238,6 +255,8 @@ class ReaderKey(Struct, frozen=True):
     """A digest of what the key allows. If it changes, rows that were skipped may be readable."""
     withheld: str | None = None
     """Why the key does not open all that the policy allows."""
+    lost_after: int | None = None
+    """A stream that is not listed, and was read at a later revision, is lost and not purged."""
 
     def seal(self, reader: ec.EllipticCurvePublicKey, name: bytes) -> bytes:
         ephemeral = key_from(os.urandom(32))

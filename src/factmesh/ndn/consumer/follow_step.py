@@ -1,5 +1,6 @@
 """What a follower's process sends to the daemon, which imports no other part of the consumer."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -14,3 +15,5 @@ class FollowStep(NamedTuple):
     refusals: list[str]
     """For each new row that gives no measurement, the reason."""
     progress: bytes
+    withdrawn_before: Sequence[tuple[range, int]] = ()
+    """Serial numbers of which to remove the rows that are dated before a time."""

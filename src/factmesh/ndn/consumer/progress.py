@@ -16,6 +16,8 @@ class Progress(msgspec.Struct):
     """The scope of the key with which the manifests were read."""
     columns: dict[str, dict[int, tuple[str, ...]]] = {}
     """Each stream's columns, by the serial number of the first row that has them."""
+    revisions: dict[str, int] = {}
+    """For a follower, the revision of a manifest of each stream."""
 
     def columns_of(self, stream: str, serial: int) -> tuple[str, ...]:
         known = self.columns.get(stream, {})
@@ -38,7 +40,7 @@ class Progress(msgspec.Struct):
         return new != old
 
     def forget(self, stream: str) -> None:
-        for by_stream in (self.positions, self.delivered, self.columns):
+        for by_stream in (self.positions, self.delivered, self.columns, self.revisions):
             by_stream.pop(stream, None)
 
 

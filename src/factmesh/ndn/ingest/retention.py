@@ -22,7 +22,7 @@ from factmesh.ndn.ingest.pipeline import PayloadIngester
 from factmesh.ndn.ingest.sensor_csv import OPEN_END
 from factmesh.ndn.net.psync_producer import PSyncProducer
 from factmesh.ndn.producer import queue, repo
-from factmesh.ndn.producer.catalogue import StreamRecord
+from factmesh.ndn.producer.catalogue import LostRows, StreamRecord
 from factmesh.ndn.producer.context import ProducerContext
 from factmesh.ndn.producer.ledger import PlainRow
 from factmesh.ndn.producer.publisher import RowPublisher, attributes_in_use, remove_content_keys
@@ -34,6 +34,12 @@ _logger = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 600
 _REPO_SECONDS = 120
+_LOST_STEPS = 100
+"""Lost rows age out in this many steps of their limit, as a follower reads them all for each."""
+_LOST = (
+    "Rows that a restore has lost cannot be searched. Following sites drop all that may be under "
+    "this name: those of streams that are gone here, and of streams that several users share."
+)
 
 
 class _Page(NamedTuple):
@@ -47,6 +53,10 @@ class _Page(NamedTuple):
 
 def _is_under(name: Words, stream: Words, user: str) -> bool:
     return name in names_of(stream, user)
+
+
+def _is_shared(stream: StreamRecord, rows: list[PlainRow]) -> bool:
+    return any(row.user and row.user not in stream.folded for row in rows)
 
 
 class Retention:
@@ -74,13 +84,17 @@ class Retention:
         async with self._paused():
             streams = self._sensor_streams(name, "Purge its assertions instead.")
             count, warnings = await self._survey(name, cutoff)
-            if not (streams or count or self._cutoffs.purged_before(name)):
+            if has_lost := self._may_have_lost(name, cutoff):
+                warnings.append(_LOST)
+            if not (streams or count or has_lost or self._cutoffs.purged_before(name)):
                 advice = warnings[0] if warnings else "See `factmesh ndn status`."
                 raise NotFound(f"There are no such rows under {excerpt(text)}. {advice}")
             if not dry_run:
                 self._cutoffs.note_purge(name, cutoff)
                 for stream in streams if before is None else ():
                     self._remove_stream(stream)
+                self._remove_lost(name, cutoff, cutoff)
+                self._context.catalogue.purge_lost_streams()
                 await self._remove(name, cutoff)
                 self._ingester.forget_withdrawn()
                 await self._remove_unused_labels(name)
@@ -123,7 +137,12 @@ class Retention:
         removed = 0
         for name, seconds in self._cutoffs.age_limits().items():
             async with self._paused():
-                removed += await self._remove(name, times.now() - seconds * times.SECOND)
+                cutoff, catalogue = times.now() - seconds * times.SECOND, self._context.catalogue
+                step = max(_SWEEP_SECONDS, seconds // _LOST_STEPS) * times.SECOND
+                self._remove_lost(name, cutoff, cutoff + step)
+                if cutoff >= (catalogue.lost_after or OPEN_END):
+                    catalogue.purge_lost_streams()
+                removed += await self._remove(name, cutoff)
         if removed:
             self._scrub()
 
@@ -152,6 +171,37 @@ class Retention:
         self._ingester.received_stays.remove(partial(_is_under, name), before)
         await self._ingester.relabeller.run()
         return count
+
+    def _lost(self, name: Words, before: int) -> Iterator[tuple[StreamRecord, LostRows]]:
+        """Yield the lost rows that may be under a name, and are not purged up to a time yet."""
+        catalogue = self._context.catalogue
+        for stream in catalogue.streams():
+            found = [one for one in catalogue.lost_rows(stream) if one.purged_before < before]
+            if found and not catalogue.is_fed(stream) and self._may_be_under(name, stream):
+                yield from ((stream, lost) for lost in found)
+
+    def _may_be_under(self, name: Words, stream: StreamRecord) -> bool:
+        """Whether a stream is under a name, or has a user column that may put rows there."""
+        if begins(stream.folded, name):
+            return True
+        if not _is_under(name, stream.folded, name[-1]):
+            return False
+        if pages := self._ledger.pages(stream.id, 0, OPEN_END):
+            return _is_shared(stream, self._ledger.read(pages[-1]))
+        return self._context.catalogue.was_shared(stream)
+
+    def _may_have_lost(self, name: Words, before: int) -> bool:
+        return bool(self._context.catalogue.lost_after) or any(self._lost(name, before))
+
+    def _remove_lost(self, name: Words, due: int, before: int) -> None:
+        """Have followers purge the lost rows before `before`, unless they have up to `due`."""
+        context = self._context
+        for stream, lost in list(self._lost(name, due)):
+            bound = OPEN_END if before >= lost.restored else before
+            context.keychain.of_stream(stream.name)
+            with context.state.writing():
+                self._publisher.publish_lost_removal(stream, lost.serials, bound)
+                context.catalogue.note_lost_purged(stream, lost, bound)
 
     def _pages(self, name: Words, before: int) -> Iterator[_Page]:
         """Yield the ledger's pages that may have rows under a name from before a time."""
@@ -209,6 +259,7 @@ class Retention:
                     self._publisher.publish_removal(stream, gone)
                     self._ledger.replace(page, stream.id, kept)
                     context.catalogue.note_removed(stream, len(gone))
+                    context.catalogue.note_shared(stream, shared=_is_shared(stream, gone))
             await trio.lowlevel.checkpoint()
         return count
 

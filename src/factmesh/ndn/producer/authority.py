@@ -11,7 +11,7 @@ from factmesh.errors import FactmeshError, TooLarge
 from factmesh.ndn.access import abe, access_tree, envelopes
 from factmesh.ndn.access.access_tree import Clause
 from factmesh.ndn.access.deny_typos import deny_lookalikes
-from factmesh.ndn.access.envelopes import Leaf, ReaderKey
+from factmesh.ndn.access.envelopes import Leaf, NoSuchGrant, ReaderKey
 from factmesh.ndn.access.policy import read_policy
 from factmesh.ndn.net.forwarder import Forwarder
 from factmesh.ndn.producer.catalogue import StreamRecord
@@ -114,7 +114,10 @@ class Authority:
             name = interest.name + names.name("none", "0")
             if len(parts) == 2 and len(name) < 2000:
                 meta = packets.meta(packets.NACK_CONTENT, _FRESH_MS)
-                self._reply(packets.data(name, b"", self._signer, meta), interest)
+                context = self._context
+                answer = NoSuchGrant(context.state.fact("first"), context.catalogue.lost_after)
+                content = msgspec.msgpack.encode(answer)
+                self._reply(packets.data(name, content, self._signer, meta), interest)
             return
         base = layout.reader_key(NdnCertificate.read(record.certificate).key_name, record.id)
         first = base + number(VERSION, self._context.catalogue.revision) + names.segment(0)
@@ -128,8 +131,11 @@ class Authority:
     async def _issue(self, id_: str, base: bytes) -> None:
         try:
             while record := self._grants.get(id_):
-                version = self._context.catalogue.revision
+                catalogue = self._context.catalogue
+                version, lost_after = catalogue.revision, catalogue.lost_after
                 key, warning = await self._key(record, version)
+                if record.state != "active":
+                    key = msgspec.structs.replace(key, lost_after=lost_after)
                 # Retry if it was revoked or replaced meanwhile.
                 if self._grants.get(id_) == record:
                     self._grants.note_error(record, warning)
@@ -142,21 +148,24 @@ class Authority:
 
     async def _key(self, record: GrantRecord, version: int) -> tuple[ReaderKey, str | None]:
         """Make a reader's key. Also return a warning or error for the operator, if there is one."""
-        if record.state == "revoked":
-            # It lists the streams, so that a follower still learns of their purges.
+        if record.state != "active":
+            # It lists later streams too, so that a follower still learns of their purges.
             rules = read_policy(record.policy, self._context.layout).sections
-            runs = {
-                stream.name: self._context.catalogue.runs(stream)
+            streams = [
+                stream
                 for stream in self._context.catalogue.streams()
                 if any(section.covers(stream.folded) for section in rules)
-            }
+            ]
+            runs = self._runs(streams)
+        if record.state == "revoked":
             return ReaderKey(record.state, 0, [], [], runs), None
         revision = version if record.until_revision is None else record.until_revision
         try:
             sections, streams, typo, scope = self.formula(record)
         except TooLarge as error:
             return ReaderKey(record.state, revision, [], [], {}, str(error)), str(error)
-        runs = {stream.name: self._context.catalogue.runs(stream) for stream in streams}
+        if record.state == "active":
+            runs = self._runs(streams)
         stored = self._grants.leaves(record)
         leaves, new_leaves = [], []
         for n, (master, section) in enumerate(sections):
@@ -173,6 +182,9 @@ class Authority:
             self._grants.add_leaves(record, new_leaves)
         counts, withheld = [len(section) for _, section in sections], typo and _WITHHELD
         return ReaderKey(record.state, revision, counts, leaves, runs, None, scope, withheld), typo
+
+    def _runs(self, streams: list[StreamRecord]) -> dict[bytes, list[tuple[int, int]]]:
+        return {stream.name: self._context.catalogue.runs(stream) for stream in streams}
 
     def _deliver(self, record: GrantRecord, key: ReaderKey, base: bytes, name: bytes) -> None:
         reader = NdnCertificate.read(record.certificate).key

@@ -30,6 +30,14 @@ class StreamRecord(NamedTuple):
     name: bytes
 
 
+class LostRows(NamedTuple):
+    """Serial numbers of rows that a restore may have lost, and that only followers still have."""
+
+    serials: range
+    restored: int
+    purged_before: int
+
+
 def _stream(id_: int, folded: str, name: bytes) -> StreamRecord:
     return StreamRecord(id_, tuple(msgspec.json.decode(folded)), name)
 
@@ -102,7 +110,9 @@ class StreamCatalogue:
             if (self._state.scalar("SELECT max(id) FROM streams") or 0) >= self._limits.ndn_streams:
                 raise self._limits.exceeded("ndn_streams", "The number of streams")
             name = self._layout.prefix + names.name(*parts)
-            db.execute("INSERT INTO streams (folded, name) VALUES (?, ?)", (key, name))
+            made = db.execute("INSERT INTO streams (folded, name) VALUES (?, ?)", (key, name))
+            if self._state.fact("first") > 1:  # A restore may have lost a stream of this name.
+                self._note_lost("SELECT ?, 0", made.lastrowid)
             self.revise()
         return self.stream(parts)
 
@@ -120,11 +130,13 @@ class StreamCatalogue:
 
     def clear_streams(self) -> None:
         self._state.db.execute("DELETE FROM streams")
+        self._state.db.execute("DELETE FROM lost_rows")
 
     def remove(self, stream: StreamRecord) -> None:
         with self._state.writing() as db:
             db.execute("DELETE FROM streams WHERE id = ?", (stream.id,))
             db.execute("DELETE FROM runs WHERE stream = ?", (stream.id,))
+            db.execute("DELETE FROM lost_rows WHERE stream = ?", (stream.id,))
             self.revise()
 
     def is_fed(self, stream: StreamRecord) -> bool:
@@ -133,15 +145,24 @@ class StreamCatalogue:
     def note_removed(self, stream: StreamRecord, count: int) -> None:
         self._update(stream, "rows = rows - ?, error = NULL", count)
 
+    def was_shared(self, stream: StreamRecord) -> bool:
+        """Whether a stream that has no rows left may have had those of several users."""
+        return bool(self._state.scalar("SELECT shared FROM streams WHERE id = ?", stream.id))
+
+    def note_shared(self, stream: StreamRecord, *, shared: bool) -> None:
+        self._update(stream, "shared = ?", shared)
+
     def note_refused(self, stream: StreamRecord, count: int, error: str) -> None:
         self._update(stream, "refused = refused + ?, error = ?", count, error)
 
     def next_serial(self, stream: StreamRecord) -> int:
         """Return the serial number of a stream's next row. A restore never reuses one."""
-        least = _FIRST_SERIAL + self._state.fact("first") * SERIALS_PER_MANIFEST
-        return int(
-            self._state.scalar("SELECT max(serial, ?) FROM streams WHERE id = ?", least, stream.id)
-        )
+        query = "SELECT max(serial, ?) FROM streams WHERE id = ?"
+        return int(self._state.scalar(query, self._least_serial, stream.id))
+
+    @property
+    def _least_serial(self) -> int:
+        return _FIRST_SERIAL + int(self._state.fact("first")) * SERIALS_PER_MANIFEST
 
     def note_rows(self, stream: StreamRecord, count: int, next_serial: int) -> None:
         changes = "rows = rows + ?, last_row = ?, serial = ?"
@@ -182,6 +203,35 @@ class StreamCatalogue:
             db.execute(query, [first])
             highest = self._state.scalar("SELECT max(last) FROM streams") or 0
             self._state.set_fact("first", max(times.now(), first + 1, highest + 1))
+            self._state.set_fact("lost_after", self.lost_after or max(self.revision, 1))
+            # A stream with no serial number has only rows that are numbered by their manifests.
+            query = "SELECT id, iif(serial, serial, (last + 1) * ?) FROM streams"
+            self._note_lost(query, SERIALS_PER_MANIFEST)
+
+    def _note_lost(self, streams_and_serials: str, value: int | None) -> None:
+        query = f"""INSERT INTO lost_rows (stream, first, stop, restored)
+            SELECT *, ?, ? FROM ({streams_and_serials})"""
+        self._state.db.execute(query, (self._least_serial, self._state.fact("first"), value))
+
+    def lost_rows(self, stream: StreamRecord) -> list[LostRows]:
+        query = "SELECT first, stop, restored, purged_before FROM lost_rows WHERE stream = ?"
+        rows = self._state.db.execute(query, (stream.id,))
+        return [LostRows(range(first, stop), *rest) for first, stop, *rest in rows]
+
+    def note_lost_purged(self, stream: StreamRecord, lost: LostRows, before: int) -> None:
+        query = "UPDATE lost_rows SET purged_before = ? WHERE stream = ? AND stop = ?"
+        self._state.db.execute(query, (before, stream.id, lost.serials.stop))
+
+    @property
+    def lost_after(self) -> int | None:
+        """The revision of a restored backup, while followers may keep the streams made after it."""
+        return self._state.fact("lost_after") or None
+
+    def purge_lost_streams(self) -> None:
+        if self.lost_after:
+            with self._state.writing():
+                self._state.set_fact("lost_after", None)
+                self.revise()
 
     def announced(self, stream: int) -> tuple[bytes, int]:
         """Return a stream's sync topic, and the last manifest up to which the repo is complete."""
@@ -208,4 +258,4 @@ class StreamCatalogue:
         )
 
 
-own_ndn_tables(__name__, "streams", "runs", "labels", "epochs")
+own_ndn_tables(__name__, "streams", "runs", "lost_rows", "labels", "epochs")

@@ -98,6 +98,10 @@ class RowPublisher:
         builder = _ItemBuilder(self._context, stream)
         builder.enqueue([range(run[0][1], run[-1][1] + 1) for run in runs])
 
+    def publish_lost_removal(self, stream: StreamRecord, serials: range, before: int) -> None:
+        """Queue a manifest that tells readers to purge those of these rows that are so old."""
+        _ItemBuilder(self._context, stream).enqueue(removed_before=[(serials, before)])
+
     def _seal(self, builder: "_ItemBuilder", rows: Sequence[PlainRow], packed: bool) -> int:
         pseudonyms, width, count = self._context.pseudonyms, self._width, 0
 
@@ -202,14 +206,16 @@ class _ItemBuilder:
         self._include(base, wires)
         self._runs.append((key, listed, [*bounds, rows[-1].serial + 1]))
 
-    def enqueue(self, removed: Sequence[range] = ()) -> None:
+    def enqueue(
+        self, removed: Sequence[range] = (), removed_before: Sequence[tuple[range, int]] = ()
+    ) -> None:
         state, stream, item = self._context.state, self._stream, self._item
         previous = self._context.catalogue.last_manifest(stream)
         last, revision = max(previous, state.fact("first") - 1), self._context.catalogue.revision
         for runs in self._manifests():
             name = names.numbered(names.manifests(stream.name), last := last + 1)
             item.manifests.append(RepoObject(name))
-            content = Manifest(revision, runs, removed).encode()
+            content = Manifest(revision, runs, removed, removed_before).encode()
             item.wires.append(packets.data(name, content, self._signer))
         self._context.catalogue.note_manifests(stream, len(item.manifests), last)
         queue.add(state, stream.id, previous, item)

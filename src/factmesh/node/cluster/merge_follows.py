@@ -33,7 +33,7 @@ def merge_follows(
         twins = rows.positions(follow, row["stream"], range(serial, serial + 1), -1)
         if position not in twins:
             # Both logs have signed the row. One copy goes, and both do if either was retracted.
-            for cid in [twin.assertion.cid for twin in log.each(twins)]:
+            for cid in [twin.assertion.cid for twin in log.each(sorted(twins))]:
                 notices.retract(db, identity, cid if entry.notice else entry.assertion.cid)
         return row | {"position": position, "follow": follow}
 
@@ -69,6 +69,7 @@ def _merged_progress(first: bytes, second: bytes) -> bytes:
         ours.delivered[stream] = _union(ours.delivered.get(stream, []), bounds)
     for stream, columns in theirs.columns.items():
         ours.columns[stream] = columns | ours.columns.get(stream, {})
+    ours.revisions = theirs.revisions | ours.revisions
     return msgspec.json.encode(ours)
 
 

@@ -72,10 +72,11 @@ class FollowedRows(Repository):
         query = "INSERT INTO followed_rows (position, follow, stream, serial) VALUES (?, ?, ?, ?)"
         self._db.execute(query, (position, follow, stream, serial))
 
-    def positions(self, follow: int, stream: str, serials: range, limit: int) -> list[int]:
-        query = """SELECT position FROM followed_rows
-            WHERE follow = ? AND stream = ? AND serial >= ? AND serial < ? LIMIT ?"""
-        return self._column(query, (follow, stream, serials.start, serials.stop, limit))
+    def positions(self, follow: int, stream: str, serials: range, limit: int) -> dict[int, int]:
+        """Return the log positions of the first of these rows, each with its serial number."""
+        query = """SELECT position, serial FROM followed_rows WHERE follow = ? AND stream = ?
+            AND serial >= ? AND serial < ? ORDER BY serial LIMIT ?"""
+        return dict(self._db.execute(query, (follow, stream, serials.start, serials.stop, limit)))
 
     def unlisted(self, positions: list[int]) -> list[int]:
         """Return those of these ascending positions that no follow has a row for."""

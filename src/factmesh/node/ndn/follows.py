@@ -42,6 +42,14 @@ class _GrantMessage(msgspec.Struct):
     grant: str
 
 
+class _Dated(msgspec.Struct):
+    time: str
+
+
+def _time_of(row: Assertion) -> int:
+    return times.read(msgspec.json.decode(annotations.json_of(row) or "", type=_Dated).time)
+
+
 def _request(_: Worker, reader: str, home: Home) -> tuple[str, bytes]:
     """Return a reader's request, and the seed of its key."""
     from factmesh.ndn import grant_files  # noqa: PLC0415 (The daemon must not load it.)
@@ -216,6 +224,8 @@ class GrantFollows:
         may_be_more = bool(step.withdrawn)
         while may_be_more:
             may_be_more = await self._database.write(partial(self._purge, record, step))
+        for serials, before in step.withdrawn_before:
+            await self._purge_older(record, step.stream, serials, before)
         options = PublishOptions(
             media_types.JSON, record.domain, measurement=True, derived_from=(grant,)
         )
@@ -251,6 +261,18 @@ class GrantFollows:
         if cids := [entry.assertion.cid for entry in Log(db).each(sorted(set(found)))]:
             self._purge_cids(cids, db)
         return bool(cids)
+
+    async def _purge_older(
+        self, record: FollowRecord, stream: str, serials: range, before: int
+    ) -> None:
+        """Purge those of a stream's rows with these serial numbers that are dated before a time."""
+        log = Log(self._database.reader)
+        while found := self._rows.positions(record.id, stream, serials, _PURGED_AT_ONCE):
+            rows = (entry.assertion for entry in log.each(sorted(found)))
+            if cids := [row.cid for row in rows if _time_of(row) < before]:
+                await self._database.write(partial(self._purge_cids, cids))
+            serials = range(max(found.values()) + 1, serials.stop)
+            await trio.lowlevel.checkpoint()
 
     def _purge_cids(self, cids: list[str], db: sqlite3.Connection) -> None:
         purge(db, self._context.keyring.identity, cids)
