@@ -84,6 +84,18 @@ export function table(columns, items, cellsOf) {
   return h("div.table", h("table", h("thead", head), body), more);
 }
 
+/** Repeats `work` until `signal` aborts, except in a hidden tab or behind a dialog. */
+export function poll(signal, work, seconds = 3) {
+  async function again() {
+    if (signal.aborted) return;
+    const began = performance.now();
+    if (!document.hidden && !document.querySelector("dialog[open]")) await work();
+    // A site that is slow to answer is asked less often, so that polling does not add to its load.
+    setTimeout(again, Math.max(seconds * 1000, Math.min(30_000, 5 * (performance.now() - began))));
+  }
+  setTimeout(again, seconds * 1000);
+}
+
 /** Polls `load` and redraws when its result changes. Resolves after the first drawing. */
 export async function live(signal, load, draw, seconds = 2) {
   const place = h("div.stack");
@@ -111,20 +123,12 @@ export async function live(signal, load, draw, seconds = 2) {
       .find((one) => name(one) === focused)
       ?.focus({ preventScroll: true });
   }
-  async function again() {
-    if (signal.aborted) return;
-    const began = performance.now();
-    if (!document.hidden && !document.querySelector("dialog[open]")) {
-      await refresh().catch((error) => {
-        if (!trouble.firstChild)
-          fill(trouble, note("bad", "This is out of date", h("p", message(error.message))));
-      });
-    }
-    // A site that is slow to answer is asked less often, so that polling does not add to its load.
-    setTimeout(again, Math.max(seconds * 1000, Math.min(30_000, 5 * (performance.now() - began))));
+  function complain(error) {
+    if (!trouble.firstChild)
+      fill(trouble, note("bad", "This is out of date", h("p", message(error.message))));
   }
   await refresh();
-  setTimeout(again, seconds * 1000);
+  poll(signal, () => refresh().catch(complain), seconds);
   return [trouble, place];
 }
 

@@ -166,6 +166,7 @@ def test_rows_are_searched_sorted_and_filtered_and_lead_to_their_records(site, c
 def test_a_cell_is_corrected_unless_a_sync_has_changed_its_row(site, console, name):
     page = opened(console(site), name)
     expect(column(page, 1)).to_have_count(3)
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true})")  # It stops polling.
     site.client.sync_dataset(name, (synced := WELLS.replace("Birch", "Beech")).encode())
     correct(page, "61.4", "16.4")
     says(page, "that row has been changed or removed", "Beech")
@@ -199,6 +200,16 @@ def test_a_row_is_erased_and_an_upload_warns_that_it_may_return(site, console, n
     says(page, "Upload a dataset")
     drop_file(page, "wells.csv", WELLS.encode())
     says(page, "1 added", "Rows were purged from this dataset")
+
+
+def test_a_row_that_is_purged_elsewhere_leaves_its_open_table_and_record(site, console, name):
+    table, record = (opened(console(site), name) for _ in range(2))
+    record.get_by_title("Its signed record").nth(1).click()
+    says(record, "What it says", "Birch")
+    says(table, "Birch")
+    site.client.purge_records(name, key="2")
+    expect(column(table, 2)).to_have_text(["North", "Quarry"], timeout=30_000)
+    expect(record.locator("main")).not_to_contain_text("Birch", timeout=30_000)
 
 
 def test_a_change_of_type_is_named_in_place_of_rows_that_read_the_same(site, console, name):
@@ -245,7 +256,7 @@ def test_a_long_table_has_only_the_rows_in_sight_in_the_page(site, console, doma
     page.locator(".grid").evaluate("grid => { grid.scrollTop = grid.scrollHeight }")
     says(page, "to 1,000,000 of")
     expect(column(page, 1).last).to_have_text("999")
-    assert (offsets, page.locator("main *").count()) == ([0, 999_900], elements)
+    assert (set(offsets), page.locator("main *").count()) == ({0, 999_900}, elements)
     column(page, 1).first.press("Home")
     page.keyboard.press("ArrowDown")
     expect(page.locator("td:focus")).to_have_text("1")
@@ -295,8 +306,7 @@ def test_a_partner_gets_exactly_the_previewed_cells(site, new_site, console, nam
     wait_for(
         "the purge", lambda: partner.client.save_dataset("board/wells", io.BytesIO()).held == 1
     )
-    theirs.reload()
-    expect(column(theirs, 1)).to_have_text(["North"])
+    expect(column(theirs, 1)).to_have_text(["North"], timeout=30_000)
 
 
 def test_an_offer_tells_of_a_filter_not_in_force_and_of_rows_without_a_key(site, console, domain):

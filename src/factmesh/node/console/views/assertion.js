@@ -3,7 +3,19 @@
 import { ask, may, me, path, search } from "../api.js";
 import { h } from "../dom.js";
 import { action, confirm, copier } from "../forms.js";
-import { back, badge, card, download, facts, go, heading, note, show, table } from "../parts.js";
+import {
+  back,
+  badge,
+  card,
+  download,
+  facts,
+  go,
+  heading,
+  note,
+  poll,
+  show,
+  table,
+} from "../parts.js";
 import {
   assertionLink,
   assertionPath,
@@ -146,9 +158,17 @@ async function retract({ cid }) {
   show(assertionPath(cid), note("good", "The assertion is retracted"));
 }
 
-export default async function assertion({ id }) {
-  const record = await ask(path`v1/assertions/${id}/record`);
+export default async function assertion({ id, signal }) {
+  const load = () => ask(path`v1/assertions/${id}/record`);
+  const record = await load();
   const { assertion: it, signature } = record;
+  poll(signal, async () => {
+    const isStale = await load().then(
+      (now) => now.assertion.state !== it.state,
+      (error) => error.status === 404,
+    );
+    if (isStale && !signal.aborted) show(location.hash);
+  });
   const delivered = await deliveries(record);
   const outcome = h("div");
   const saving = (name, target, headers) => () => download(name, target, { headers });

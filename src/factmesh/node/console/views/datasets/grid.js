@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../dom.js";
 import { textarea } from "../../forms.js";
-import { failure } from "../../parts.js";
+import { failure, poll } from "../../parts.js";
 import { count, number } from "../../words.js";
 import { typeName } from "./names.js";
 
@@ -41,13 +41,14 @@ function head({ columns, key, rows }, { lead, sort, descending, onsort }) {
 /**
  * Shows the rows of which `page` is the first page. The options are:
  * - `load(offset)`, which gives another page, and `onstale()`, for when the rows have changed;
+ * - `signal`, which aborts when the table is no longer shown;
  * - `start`, the first row in sight, and `onmove(first)`; `most`, how many rows are in sight;
  * - `lead`, a first column with a `title` and a `cell(row, index)`;
  * - `hint`, a sentence below the rows;
  * - `sort`, `descending` and `onsort(column)`; `onedit(row, columnIndex, value)`.
  */
 export function grid(page, options) {
-  const { load, onstale, onmove, onedit, lead, label } = options;
+  const { load, signal, onstale, onmove, onedit, lead, label } = options;
   const total = page.matching;
   const columns = page.columns.slice(0, MOST_COLUMNS);
   const fitting = Math.max(8, Math.floor((innerHeight - 380) / ROW));
@@ -60,6 +61,7 @@ export function grid(page, options) {
   let first = within(options.start ?? 0, last);
   let active = [first, 0];
   let loading = false;
+  const isStale = (next) => next.version.cid !== page.version.cid || next.matching !== total;
 
   const body = h("tbody", { onclick, onkeydown });
   const about = { role: "grid", "aria-label": label, "aria-rowcount": total + 1 };
@@ -106,7 +108,7 @@ export function grid(page, options) {
     const wanted = Math.floor(missing / PAGE_ROWS);
     try {
       const next = await load(wanted * PAGE_ROWS);
-      if (next.version.cid !== page.version.cid || next.matching !== total) return onstale();
+      if (isStale(next)) return onstale();
       pages.set(wanted, next.rows);
       if (pages.size > KEPT_PAGES) pages.delete(pages.keys().next().value);
       fill(trouble);
@@ -116,6 +118,19 @@ export function grid(page, options) {
       loading = false;
       fill(trouble, failure(error));
     }
+  }
+  /** Asks for the rows in sight again and forgets the others, so that no purged row stays. */
+  async function recheck() {
+    if (loading || body.querySelector("textarea")) return;
+    const inSight = () => [first, first + shown - 1].map((index) => Math.floor(index / PAGE_ROWS));
+    try {
+      for (const wanted of new Set(inSight())) {
+        if (isStale(await load(wanted * PAGE_ROWS))) return signal.aborted || onstale();
+      }
+    } catch (error) {
+      if (error.status === 404 && !signal.aborted) onstale();
+    }
+    for (const kept of pages.keys()) if (!inSight().includes(kept)) pages.delete(kept);
   }
   function onscroll() {
     const now = within(Math.round((scroller.scrollTop / travel) * last) || 0, last);
@@ -175,6 +190,7 @@ export function grid(page, options) {
     if (first) scroll();
   });
   placed.observe(scroller);
+  poll(signal, recheck);
   draw();
   return [trouble, scroller, place];
 }

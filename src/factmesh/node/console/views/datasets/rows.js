@@ -92,6 +92,7 @@ export function filterForm(names, filters, onchange) {
  */
 export function rowsPlace(dataset, signal, asking, showing) {
   const place = h("div.stack.rows");
+  let replaced = new AbortController();
   const run = latestOnly(async (isLatest) => {
     const asked = asking();
     const load = (offset) => {
@@ -104,12 +105,15 @@ export function rowsPlace(dataset, signal, asking, showing) {
     place.ariaBusy = null;
     if (!page) return fill(place, h("p.quiet", asked));
     if (page instanceof Error) return fill(place, failure(page));
-    const options = { load, onstale: refresh, ...showing(page) };
+    const shown = AbortSignal.any([signal, replaced.signal]);
+    const options = { load, signal: shown, onstale: refresh, ...showing(page) };
     const none = `No row matches, of ${count(page.copy.held, "row")}.`;
     fill(place, page.matching ? grid(page, options) : h("p.quiet", { role: "status" }, none));
     if (sorter) place.querySelector("[aria-sort] button")?.focus();
   });
   function refresh() {
+    replaced.abort();
+    replaced = new AbortController();
     place.ariaBusy = "true";
     run();
   }
