@@ -56,7 +56,7 @@ class CellReader:
     ) -> None:
         self.field = field
         self._missing = missing
-        self._mark = field.decimal_char or ("," if field.group_char == "." else mark)
+        self._mark = field.decimal_char or mark
         self._order, self._zone = order, zone
         self._pattern = field.format if "%" in (field.format or "") else None
         is_plain = not (
@@ -143,6 +143,8 @@ class CellReader:
         moment = self._by_pattern(cell)
         if field.type == "time":
             return str(moment)[11:] if moment else read_clock(cell)
+        if self._pattern and not (moment or re.match(ISO_DATE, cell)):
+            return None  # Workbooks and `get` write ISO 8601. Any other reading would be a guess.
         zone = self._zone if field.type == "datetime" else None
         if not (moment := moment or read_date(cell, self._order, zone)):
             return None
@@ -190,25 +192,30 @@ class CellReader:
         if limits.max_length is not None and len(value) > limits.max_length:
             return f"maxLength {limits.max_length}"
         own = self._comparable(value)
-        if limits.enum is not None and own not in map(self._comparable, limits.enum):
+        if limits.enum is not None and own not in map(self._limit, limits.enum):
             return "enum"
         holds: Callable[[Any, Any], bool]
         for name, holds in _BOUNDS.items():
             bound = getattr(limits, name)
-            if bound is not None and not holds(own, self._comparable(bound)):
+            if bound is not None and not holds(own, self._limit(bound)):
                 return f"{name.replace('_m', 'M')} {bound}"
         return None
 
-    def _comparable(self, value: Any) -> Any:
+    def _limit(self, value: Any) -> Any:
+        """A constraint's value, which may be written as the column's cells are."""
         text = str(value).lower() if isinstance(value, bool) else str(value)
+        if self._pattern or self.field.type in ("boolean", "time"):
+            text = text if self.field.is_text else self._lexical(text) or text
+        return self._comparable(text)
+
+    def _comparable(self, text: str) -> Any:
         try:
-            if self.field.is_numeric:
+            if self.field.is_numeric or self.field.type == "year":
                 if (number := Decimal(text)).is_nan():
                     raise ValueError
                 return number
             if self.field.type in ("date", "datetime"):
-                moment = self._by_pattern(text)
-                instant = moment.value if moment else datetime.fromisoformat(text)
+                instant = datetime.fromisoformat(text)
                 return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
         except (ArithmeticError, ValueError):
             raise Refused(
