@@ -59,25 +59,31 @@ class IdempotencyRecord:
             results += _unpacked(data)
         return results
 
-    def record(self, db: sqlite3.Connection, results: list[Result]) -> None:
-        """Store results. Call this in the transaction that stores their assertions."""
-        at = times.now() - self.age
-        row = (self.key, self.digest, self.attempt, at, _packed(results))
-        db.execute(
-            "INSERT INTO requests (key, digest, attempt, at, results) VALUES (?, ?, ?, ?, ?)", row
-        )
-        db.execute(
-            "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests WHERE at < ? LIMIT 8)",
-            (self.since,),
-        )
+
+def record_all(
+    db: sqlite3.Connection, records: list[tuple[IdempotencyRecord, list[Result]]]
+) -> None:
+    """Store each attempt's results. Call this in the transaction that stores their assertions."""
+    if not records:
+        return
+    now = times.now()
+    db.executemany(
+        "INSERT INTO requests (key, digest, attempt, at, results) VALUES (?, ?, ?, ?, ?)",
+        [(one.key, one.digest, one.attempt, now - one.age, _packed(kept)) for one, kept in records],
+    )
+    db.execute(
+        "DELETE FROM requests WHERE rowid IN (SELECT rowid FROM requests WHERE at < ? LIMIT ?)",
+        (min(one.since for one, _ in records), 8 * len(records)),
+    )
 
 
 def _packed(results: list[Result]) -> bytes:
-    return zstandard.compress(msgspec.msgpack.encode(results), 1)
+    plain = msgspec.msgpack.encode(results)
+    return zstandard.compress(plain, 1) if len(results) > 1 else plain
 
 
 def _unpacked(data: bytes) -> list[Result]:
-    """Stored results. Those of version 0.1 are not compressed."""
+    """Stored results. A single one, and those of version 0.1, are not compressed."""
     plain = zstandard.decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data
     return msgspec.msgpack.decode(plain, type=list[Result])
 

@@ -14,7 +14,7 @@ import msgspec
 from factmesh.api.publishing import Result
 from factmesh.exchange.core import notices
 from factmesh.exchange.core.message import Message
-from factmesh.exchange.ingest.idempotency import IdempotencyRecord
+from factmesh.exchange.ingest.idempotency import IdempotencyRecord, record_all
 from factmesh.exchange.ingest.uploads import Placement, latest_version
 from factmesh.formats import times
 from factmesh.keys import Identity
@@ -75,7 +75,7 @@ def claim_returned(
     if placement and found:
         placement.adopt(db, found)
     if idempotency and results:
-        idempotency.record(db, results)
+        record_all(db, [(idempotency, results)])
     return results
 
 
