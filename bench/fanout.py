@@ -31,6 +31,7 @@ from factmesh.p2p.settings import PeerSettings
 
 DOMAIN = "study"
 OTHER = "https://example.org/other/"
+PAUSE_SECONDS = 0.04
 
 
 async def subscribe(key, tickets, counts):
@@ -109,9 +110,23 @@ class Publisher:
         seconds = time.perf_counter() - began
         self._published += len(messages)
         assert client.ask(workload.arrived(self._published - 1))
+        self._wait_for_subscribers()
+        return (self.cpu() - cpu) / len(messages), seconds / len(messages)
+
+    def publish_singly(self, messages):
+        """The CPU seconds that each message takes if it is delivered before the next comes."""
+        client, cpu = self._site.client, self.cpu()
+        for message in messages:
+            client.publish(message, format="jsonld", domain=DOMAIN)
+            self._published += 1
+            time.sleep(PAUSE_SECONDS)
+            self._wait_for_subscribers()
+        assert client.ask(workload.arrived(self._published - 1))
+        return (self.cpu() - cpu) / len(messages)
+
+    def _wait_for_subscribers(self):
         copies = self._published * self._copies_per_message
         wait_for("the subscribers", lambda: self._counts["copies"].value == copies, 600)
-        return (self.cpu() - cpu) / len(messages), seconds / len(messages)
 
 
 @contextmanager
