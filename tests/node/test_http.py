@@ -290,3 +290,14 @@ def test_an_unknown_format_gets_406_and_the_list(api):
     assert JSON_LD in problem(
         api.get(f"/v1/assertions/{cid}", headers={"Accept": "image/png"}), 406
     )
+
+
+def test_a_wrong_method_lists_the_right_ones_and_a_stray_slash_redirects(api):
+    assert set(api.put("/sparql").headers["Allow"].split(", ")) == {"GET", "HEAD", "POST"}
+    assert api.head("/v1/status").status_code == 200
+    assert api.delete(f"/v1/suspended/{'9' * 5000}").status_code == 404
+    moved = api.get("/v1/status/?a=b")
+    assert (moved.status_code, moved.headers["Location"]) == (
+        307,
+        api.base_url.join("/v1/status?a=b"),
+    )

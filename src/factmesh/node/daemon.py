@@ -7,16 +7,16 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-import hypercorn.trio
 import trio
 
 from factmesh.config.home import Home
 from factmesh.errors import FactmeshError
 from factmesh.keys import Keyring
 from factmesh.keys.keyring import finish_rotation
+from factmesh.node import server
 from factmesh.node.api import application
 from factmesh.node.api.middleware import Middleware
-from factmesh.node.listeners import HttpConfig, Listeners, listening
+from factmesh.node.listeners import Listeners, listening
 from factmesh.node.log_setup import conceal, start_logging
 from factmesh.node.reload import reload
 from factmesh.node.sd_notify import SystemdNotifier
@@ -122,10 +122,12 @@ async def _serve(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(systemd.ping_watchdog)
         nursery.start_soon(handle_signals)
-        await hypercorn.trio.serve(
-            application(middleware),  # type: ignore[arg-type]
-            HttpConfig(listeners, site.settings),
-            shutdown_trigger=stopping,
+        await server.serve(
+            application(middleware),
+            listeners.sockets,
+            stopping,
+            stall_seconds=site.limits.request_seconds,
+            stop_seconds=site.limits.stop_seconds,
         )
         nursery.cancel_scope.cancel()
     return not signalled.is_set()
@@ -145,7 +147,7 @@ def _reload(middleware: Middleware, listeners: Listeners) -> str:
 
 
 async def _exit_after(seconds: float, status: int) -> None:
-    """Force an exit, which loses no data. Hypercorn would wait for ever on a stalled client."""
+    """Force an exit, which loses no data. A request's thread or write cannot be cancelled."""
     await trio.sleep(seconds)
     _logger.info("Stopped, with a request still open.")
     os._exit(status)

@@ -1,6 +1,5 @@
 """The API's listening sockets. Any address beyond loopback requires TLS or a TLS proxy."""
 
-import logging
 import resource
 import socket
 import ssl
@@ -9,15 +8,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
-from hypercorn import Config
-
 from factmesh.config import hosts
 from factmesh.config.home import Home
 from factmesh.errors import Refused
-from factmesh.node.settings import ApiSettings, Settings
+from factmesh.node.settings import ApiSettings
 
 _BACKLOG = 1024
-_MAX_MILLISECONDS = (1 << 31) - 1
 
 
 @dataclass
@@ -31,10 +27,17 @@ class Listeners:
     url: str
     local_url: str
 
+    @property
+    def sockets(self) -> dict[socket.socket, ssl.SSLContext | None]:
+        return {self.plain: None, self.main: self.tls}
+
 
 @contextmanager
 def listening(home: Home, api: ApiSettings) -> Iterator[Listeners]:
     tls = load_certificate(home, api) if api.tls_certificate else None
+    # Under the usual 1,024, idle clients could leave no descriptor for the log or a worker.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     with ExitStack() as stack:
         main = plain = stack.enter_context(bind(api))
         url = local_url = _url("http", main)
@@ -88,36 +91,3 @@ def _url(scheme: str, listener: socket.socket, name: str | None = None) -> str:
     host, port = listener.getsockname()[:2]
     host = name or {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"{scheme}://{hosts.written(host, port)}"
-
-
-class HttpConfig(Config):
-    """Hypercorn's settings. It takes over the sockets, and shares the reloadable TLS context."""
-
-    def __init__(self, listeners: Listeners, settings: Settings) -> None:
-        super().__init__()
-        self._tls = listeners.tls
-        # Hypercorn waits for ever on a client that has stopped reading, so the kernel cuts it off.
-        timeout = min(int(settings.limits.request_seconds * 1000) or 1, _MAX_MILLISECONDS)
-        for listener in (listeners.main, listeners.plain):
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout)
-        # Under the usual 1,024, idle clients could leave no descriptor for the log or a worker.
-        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-        self.bind = [f"fd://{listeners.main.detach()}"]
-        if self._tls:
-            self.insecure_bind = [f"fd://{listeners.plain.detach()}"]
-        self.backlog = _BACKLOG
-        self.graceful_timeout = settings.limits.stop_seconds
-        self.keep_alive_timeout = 60
-        self.keep_alive_max_requests = 1 << 62
-        self.ssl_handshake_timeout = 10
-        self.h11_max_incomplete_size = 1 << 20  # Stock clients send long queries by GET.
-        self.include_server_header = False
-        self.errorlog = logging.getLogger("hypercorn")
-
-    @property
-    def ssl_enabled(self) -> bool:
-        return self._tls is not None
-
-    def create_ssl_context(self) -> ssl.SSLContext | None:
-        return self._tls

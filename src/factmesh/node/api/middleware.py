@@ -62,11 +62,7 @@ class Middleware:
         self._check_host(request)
         if need != "nothing" or request.method not in ("GET", "HEAD"):
             _check_origin(request)
-        try:
-            await self._catch_up(request, operation)
-        except NotCurrent:
-            await _discard_body(Call(self, request, None))
-            raise
+        await self._catch_up(request, operation)
         if need != "nothing":
             secret = secret_of(request)
             rights = Rights(self.site, self.sessions.bearer(secret) or self.tokens.bearer(secret))
@@ -78,9 +74,6 @@ class Middleware:
             if rights and need == "read":
                 rights.require(need)  # It may have been revoked while a query ran.
             return response
-        except FactmeshError:
-            await _discard_body(call)
-            raise
         finally:
             self.pending_bytes -= call.pending_bytes
 
@@ -119,11 +112,6 @@ class Middleware:
                 f"This site does not answer as {excerpt(name)!r}. If it should, add that name to "
                 "api.hosts in node.toml and reload."
             )
-
-
-async def _discard_body(call: Call) -> None:
-    if "Content-Length" in call.request.headers or "Transfer-Encoding" in call.request.headers:
-        await call.discard_body()
 
 
 def _check_origin(request: Request) -> None:

@@ -25,7 +25,6 @@ Requested = TypeVar("Requested", bound=Operation[Any])
 
 Reply = TypeVar("Reply")
 
-_DISCARD_SECONDS = 10
 _LARGEST_ID = 1 << 62  # SQLite refuses a much larger number.
 
 
@@ -156,12 +155,6 @@ class Call:
         if not results:
             raise ClientDisconnect
         return results[0].unwrap()
-
-    async def discard_body(self) -> None:
-        """Read and drop the body, so that a client that is still sending gets the error reply."""
-        with trio.move_on_after(_DISCARD_SECONDS):
-            while self._unread:
-                self._unread = (await self.request.receive()).get("more_body", False)
 
     def _reserve(self, size: int, limit: str) -> None:
         limits = self.site.limits

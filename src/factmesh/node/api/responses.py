@@ -1,14 +1,10 @@
 """Building replies, and turning errors into problem documents."""
 
 from http import HTTPStatus
-from typing import Any
 
 import msgspec
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from factmesh.errors import FactmeshError
 from factmesh.formats import media_types
 
 HEADERS = {
@@ -34,23 +30,3 @@ def problem(status: int, detail: str, **members: object) -> Response:
     body = msgspec.json.encode({**document, "detail": detail, **members})
     headers = {**HEADERS, **_PROBLEM_HEADERS.get(status, {})}
     return Response(body, status, headers, "application/problem+json")
-
-
-async def _on_error(request: Request, error: Exception) -> Response:
-    match error:
-        case FactmeshError():
-            return problem(error.status, str(error))
-        case HTTPException():
-            response = problem(
-                error.status_code, f"There is no {request.method} {request.url.path}."
-            )
-            response.headers.update(error.headers or {})
-            return response
-        case ClientDisconnect():
-            return problem(400, "The request was cut short.")
-    return problem(500, "The site met a fault of its own. Its log has the details.")
-
-
-ERROR_HANDLERS: dict[Any, Any] = dict.fromkeys(
-    (FactmeshError, HTTPException, ClientDisconnect, Exception), _on_error
-)

@@ -42,7 +42,7 @@ class Download(StreamingResponse):
         return self._parts is not None
 
     def abandon(self) -> None:
-        """Release the block iterator. Hypercorn's pending write cannot be cancelled."""
+        """Release the block iterator, although a write may still wait for the client."""
         self._parts = None
 
     async def stream_response(self, send: Send) -> None:
