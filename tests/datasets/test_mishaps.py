@@ -194,6 +194,7 @@ def test_a_recovery_settles_a_fork_while_the_partner_is_down(nats_program, new_s
         ready(partner := new_site())
         share(a, partner, "d")
         wait_for_version(partner, name, a.client.sync_dataset(name, first, key="id").cid)
+        a.client.view_dataset("part/t", name, where=["id = 0"])
         partner.stop()
         assert_same_logs(a, b)
         b.stop()
@@ -210,6 +211,7 @@ def test_a_recovery_settles_a_fork_while_the_partner_is_down(nats_program, new_s
         assert (whole(b, name), nights(b, "d")) == (kept, {1: 2, 3: 1})
         assert [whole(b, name, version=cid) for cid in (loser, winner)] == [lost, kept]
         assert [one.cid for one in b.client.dataset_log(name) if one.lost] == [loser]
+        wait_for("the view", lambda: nights(b, "part") == {1: 1})
         state = b.client.recovery()
         assert (len(state.awaited), state.forked_datasets) == (1, [])
 
@@ -219,12 +221,15 @@ def test_a_fork_is_settled_while_another_partner_is_awaited(new_site, domain, na
     first = numbered(3, 1)
     lost, kept = first.replace("0,1", "0,2"), first.replace("1,1", "1,3")
     cid = source.client.sync_dataset(name, first, key="id").cid
+    source.client.view_dataset("part/wells", name, where=["id = 0"])
+    source.client.view_dataset("less/wells", "part/wells", columns=["night"])
     for site in (partner, absent):
-        share(source, site, domain)
+        share(source, site, [domain, "part", "less"])
         wait_for_version(site, name, cid)
     absent.stop()
     done(source.run("backup", tmp_path / "first"))
-    wait_for_version(partner, name, source.client.sync_dataset(name, lost).cid)
+    source.client.sync_dataset(name, lost)
+    wait_for("the lost view", lambda: nights(partner, "less") == {2: 1})
     partner.stop()
     lose_and_restore(source, tmp_path / "first")
     source.start().ready().finish_recovery()
@@ -236,3 +241,8 @@ def test_a_fork_is_settled_while_another_partner_is_awaited(new_site, domain, na
     assert source.client.recovery().awaited
     assert whole(source, name) == whole(source, name, version=winner) == kept
     assert nights(source, domain) == {1: 2, 3: 1}
+    # Only the lost branch has changed the views, so their latest versions are of that branch.
+    for view in ("part", "less"):
+        wait_for("the view", lambda view=view: nights(partner, view) == {1: 1})
+        assert nights(source, view) == {1: 1}
+    assert source.client.recovery().awaited

@@ -26,8 +26,8 @@ GRANT = file_cid(b"a grant")
 MERGED_BY_CODE = """log notices purged objects attachments blocks holdings derivations arrivals
     contracts partners histories public_domains chains receipts tokens distrusted upload_parts
     column_types suspended erasure_requests erasure_reports profiles follows followed_rows"""
-DERIVED_AGAIN = """datasets dataset_entries pieces uncut settled windows window_inputs regrants
-    stamps restricted upkeep notice_key erasure_progress restored heard forks returned"""
+DERIVED_AGAIN = """datasets dataset_entries dataset_syncs pieces uncut settled windows window_inputs
+    regrants stamps restricted upkeep notice_key erasure_progress restored heard forks returned"""
 ASKED_FOR_AGAIN = "runs run_chunks refusals listings pages"
 KEPT_BY_EACH_LOG = "replica trimmed shared_key json_domains events crawls sqlite_sequence"
 

@@ -85,7 +85,7 @@ class Recovery(Struct, frozen=True):
     key_outdated: bool
     forks: list[SettledFork] = []
     forked_datasets: list[str] = []
-    """Datasets that still mix the records of two branches."""
+    """Datasets with a lost branch whose records are not yet withdrawn."""
 
 
 class Imported(Struct, frozen=True):

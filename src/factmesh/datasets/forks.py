@@ -1,7 +1,8 @@
 """Settling a dataset's fork: a restored site has synced it, and then got its lost syncs back.
 
-The log then mixes the records of both branches. The latest sync wins: a new version has exactly its
-records, as its Merkle root proves, and removes all others.
+The latest sync wins, and every reader shows its branch alone. But the log's notices have withdrawn
+some of its records, and left others of the lost branch current. So a new version has exactly the
+winner's records, as its Merkle root proves, and removes all others.
 """
 
 import logging
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from factmesh.assertion.dataset import Version
+from factmesh.assertion.dataset import Version, root_of
 from factmesh.datasets import versions
 from factmesh.datasets.records import Contents, Sync
 from factmesh.datasets.service import DatasetService, Write
@@ -18,15 +19,12 @@ from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.errors import Refused
 from factmesh.exchange.workers.process import Worker
 from factmesh.federation.sync.recovery import RecoveryState
-from factmesh.formats import times
 from factmesh.runtime.tasks import Signal
 from factmesh.store import Database, Log
 from factmesh.store.datasets import Role, StoredDataset
 from factmesh.store.recovery.forks import Forks
 
 _logger = logging.getLogger(__name__)
-
-_LATEST = times.FOREVER - 1
 
 
 class _NothingToSettle(Refused):
@@ -38,7 +36,7 @@ def rivals(log: Log, dataset: StoredDataset) -> list[str]:
     if dataset.latest != dataset.committed:
         return []
     latest = versions.latest_cid(log, dataset)
-    members = log.datasets.members(dataset.id, _LATEST, Role.VERSION)
+    members = log.datasets.unremoved(dataset.id, Role.VERSION)
     return sorted(member.cid for member in members if member.cid != latest)
 
 
@@ -63,13 +61,14 @@ class _LatestBranch(NamedTuple):
         log, dataset = Log(worker.db), self.dataset
         if log.datasets.find(sync.source, sync.domain, sync.iri) != dataset:
             raise _NothingToSettle
-        mixed = {member.cid for member in log.datasets.members(dataset.id, _LATEST)}
+        mixed = {member.cid for member in log.datasets.unremoved(dataset.id)}
         if versions.latest_cid(log, dataset) is None:
             if mixed or rivals(log, dataset):
                 return None
         elif (held := versions.current(log, dataset)) and not held.is_outdated:
-            records = held.proven_records(log)
-            if records is not None and ({r.cid for r in records} != mixed or rivals(log, dataset)):
+            records = [*held.members(log)]
+            cids = {record.cid for record in records}
+            if root_of(cids) == held.version.root and (cids != mixed or rivals(log, dataset)):
                 return Contents(held.version, records)
         raise _NothingToSettle
 
@@ -113,7 +112,9 @@ async def _settle_all(
         # While partners return versions, a branch that is half here only looks like a fork.
         is_due = not waits or write is not None or _has_two_branches(log, dataset)
         if is_due and _may_be_forked(log, dataset) and (name := name_of(log, dataset)):
-            sync = Sync(site, dataset.domain, name, force=True, backdated=waits)
+            sync = Sync(
+                site, dataset.domain, name, force=True, backdated=dataset.latest if waits else None
+            )
             await _settle(log, datasets, dataset, sync, write)
         seen[dataset.id] = dataset, waits
 
@@ -141,7 +142,7 @@ def _has_two_branches(log: Log, dataset: StoredDataset) -> bool:
 def _may_be_forked(log: Log, dataset: StoredDataset) -> bool:
     if dataset.latest != dataset.committed or ViewDefinitions(log.db).get(dataset.iri):
         return False
-    if rivals(log, dataset):
+    if rivals(log, dataset) or log.datasets.has_reinstated(dataset):
         return True
     # A lost drop leaves no rival, and neither does a version that no partner was sent.
     commit = log.datasets.history(dataset, Role.COMMIT)[0]

@@ -43,7 +43,6 @@ _NO_DIGEST = bytes(_HASH)
 _PART_CHANGES = 1000
 _PART_BYTES = 1 << 20
 _PREVIEWED = 5
-_LATEST = times.FOREVER - 1
 _FORGOTTEN = "The last version is purged, hidden or past an age limit, with its key and its schema."
 
 
@@ -67,6 +66,10 @@ class Plan:
     description: Description | None = None
     """None if the dataset is dropped."""
     number: int = 1
+    parent: str | None = None
+    """The version that the sync builds on, or None if it starts a branch and keeps no record."""
+    start: int | None = None
+    """The time of the first sync of the parent's branch, if that is known."""
     old_versions: list[str] = field(default_factory=list)
     parts: list[Path] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -97,9 +100,7 @@ def make_plan(worker: Worker, sync: Sync, source: RecordSource) -> Plan:
         plan.number = len({*log.datasets.history(base, Role.VERSION)}) + 1
         if latest := next(versions.history(log, base), None):
             plan.number = max(plan.number, latest.version.number + 1)
-        plan.old_versions = [
-            old.cid for old in log.datasets.members(base.id, _LATEST, Role.VERSION)
-        ]
+        plan.old_versions = [old.cid for old in log.datasets.unremoved(base.id, Role.VERSION)]
     contents = source.read(worker, sync, previous and previous.version)
     with (sync.folder / KEPT).open("wb") as kept:
         planner = _Planner(log, sync, plan, kept)
@@ -134,7 +135,11 @@ def read_part(path: Path) -> list[PendingChange]:
 
 
 class _Planner:
-    """Compares records with those that no notice has removed, committed or not."""
+    """Compares records with the current version's, and removes those of any other branch.
+
+    Sites that follow only notices must end up with the same records as those that follow branches.
+    So a record stays only if it is in the version that the sync builds on, and has no notice.
+    """
 
     def __init__(self, log: Log, sync: Sync, plan: Plan, kept: IO[bytes]) -> None:
         self._log, self._sync, self._plan, self._kept = log, sync, plan, kept
@@ -142,6 +147,8 @@ class _Planner:
         """For a key in the log, its content's hash and its CID. Once it is read, its line."""
         self._purged: list[str] = []
         self._surplus: list[str] = []
+        self._outworn: dict[bytes, DatasetMember] = {}
+        """By key, the current records that cannot stay, and are signed anew if they are wanted."""
         self._fingerprints = Fingerprints(sync.iri)
         self._changes: list[tuple[object, ...]] = []
         self._size = 0
@@ -156,7 +163,13 @@ class _Planner:
         log, keys = self._log, cast("dict[bytes, bytes]", self._keys)
         restricted = set(log.affected_by(Restrictions(), log.visibility.restrictions(times.now())))
         restricted.update(log.derivations.with_derived(log.purged_by_sources(0)))  # In a view.
-        for position, cid, fingerprint in log.datasets.members(base.id, _LATEST):
+        others, count = {member.position for member in log.datasets.unremoved(base.id)}, 0
+        for count, member in enumerate(self._current(base), 1):  # noqa: B007
+            position, cid, fingerprint = member
+            if position in others:
+                others.remove(position)
+            elif fingerprint:
+                self._outworn[fingerprint[:_HASH]] = member
             if fingerprint is None:
                 self._purged.append(cid)
             elif (key := fingerprint[:_HASH]) in keys:  # Partners returned it after a restore.
@@ -167,7 +180,25 @@ class _Planner:
                 keys[key] = _NO_DIGEST + cid.encode()
             else:
                 keys[key] = fingerprint[_HASH:] + cid.encode()
+        self._surplus += (row.cid for row in map(log.row, sorted(others)) if row)
         self._plan.counts["held"] = len(keys)
+        self._choose_parent(base, count)
+
+    def _current(self, base: StoredDataset) -> Iterator[DatasetMember]:
+        previous = self._plan.previous
+        if previous:
+            return previous.members(self._log)
+        return self._log.datasets.members(base.id, base.committed)
+
+    def _choose_parent(self, base: StoredDataset, held: int) -> None:
+        log, plan = self._log, self._plan
+        if versions.can_build_on(log, base, plan.previous, held):
+            plan.parent = versions.latest_cid(log, base)
+            plan.start = log.datasets.syncs.branch(base.id, base.committed).start
+        else:
+            self._outworn = {
+                one.fingerprint[:_HASH]: one for one in self._current(base) if one.fingerprint
+            }
 
     def holds_any(self) -> bool:
         """Whether the log has a record that is neither purged nor hidden."""
@@ -198,7 +229,7 @@ class _Planner:
             other = f"line {held}" if held else "another record"
             self._plan.problems.add(BadLine(line, f"It has the same key as {other}."))
             return True
-        if held is None or not held.startswith(digest):
+        if held is None or not held.startswith(digest) or key in self._outworn:
             return False
         self._keys[key] = line
         self._kept.write(held[_HASH:])
@@ -245,9 +276,18 @@ class _Planner:
     def _unread(self) -> Iterator[str]:
         return (held[_HASH:].decode() for held in self._keys.values() if isinstance(held, bytes))
 
+    def _renew_outworn(self) -> None:
+        for key, member in self._outworn.items():
+            if isinstance(self._keys[key], bytes):
+                self.take_again(member)
+            if isinstance(held := self._keys[key], bytes):  # It is hidden.
+                self._surplus.append(held[_HASH:].decode())
+                del self._keys[key]
+
     def finish(self) -> None:
         plan, append = self._plan, self._sync.append
         if append:
+            self._renew_outworn()
             self._kept.writelines(map(str.encode, self._unread()))
         else:
             plan.counts["absent"] = sum(1 for _ in self._unread())

@@ -78,8 +78,8 @@ class Sync(NamedTuple):
     append: bool = False
     dry_run: bool = False
     force: bool = False
-    backdated: bool = False
-    """Whether it is dated right after the latest sync, so that any later one that returns wins."""
+    backdated: int | None = None
+    """It is dated right after this time and the latest sync, so a later one that returns wins."""
     preview: bool = False
     """Whether the reply shows some changed records, which takes the right to read."""
     base: str | None = None

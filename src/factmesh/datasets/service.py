@@ -1,5 +1,6 @@
 """The daemon's side of datasets. Workers prepare a whole sync, and one transaction stores it."""
 
+import secrets
 import shutil
 import sqlite3
 import tempfile
@@ -25,12 +26,15 @@ from factmesh.formats import times
 from factmesh.rdf import contexts
 from factmesh.rdf.pyld_adapter import MissingContext
 from factmesh.store import Log
+from factmesh.store.datasets import StoredDataset
 
 Result = TypeVar("Result")
 Within = Callable[[sqlite3.Connection], None]
 Write = Callable[[Within], Awaitable[None]]
 
 _ATTEMPTS = 5
+_JITTER = 10_000
+"""In microseconds. A sync is known by its time, which a sync that a restore lost must not share."""
 
 
 class _Overtaken(Exception):
@@ -130,7 +134,7 @@ class DatasetService:
                 "Nothing was changed, as the dataset has got another version since you looked. "
                 "Look at it again."
             )
-        issued = max(0 if sync.backdated else times.now(), base.latest + 1 if base else 0)
+        issued = _time_of(sync, base)
         removal = None if sync.force else _large_removal(plan)
         is_refused = bool(plan.problems.lines or removal)
         await self._sign(sync._replace(dry_run=sync.dry_run or is_refused), plan, issued)
@@ -194,6 +198,15 @@ class DatasetService:
                 nursery.start_soon(sign, pending)
         if failures:
             raise failures[0]
+
+
+def _time_of(sync: Sync, base: StoredDataset | None) -> int:
+    after = base.latest if base else 0
+    if sync.backdated is not None:
+        after = max(after, sync.backdated)
+    elif (now := times.now()) > after:
+        return now
+    return after + 1 + secrets.randbelow(_JITTER)
 
 
 def _run(worker: Worker, job: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

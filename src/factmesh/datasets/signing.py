@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,12 @@ from msgspec.structs import asdict, replace
 from factmesh.assertion import Assertion, Header, Quad, new_nonce, quads, seal
 from factmesh.assertion.dataset import NOTHING, ROW, VERSION_KIND, Description, Version, root_of
 from factmesh.assertion.rows import SELF, RowSealer
+from factmesh.assertion.signed import Annotation
 from factmesh.datasets.plan import CID_BYTES, KEPT, PendingChange, Plan, read_part
 from factmesh.datasets.records import BadLine, BadLines, Sync
 from factmesh.errors import Refused
 from factmesh.exchange.workers.process import Worker
+from factmesh.store.annotations import FIRST_SYNC, PARENT_SYNC, of_time
 from factmesh.store.log import prepacked
 
 _SMALL_ROW = 4096
@@ -96,8 +98,15 @@ def sign_version(worker: Worker, sync: Sync, plan: Plan, issued: int) -> list[As
         )
         signed.append(seal(worker.identity, own, version.content()))
     cid = signed[0].cid if signed else None
-    notices = [_notice(worker, header, old, cid) for old in plan.old_versions]
-    return [*notices, *signed, _notice(worker, header, NOTHING, cid)]
+    parent = plan.parent if cid else None
+    start = of_time(FIRST_SYNC, plan.start if parent else issued)
+    notices = [
+        _notice(worker, header, old, cid, start) for old in plan.old_versions if old != parent
+    ]
+    if parent and plan.base:
+        link = of_time(PARENT_SYNC, plan.base.committed)
+        notices.append(_notice(worker, header, parent, cid, [*start, *link]))
+    return [*notices, *signed, _notice(worker, header, NOTHING, cid, start)]
 
 
 def is_unchanged(plan: Plan) -> bool:
@@ -122,6 +131,12 @@ def _graph_of(change: PendingChange) -> list[Quad]:
     ]
 
 
-def _notice(worker: Worker, header: Header, target: str | None, new: str | None) -> Assertion:
+def _notice(
+    worker: Worker,
+    header: Header,
+    target: str | None,
+    new: str | None,
+    noted: Sequence[Annotation] = (),
+) -> Assertion:
     own = replace(header, nonce=new_nonce(), retracts=target, replaced_by=new)
-    return seal(worker.identity, own)
+    return seal(worker.identity, own, (), noted)

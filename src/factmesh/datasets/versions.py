@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from factmesh.api.datasets import DatasetInfo, VersionInfo
-from factmesh.assertion.dataset import NAME, Version, dataset_iri, root_of
+from factmesh.assertion.dataset import NAME, Version, dataset_iri
 from factmesh.errors import BadRequest, NotFound, excerpt
 from factmesh.exchange.core.notices import bare_cid
 from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.datasets import NEVER, DatasetMember, Role, StoredDataset
-from factmesh.store.recovery.forks import Forks
-from factmesh.store.restore_record import Restore
 
 
 class HeldVersion(NamedTuple):
@@ -28,54 +26,11 @@ class HeldVersion(NamedTuple):
 
     def members(self, log: Log, rows: Iterable[str] | None = None) -> Iterator[DatasetMember]:
         """Its records, or only those of the rows with these ids."""
-        if self.may_be_mixed(log):
-            members = iter(self._own_branch(log))
-        else:
-            members = log.datasets.members(self.dataset.id, self.at)
+        members = log.datasets.members(self.dataset.id, self.at)
         if rows is None:
             return members
         ids = set(rows)
         return (one for one in members if one.fingerprint and one.fingerprint[:16].hex() in ids)
-
-    def may_be_mixed(self, log: Log) -> bool:
-        """Whether the records of its instant may include changes of another branch of a fork."""
-        if self.is_outdated:
-            return False
-        if self._rivals(log):
-            return True
-        return Restore.read(log.db) is not None and Forks(log.db).has_late_entries(
-            self.dataset.id, log.position_of(self.cid) or 0, self.at
-        )
-
-    def proven_records(self, log: Log) -> list[DatasetMember] | None:
-        """The records that its Merkle root proves, or None if the log cannot show them."""
-        for records in self._candidates(log):
-            if root_of(record.cid for record in records) == self.version.root:
-                return records
-        return None
-
-    def _candidates(self, log: Log) -> Iterator[list[DatasetMember]]:
-        """Its records if nothing is mixed, if this log has signed it, and if it came from afar."""
-        forks, dataset = Forks(log.db), self.dataset
-        yield list(log.datasets.members(dataset.id, self.at))
-        yield forks.records(dataset.id, log.position_of(self.cid) or 0, None)
-        syncs = [self.at, *forks.syncs_of(self.cid, dataset.source)]
-        yield forks.records(dataset.id, times.FOREVER, syncs)
-
-    def _rivals(self, log: Log) -> list[str]:
-        versions = log.datasets.members(self.dataset.id, self.at, Role.VERSION)
-        return [version.cid for version in versions if version.cid != self.cid]
-
-    def _own_branch(self, log: Log) -> list[DatasetMember]:
-        if (records := self.proven_records(log)) is not None:
-            return records
-        # The copy is partial, so all that can be done is to leave out what other branches added.
-        forks, dataset = Forks(log.db), self.dataset
-        others = {at for cid in self._rivals(log) for at in forks.syncs_of(cid, dataset.source)}
-        own = {self.at, *forks.syncs_of(self.cid, dataset.source)}
-        foreign = forks.added_by(dataset.id, others - own)
-        members = log.datasets.members(dataset.id, self.at)
-        return [member for member in members if member.position not in foreign]
 
     def info(self, *, lost: bool = False) -> VersionInfo:
         version = self.version
@@ -132,6 +87,16 @@ def current(log: Log, dataset: StoredDataset | None) -> HeldVersion | None:
     if (held := next(history(log, dataset), None)) is None:
         return None
     return held._replace(at=dataset.committed, is_outdated=held.cid != cid)
+
+
+def can_build_on(log: Log, dataset: StoredDataset, held: HeldVersion | None, records: int) -> bool:
+    """Whether a sync may keep records of the current version, `held`, which has so many here.
+
+    It may not if a restore has lost some, as partners that still hold those would keep them too.
+    """
+    if held and not held.is_outdated:
+        return records >= held.version.records
+    return bool(log.position_of(latest_cid(log, dataset) or ""))
 
 
 def find(
@@ -192,10 +157,7 @@ def version_of(log: Log, dataset: StoredDataset, cid: str | None) -> HeldVersion
 
 def described(log: Log, held: HeldVersion) -> DatasetInfo:
     dataset, version = held.dataset, held.version
-    if held.may_be_mixed(log):
-        count = sum(member.fingerprint is not None for member in held.members(log))
-    else:
-        count = log.datasets.count(dataset.id, held.at)
+    count = log.datasets.count(dataset.id, held.at)
     return DatasetInfo(
         f"{dataset.domain}/{version.name}",
         dataset.source,

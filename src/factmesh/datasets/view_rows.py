@@ -122,7 +122,10 @@ class ViewRows(NamedTuple):
             Fingerprints(sync.iri),
             versions.current(log, stored(log, self.view.own)),
         )
-        positions = {m.fingerprint: m.position for m in (old.members(log) if old else ())}
+        members = [*old.members(log)] if old else []
+        is_kept = old and versions.can_build_on(log, old.dataset, old, len(members))
+        positions = {one.fingerprint: one.position for one in members} if is_kept else {}
+        del members
         with self.links.open("w") as links:
             links.write(f"{held.cid} version\n")
             for record, cid in made:
@@ -137,7 +140,7 @@ def _is_linked(log: Log, source: str, position: int | None) -> bool:
     """Whether the view's record at a position has this input, and is not to be signed again."""
     if position is None or log.why_hidden(position) or not (row := log.row(position)):
         return False
-    return row.cid in log.derivations.of(source)
+    return row.cid in log.derivations.of(source) and not log.has_notice(row.cid)
 
 
 def link_rows(db: sqlite3.Connection, view: ViewDefinition, links: Path) -> None:

@@ -63,6 +63,29 @@ def stall_warnings(db: sqlite3.Connection, iri: str, columns: Sequence[str]) -> 
     return warnings
 
 
+def _follows_winner(log: Log, view: ViewDefinition) -> bool:
+    """Whether a view is synced while partners are awaited: if its source's fork has a winner.
+
+    Other views wait for their lost versions. So does one that has come back ahead of its source.
+    """
+    source, own = stored(log, view.of), stored(log, view.own)
+    if not (source and own and _has_fork(log, view)):
+        return False
+    if (held := versions.current(log, source)) and versions.described(log, held).partial:
+        return False
+    is_made_here = log.derivations.inputs_of(versions.latest_cid(log, own) or "")
+    return own.latest <= source.committed or bool(is_made_here and own.latest == own.committed)
+
+
+def _has_fork(log: Log, view: ViewDefinition) -> bool:
+    """Whether the view's source has a lost branch, or is a view of a dataset that has."""
+    source = stored(log, view.of)
+    if source and log.datasets.syncs.branch(source.id, source.committed).foreign:
+        return True
+    upstream = ViewDefinitions(log.db).get(view.of.iri)
+    return upstream is not None and _has_fork(log, upstream)
+
+
 class ViewKeeper:
     """Syncs each view whenever what it depends on has changed, and once after each start."""
 
@@ -140,12 +163,14 @@ class ViewKeeper:
     async def _catch_up(self, iri: str) -> None:
         async with self._locks[iri]:
             log = Log(self._database.reader)
-            definitions, recovery = ViewDefinitions(log.db), RecoveryState(log.db)
-            while (view := definitions.get(iri)) and not recovery.awaited():
+            while view := ViewDefinitions(log.db).get(iri):
                 own = stored(log, view.own)
+                if RecoveryState(log.db).awaited() and not _follows_winner(log, view):
+                    return
                 if self._in_step.get(iri) == (self._inputs(view), own):
                     return
-                if is_dropped(log, own) and is_dropped(log, stored(log, view.of)):
+                is_empty = own and is_dropped(log, own) and not any(log.datasets.unremoved(own.id))
+                if is_empty and is_dropped(log, stored(log, view.of)):
                     return
                 with suppress(InputPurged, _Redefined):
                     await self._sync_or_report(view)
@@ -160,9 +185,12 @@ class ViewKeeper:
             check_unchanged(db)
             ViewDefinitions(db).put(view, cause)
 
-        before = self._inputs(view), stored(Log(self._database.reader), view.own)
+        log = Log(self._database.reader)
+        before = self._inputs(view), stored(log, view.own)
+        source = stored(log, view.of) if RecoveryState(log.db).awaited() else None
+        backdated = min(source.committed, times.now()) if source else None
         try:
-            await self._sync(view, check_unchanged)
+            await self._sync(view, check_unchanged, backdated=backdated)
         except InputPurged:
             raise
         except Refused as error:
@@ -178,6 +206,7 @@ class ViewKeeper:
         check: Callable[[sqlite3.Connection], None],
         *,
         dry_run: bool = False,
+        backdated: int | None = None,
     ) -> Synced:
         own, inputs, state = view.own, self._inputs(view), None
 
@@ -190,6 +219,7 @@ class ViewKeeper:
             state = stored(Log(db), own)
 
         sync = Sync(own.source, own.domain, own.name, dry_run=dry_run, force=True, preview=dry_run)
+        sync = sync._replace(backdated=backdated)
         async with self._datasets.folder() as folder:
             rows = ViewRows(view, folder / "links")
             synced = await self._datasets.sync(sync, rows, within)

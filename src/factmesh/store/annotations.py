@@ -1,8 +1,11 @@
 """The header terms in which a site notes how a message came. No verifier depends on them."""
 
+from contextlib import suppress
+
 from factmesh.assertion import FM, Assertion, quads
 from factmesh.assertion.quads import XSD
 from factmesh.assertion.signed import Annotation
+from factmesh.errors import BadRequest
 from factmesh.formats import times
 
 JSON = f"<{FM}json>"
@@ -13,6 +16,10 @@ PURGED = (f"<{FM}purged>", f'"true"^^<{XSD}boolean>')
 """On a notice: the source has purged its own copy of the target."""
 OUTDATED = (f"<{FM}outdated>", f'"true"^^<{XSD}boolean>')
 """On a notice: a rule or pipeline, not the operator, has retracted its result."""
+PARENT_SYNC = f"<{FM}parentSync>"
+"""On the notice for a dataset's version: the time of the sync that this sync builds on."""
+FIRST_SYNC = f"<{FM}firstSync>"
+"""On that notice and on the commit: the time of the first sync of its branch."""
 COPY_KINDS = ("found", "secondary")
 """The kinds of assertion in which a crawl stores a document."""
 
@@ -52,8 +59,30 @@ def files_of(assertion: Assertion) -> dict[str, str]:
 
 def of_result(pipeline: str, window: tuple[int, int] | None) -> list[Annotation]:
     """Annotations for a result's pipeline and window."""
-    bounds = [f'"{times.write(bound)}"^^<{XSD}dateTime>' for bound in window or ()]
+    bounds = map(_time_literal, window or ())
     return list(zip(_RESULT.values(), [quads.literal(pipeline), *bounds], strict=False))
+
+
+def of_time(predicate: str, instant: int | None) -> list[Annotation]:
+    return [] if instant is None else [(predicate, _time_literal(instant))]
+
+
+def time_of(assertion: Assertion, predicate: str) -> int | None:
+    """The instant that an annotation gives, or None if it is missing or no time."""
+    if predicate.encode() in assertion.data:
+        with suppress(ValueError, BadRequest):
+            return times.read(max(texts(assertion, predicate)))
+    return None
+
+
+def _time_literal(instant: int) -> str:
+    return f'"{times.write(instant)}"^^<{XSD}dateTime>'
+
+
+def of_branch(notice: Assertion) -> list[Annotation]:
+    """The annotations that place a dataset's notice in its branch."""
+    terms = PARENT_SYNC, FIRST_SYNC
+    return [one for term in terms for one in of_time(term, time_of(notice, term))]
 
 
 def result_of(assertion: Assertion) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 All of it follows from the headers, in whatever order they arrive. A record or a version is part
 of its dataset from its time of issue until that of the sync's notice that removes it. The dataset
-is shown as it was at the time of its latest commit.
+is shown as it was at the time of its latest commit, going only by that commit's branch.
 """
 
+import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,14 +15,24 @@ from typing import NamedTuple
 from factmesh.assertion import Assertion, Header
 from factmesh.assertion.dataset import VERSION_KIND, is_commit
 from factmesh.formats import times
+from factmesh.store.dataset_branches import Branch, DatasetSyncs
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
 
 NEVER = -times.FOREVER
 
 _DATASETS = "SELECT id, source, domain, iri, first, latest, committed, revision FROM datasets"
-_PRESENT = """FROM dataset_entries AS entries CROSS JOIN log USING (position)
-    WHERE dataset = :dataset AND role = :role AND removed > :at AND entries.issued <= :at"""
+_FOREIGN = "(SELECT value FROM json_each(:foreign))"
+_ADDED = f"""entries.dataset = :dataset AND entries.role = :role
+    AND entries.issued BETWEEN :start AND :at
+    AND (:foreign = '[]' OR entries.issued NOT IN {_FOREIGN})"""
+_ENTRIES = "FROM dataset_entries AS entries CROSS JOIN log USING (position)"
+_UNREMOVED = f"{_ADDED} AND entries.removed > :at"
+# Only other branches have removed these.
+_REINSTATED = f"""{_ADDED} AND entries.removed IN {_FOREIGN} AND NOT EXISTS (
+    SELECT 1 FROM notices CROSS JOIN dataset_entries AS removal USING (position)
+    WHERE target = log.cid AND +removal.dataset = :dataset
+    AND removal.issued <= :at AND removal.issued NOT IN {_FOREIGN})"""
 # The removals of the notices in a range of positions, and of the targets. Either may come first.
 _REMOVALS = """SELECT notices.issued, log.position, dataset FROM notices
     CROSS JOIN dataset_entries USING (position)
@@ -74,19 +85,31 @@ def _role_of(header: Header) -> Role:
     return Role.VERSION if header.kind == VERSION_KIND else Role.RECORD
 
 
+def _values(dataset: int, branch: Branch, role: Role = Role.RECORD) -> dict[str, object]:
+    start, foreign = NEVER if branch.start is None else branch.start, json.dumps(branch.foreign)
+    return {"dataset": dataset, "role": role, "at": branch.at, "start": start, "foreign": foreign}
+
+
 class Datasets(Repository):
     """The datasets of every source, and their entries."""
+
+    @property
+    def syncs(self) -> DatasetSyncs:
+        return DatasetSyncs(self._db)
 
     def link(self, entries: Iterable[tuple[int, Assertion]]) -> None:
         """Take in the entries, at ascending positions, that have just been written to the log."""
         by_dataset = defaultdict(list)
         for position, assertion in entries:
             if (header := assertion.header).dataset:
-                by_dataset[header.source, header.domain, header.dataset].append((position, header))
-        for name, headers in by_dataset.items():
-            self._link(name, headers)
+                by_dataset[header.source, header.domain, header.dataset].append(
+                    (position, assertion)
+                )
+        for name, of_one in by_dataset.items():
+            self._link(name, of_one)
 
-    def _link(self, name: tuple[str, str, str], headers: list[tuple[int, Header]]) -> None:
+    def _link(self, name: tuple[str, str, str], entries: list[tuple[int, Assertion]]) -> None:
+        headers = [(position, assertion.header) for position, assertion in entries]
         db, first, last = self._db, headers[0][0], headers[-1][0]
         db.execute(
             """INSERT INTO datasets (source, domain, iri, first, latest, committed, revision)
@@ -110,6 +133,7 @@ class Datasets(Repository):
             WHERE position = ?2 AND dataset = ?3 AND removed > ?1""",
             db.execute(_REMOVALS, (first, last)).fetchall(),
         )
+        self.syncs.add(dataset, (assertion for _, assertion in entries))
         commits = [issued for _, _, role, issued, _ in rows if role == Role.COMMIT]
         db.execute(
             """UPDATE datasets SET latest = max(latest, ?), committed = max(committed, ?),
@@ -161,16 +185,41 @@ class Datasets(Repository):
         return dataset is not None and header.issued < dataset.latest
 
     def members(self, dataset: int, at: int, role: Role = Role.RECORD) -> Iterator[DatasetMember]:
-        """The records that a dataset had at an instant, hidden and purged ones included."""
-        values = {"dataset": dataset, "role": role, "at": at}
-        rows = self._db.execute(f"SELECT position, cid, fingerprint {_PRESENT}", values)
-        return map(DatasetMember._make, rows)
+        """The records that a sync left its dataset with, hidden and purged ones included."""
+        branch = self.syncs.branch(dataset, at)
+        yield from self._members(_UNREMOVED, _values(dataset, branch, role))
+        yield from self.reinstated(dataset, branch, role)
+
+    def unremoved(self, dataset: int, role: Role = Role.RECORD) -> Iterator[DatasetMember]:
+        """The records that no sync has removed, of all branches, and committed or not."""
+        return self._members(_UNREMOVED, _values(dataset, Branch(times.FOREVER - 1), role))
+
+    def reinstated(
+        self, dataset: int, branch: Branch, role: Role = Role.RECORD
+    ) -> Iterator[DatasetMember]:
+        """The records that a branch has, though another branch has removed them."""
+        return self._members(_REINSTATED, _values(dataset, branch, role))
+
+    def is_reinstated(self, dataset: int, branch: Branch, position: int) -> bool:
+        query = f"SELECT 1 {_ENTRIES} WHERE entries.position = :position AND {_REINSTATED}"
+        values = _values(dataset, branch) | {"position": position}
+        return bool(branch.foreign) and self._exists(query, values)
+
+    def has_reinstated(self, dataset: StoredDataset) -> bool:
+        """Whether another branch has removed a record of the current version."""
+        values = _values(dataset.id, self.syncs.branch(dataset.id, dataset.committed))
+        return self._exists(f"SELECT 1 {_ENTRIES} WHERE {_REINSTATED} LIMIT 1", values)
+
+    def _members(self, condition: str, values: dict[str, object]) -> Iterator[DatasetMember]:
+        query = f"SELECT position, cid, fingerprint {_ENTRIES} WHERE {condition}"
+        return map(DatasetMember._make, self._db.execute(query, values))
 
     def count(self, dataset: int, at: int) -> int:
-        """How many of the records of an instant are here, and not purged."""
-        query = """SELECT count(fingerprint) FROM dataset_entries
-            WHERE dataset = ? AND role = ? AND removed > ?3 AND issued <= ?3"""
-        return int(self._value(query, (dataset, Role.RECORD, at)) or 0)
+        """How many of a sync's `members` are not purged."""
+        query = f"""SELECT count(fingerprint) + (
+            SELECT count(fingerprint) {_ENTRIES} WHERE {_REINSTATED}
+            ) FROM dataset_entries AS entries WHERE {_UNREMOVED}"""
+        return int(self._value(query, _values(dataset, self.syncs.branch(dataset, at))) or 0)
 
     def history(self, dataset: StoredDataset, role: Role) -> list[int]:
         """The positions of the committed versions, or of the commits, the latest first."""

@@ -20,6 +20,7 @@ from factmesh.federation.contracts.terms_of_use import NO_TERMS, TermsOfUse
 from factmesh.federation.contracts.upstream import dropped_term, licence_of
 from factmesh.keys import KeyHistory
 from factmesh.store import Entry, Log
+from factmesh.store.dataset_branches import Branch
 
 _NO_PERMISSION = "no contract that is in force permits forwarding it"
 _NO_HISTORY = "it is withdrawn, and the offer was made without --with-history"
@@ -61,6 +62,10 @@ class ReleaseCheck:
     def _history(self) -> Callable[[str], KeyHistory | None]:
         return lru_cache(None)(KeyHistories(self._log.db).of)
 
+    @cached_property
+    def _branch(self) -> Callable[[int, int], Branch]:
+        return lru_cache(None)(self._log.datasets.syncs.branch)
+
     def judge(self, record: ContractRecord, entry: Entry) -> Verdict:
         facts = Facts(entry.assertion)
         header, offer = facts.header, record.offer
@@ -96,6 +101,8 @@ class ReleaseCheck:
         header = facts.header
         if reason := self._hidden(entry) or denial_reason(offer, narrowing, facts):
             return Verdict(reason)
+        if entry.notice and self._is_reinstated(entry):
+            entry = entry._replace(notice=None)
         if entry.notice and not offer.with_history:
             return Verdict(_NO_HISTORY)
         notices = self._log.notices(entry.assertion) if entry.notice else []
@@ -141,6 +148,14 @@ class ReleaseCheck:
                 break
         return reason
 
+    def _is_reinstated(self, entry: Entry) -> bool:
+        """Whether it is a current record of a dataset, which only a lost branch has withdrawn."""
+        datasets = self._log.datasets
+        if (dataset := datasets.of(entry.assertion.header)) is None:
+            return False
+        branch = self._branch(dataset.id, dataset.committed)
+        return datasets.is_reinstated(dataset.id, branch, entry.cursor.position)
+
     def _hidden(self, entry: Entry) -> str | None:
         reason = entry.why_hidden(self._now)
         return f"it {reason}" if reason else None
@@ -173,6 +188,8 @@ class ReleaseCheck:
         dataset = self._log.datasets.of(header)
         if dataset is None or self._log.datasets.is_overtaken(header):
             return "a later sync may have withdrawn records of its version"
+        if header.source == self._site and self._log.datasets.has_reinstated(dataset):
+            return "a forwarder may have passed over records that a lost branch has withdrawn"
         if record.in_force(self._now):
             return None
         if record.over_at is not None and dataset.first > (record.over_head or 0):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from factmesh.assertion.dataset import is_commit
 from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.release_check import ReleaseCheck
 from factmesh.federation.contracts.repository import ContractRepository
@@ -61,7 +62,8 @@ def _recalled(context: SyncContext, site: str, recall: Recall) -> Iterator[Step]
     for position in sorted(positions):
         entry = log.at(position)
         header = entry.assertion.header
-        if log.datasets.is_overtaken(header):
+        # Only the latest commit is sure to have all its records here.
+        if is_commit(header) and (of := log.datasets.of(header)) and header.issued < of.committed:
             continue
         is_needed = (entry.is_live or header.derived_from) and not header.transient
         if header.is_notice or header.dataset or is_needed:

@@ -145,7 +145,7 @@ def _forks(home: Home, db: sqlite3.Connection) -> Iterator[Defect | None]:
         else:
             yield Defect(cid, f"{problem} Ask {source} to retract all but one, or purge those.")
     for name in unsettled(log, site):
-        yield Defect(name, "It mixes the records of two branches. Sync it again.")
+        yield Defect(name, "Records of a lost branch are not withdrawn. Sync it again.")
 
 
 def _files(_: Home, db: sqlite3.Connection) -> Iterator[Defect | None]:

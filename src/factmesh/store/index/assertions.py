@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from factmesh.formats import times
-from factmesh.store.datasets import NEVER, Datasets
+from factmesh.store.datasets import Datasets
+from factmesh.store.index.dataset_states import DatasetStates
 from factmesh.store.index.queries import Domains, covers
 from factmesh.store.index.statements import Rows, Subjects
 
@@ -64,8 +65,7 @@ class Assertions:
         self.domains = {domain: number for number, domain in enumerate(domains, 1)}
         self.columns: Columns = {n: np.zeros(1, kind) for n, kind in (_STORED | _DERIVED).items()}
         self._hashes, self._holders = np.zeros(0, np.int64), np.zeros(0, np.int64)
-        self._committed = np.array([times.FOREVER], np.int64)
-        """The time of each dataset's latest commit. Dataset 0 stands for no dataset."""
+        self._datasets: DatasetStates | None = None
 
     def reserve(self, position: int) -> None:
         if position >= (size := len(self.columns["domain"])):
@@ -123,10 +123,8 @@ class Assertions:
         self.columns["dataset"][positions] = numbers
         self.columns["removed"][positions] = removed
         self.columns["removed"][datasets.removed_by(after, until)] = True
-        unknown = max(0, numbers.max() + 1 - len(self._committed))
-        self._committed = np.pad(self._committed, (0, unknown), constant_values=NEVER)
-        for number, issued in datasets.commits(after, until):
-            self._committed[number] = max(self._committed[number], issued)
+        self._datasets = self._datasets or DatasetStates(datasets)
+        self._datasets.follow(np.unique(numbers).tolist(), datasets.commits(after, until))
 
     def holders(self, subject: str) -> Array:
         """The positions of the assertions that may have this subject."""
@@ -164,13 +162,15 @@ class Assertions:
         allowed = np.array([False, *(covers(scope.domains, *domain) for domain in self.domains)])
         header = allowed[column["domain"]] & ~column["hidden"]
         instant, withdrawn = scope.now, column["withdrawn"]
-        if len(self._committed) > 1:
-            committed = self._committed[column["dataset"]]
+        if self._datasets:
+            committed = self._datasets.committed[column["dataset"]]
             header &= column["issued"] <= committed
             withdrawn = withdrawn & ~(column["removed"] & (committed < column["withdrawn_at"]))
         if scope.as_of is not None:
             instant = scope.as_of
             header &= column["issued"] <= instant
             withdrawn = withdrawn & (column["withdrawn_at"] <= instant)
+        if self._datasets:
+            withdrawn = self._datasets.on_branch(withdrawn, column, positions, scope.as_of)
         valid = (column["valid_from"] <= instant) & (instant < column["valid_until"])
         return header, header & valid & ~withdrawn

@@ -1,10 +1,8 @@
 """Forks: an assertion or dataset with several latest versions, as a restore can leave behind."""
 
-import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from factmesh.store.datasets import DatasetMember, Role
 from factmesh.store.restore_record import Restore
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
@@ -92,41 +90,6 @@ class Forks(Repository):
     def has_entries_after(self, dataset: int, position: int) -> bool:
         query = "SELECT 1 FROM dataset_entries WHERE +position > ? AND dataset = ?"
         return self._exists(query, (position, dataset))
-
-    def records(self, dataset: int, before: int, syncs: list[int] | None) -> list[DatasetMember]:
-        """A dataset's records, going only by the entries before a position.
-
-        With `syncs`, only the entries count that were issued at those times.
-        """
-        counts = """{0}.position < :before
-            AND (:syncs = 'null' OR {0}.issued IN (SELECT value FROM json_each(:syncs)))"""
-        query = f"""SELECT position, cid, fingerprint FROM dataset_entries AS record
-            CROSS JOIN log USING (position)
-            WHERE dataset = :dataset AND role = {Role.RECORD} AND {counts.format("record")}
-            AND NOT EXISTS (SELECT 1 FROM notices CROSS JOIN dataset_entries AS removal
-                USING (position) WHERE target = cid AND +removal.dataset = :dataset
-                AND {counts.format("removal")})"""
-        values = {"dataset": dataset, "before": before, "syncs": json.dumps(syncs)}
-        return [*map(DatasetMember._make, self._db.execute(query, values))]
-
-    def syncs_of(self, cid: str, source: str) -> list[int]:
-        """The times of the syncs that have led to a dataset's version, its own included."""
-        query = """WITH RECURSIVE earlier (cid, issued) AS (
-                SELECT :cid, NULL UNION SELECT target, notices.issued FROM earlier
-                CROSS JOIN notices ON replaced_by = cid AND source = :source
-            ) SELECT DISTINCT issued FROM earlier WHERE issued NOT NULL"""
-        return [at for (at,) in self._db.execute(query, {"cid": cid, "source": source})]
-
-    def has_late_entries(self, dataset: int, position: int, at: int) -> bool:
-        """Whether an entry that was issued before an instant was stored after a position."""
-        query = "SELECT 1 FROM dataset_entries WHERE +position > ? AND dataset = ? AND issued < ?"
-        return self._exists(query, (position, dataset, at))
-
-    def added_by(self, dataset: int, syncs: Iterable[int]) -> set[int]:
-        """The positions of the entries that were issued at these times."""
-        query = """SELECT position FROM dataset_entries
-            WHERE dataset = ? AND issued IN (SELECT value FROM json_each(?))"""
-        return set(self._column(query, (dataset, json.dumps([*syncs]))))
 
     def note_settled(self, name: str, kept: str | None, lost: Iterable[str]) -> None:
         rows = [(name, kept or "", cid) for cid in [*lost] or [""]]
