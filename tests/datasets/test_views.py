@@ -276,6 +276,8 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     lose_and_restore(source, tmp_path / "backup")
     source.start().ready()
     wait_for("the recovery", lambda: not source.client.recovery().awaited)
+    with pytest.raises(Conflict, match="was derived from"):
+        source.client.confirm_recovery()
     result = source.client.purge_records("d/t", "p4")
     assert (len(result.purged), result.warnings) == (2, ())
     wait_for_version(partner, "d/t", result.version)

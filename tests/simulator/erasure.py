@@ -7,9 +7,10 @@ import random
 import sys
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from unittest.mock import patch
 
-from factmesh.errors import FactmeshError, Refused
+from factmesh.errors import Conflict, FactmeshError, Refused
 from factmesh.exchange.core import notices
 from factmesh.exchange.retention import purge
 from factmesh.federation.contracts import commands
@@ -21,7 +22,7 @@ from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.status import purge_status
 from factmesh.federation.erasure.steps import ErasureSteps
-from factmesh.federation.sync import wire
+from factmesh.federation.sync import restore_gaps, wire
 from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import times
 from factmesh.store import Log, purge_counts
@@ -87,6 +88,10 @@ class ErasingSite(Site):
         if waiting := ErasureRequests(self.db).awaits_clearing():
             ErasureRequests(self.db).note_cleared(purge_counts(self.db).purges)
         return waiting
+
+    def confirm_restore(self, views=()):
+        restore = restore_gaps.require_no_gap(self.db, self.id, views)
+        self.write(partial(restore_gaps.confirm, restore))
 
     def content(self):
         query = """SELECT cid FROM log
@@ -235,6 +240,14 @@ class Run:
         self.on_disk[site] = site.content()
         return None
 
+    def confirm_restores(self):
+        """The operators may do so at any time, since no restore here loses a contract."""
+        for site in self.sites:
+            if (restore := RecoveryState(site.db).restore()) and not restore.confirmed:
+                with suppress(Conflict):
+                    site.confirm_restore()
+                    self.tally["confirmed restore"] += 1
+
     def carry(self, end):
         """One step of a session. Returns whether there was one."""
         try:
@@ -374,6 +387,8 @@ class Run:
     def finish(self):
         """Once the operators have approved, only a site that cannot report has any content."""
         self.calm()
+        self.confirm_restores()
+        self.calm()
         for _ in range(8):  # Each approval may bring requests for what was derived.
             if not (requests := self.open_requests()):
                 break
@@ -427,6 +442,8 @@ def simulate(seed, steps=200):
             with suppress(FactmeshError):  # The operator is told no, and nothing has changed.
                 event(run, run.random.choice(run.sites))
                 run.tally[event.__name__] += 1
+            if seed % 4 == 0:  # In the other runs, the operators wait until the end.
+                run.confirm_restores()
             for site in run.sites:
                 run.check(site)
         run.finish()

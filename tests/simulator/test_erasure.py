@@ -55,6 +55,7 @@ def test_no_site_does_wrong_in_runs_in_which_everything_happens():
         tally += simulate(seed)
     assert all(tally[event.__name__] for event in EVENTS)
     assert all(tally[outcome] for outcome in ("complete", "waiting", "held", "unable"))
+    assert tally["confirmed restore"]
 
 
 RARE = {

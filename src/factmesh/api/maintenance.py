@@ -86,6 +86,8 @@ class Recovery(Struct, frozen=True):
     forks: list[SettledFork] = []
     forked_datasets: list[str] = []
     """Datasets with a lost branch whose records are not yet withdrawn."""
+    confirmed: bool = False
+    """Whether the restore is confirmed, so that a purge of older data can be complete."""
 
 
 class Imported(Struct, frozen=True):
@@ -153,6 +155,15 @@ class FinishRecovery(Operation[Recovery], frozen=True):
     """Stop waiting for the partners that have not answered since a restore."""
 
     route = Route("POST", "/v1/recovery/finish")
+
+
+class ConfirmRecovery(Operation[Recovery], frozen=True):
+    """State that the restore has lost no contract, public domain or view.
+
+    It is refused while a subscriber has not answered, or may have a copy that cannot be traced.
+    """
+
+    route = Route("POST", "/v1/recovery/confirm")
 
 
 class ExportArchive(Operation[bytes], frozen=True):

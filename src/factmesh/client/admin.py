@@ -54,6 +54,7 @@ class AdminCalls(Base):
     age_limits = method(maintenance.ListAgeLimits)
     recovery = method(maintenance.GetRecovery)
     finish_recovery = method(maintenance.FinishRecovery)
+    confirm_recovery = method(maintenance.ConfirmRecovery)
     cluster = method(cluster_api.GetCluster)
     invite = method(cluster_api.InviteMember)
     forget_member = method(cluster_api.ForgetMember)

@@ -167,6 +167,12 @@ class Datasets(Repository):
             AND NOT EXISTS (SELECT 1 FROM derivations WHERE derived = cid)"""
         return self._column(query, (dataset, Role.RECORD))
 
+    def has_inputs(self, dataset: StoredDataset) -> bool:
+        """Whether any entry is linked to an input, as the records of a view are."""
+        query = """SELECT 1 FROM dataset_entries CROSS JOIN log USING (position)
+            CROSS JOIN derivations ON derived = cid WHERE dataset = ?"""
+        return self._exists(query, (dataset.id,))
+
     def last_purge(self, source: str, domain: str) -> int:
         """The time of the latest notice in which a source has purged anything of a domain."""
         query = """SELECT max(notices.issued) FROM notices INDEXED BY notices_purged

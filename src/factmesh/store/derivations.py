@@ -3,12 +3,17 @@
 import json
 from collections.abc import Iterable
 
-from factmesh.assertion import Assertion
+from factmesh.assertion import Assertion, Header
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
 
 AGEING_KINDS = ("inference", "provenance", "result", "found", "secondary")
 """The kinds of derived assertion that fall under the age limit of their inputs."""
+
+
+def may_be_derived(header: Header) -> bool:
+    """Whether an assertion may have inputs. The header of a view's record names none."""
+    return bool(header.derived_from or header.dataset or header.kind in AGEING_KINDS)
 
 
 class Derivations(Repository):

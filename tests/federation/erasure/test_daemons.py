@@ -141,3 +141,24 @@ def test_content_that_a_restore_brings_back_is_reported_and_erased_again(
     done(holder.run("purge", "--purged-by-source"))
     wait_for("the confirmation", lambda: states(a, cid)[holder.id] == "erased")
     assert files_holding(holder, secret) == []
+
+
+def test_a_purge_of_older_data_completes_once_the_operator_confirms_the_restore(
+    sites, new_site, domain, tmp_path
+):
+    source, holder = new_site(EAGER), sites[1]
+    share(source, holder, domain)
+    wait_for_state(holder, cid := source.client.publish(message(fresh(), "old"), domain=domain))
+    refused(source.run("recovery", "--confirm"), "never restored")
+    source.client.sync_dataset(name := f"{domain}/t", "id\n1\n", key="id")
+    done(source.run("backup", backup := tmp_path / "site.tar"))
+    wait_for_version(holder, name, source.client.sync_dataset(name, "id\n1\n2\n", key="id").cid)
+    lose_and_restore(source, backup)
+    source.start().ready()
+    wait_for("the recovery", lambda: not source.client.recovery().awaited)
+    source.client.purge(cid)
+    wait_for_states(source, cid, {source: "erased", holder: "erased"})
+    assert not source.client.purge_status(cid).complete
+    assert "recovery --confirm" in source.run("recovery").stderr
+    assert json.loads(done(source.run("recovery", "--confirm", "--json")))["confirmed"]
+    assert source.client.purge_status(cid).complete

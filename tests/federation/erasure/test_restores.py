@@ -3,21 +3,24 @@
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
-from factmesh.errors import Refused
+from factmesh.errors import Conflict, Refused
 from factmesh.exchange.core import notices
 from factmesh.exchange.retention import purge
 from factmesh.federation.checkpoints.audit import audit
+from factmesh.federation.contracts import commands
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.status import purge_status
-from factmesh.federation.sync import recovery, wire
+from factmesh.federation.erasure.steps import ErasureSteps
+from factmesh.federation.sync import recovery, repair_server, wire
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Log
 from tests.federation.erasure.scenes import agree, restore, settle, states
 from tests.simulator.erasure import ErasingSite
-from tests.simulator.scenes import about
+from tests.simulator.scenes import about, terms
 from tests.simulator.sites import connect, flow
 
 
@@ -217,3 +220,133 @@ def test_a_restored_source_cannot_know_of_a_subscriber_that_is_younger_than_its_
     status = purge_and_wait(wait, cid, a, b, c)
     assert not recovery.RecoveryState(a.db).awaited()
     assert (states(a, cid), forgotten.content(), status.complete) == (["erased"] * 3, {cid}, False)
+
+
+@pytest.mark.parametrize("restored", [0, 1], ids=["source", "forwarder"])
+@pytest.mark.parametrize("is_purged_first", [False, True])
+def test_a_purge_of_older_data_completes_once_the_restore_is_confirmed(
+    chain, wait, restored, is_purged_first
+):
+    *row, cid = chain
+    site = row[restored]
+    backup = site.backup()
+    site.publish("water", about(), derived_from=(cid,))
+    settle(*row)
+    restore(site, backup)
+    with pytest.raises(Conflict, match=f"{row[restored + 1].id} has yet to answer"):
+        site.confirm_restore()
+    for pair in pairwise(row):
+        connect(*pair)
+    settle(*row)
+    if is_purged_first:
+        assert not purge_and_wait(wait, cid, *row).complete
+    site.confirm_restore()
+    assert purge_and_wait(wait, cid, *row).complete
+    assert not any(one.content() for one in row)
+
+
+def test_a_confirmed_restore_shows_who_holds_what_was_derived_since_the_backup(chain, wait):
+    a, b, c, cid = chain
+    backup = b.backup()
+    derived = b.publish("water", about(), derived_from=(cid,)).cid
+    settle(a, b, c)
+    restore(b, backup, a, c)
+    settle(a, b, c)
+    b.confirm_restore()
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    c.step(ErasureSteps.hold, [derived], "A court order")
+    assert not purge_and_wait(wait, cid, a, b, c).complete
+    assert states(a, cid) == ["erased", "erased", "held"]
+
+
+@pytest.mark.parametrize("cause", ["purged", "restored", "stolen key", "released"])
+def test_a_restore_is_not_confirmed_if_a_derived_assertion_may_be_lost(chain, monkeypatch, cause):
+    a, b, c, cid = chain
+    backup, earlier = b.backup(), c.backup()
+    derived = b.publish("water", about(), derived_from=(cid,)).cid
+    settle(a, b, c)
+    state, answer = (times.now(), b.identity.key.did), repair_server.answer
+    if cause == "purged":
+        c.do(purge.purge, [derived])
+    elif cause == "restored":
+        restore(c, earlier)
+    elif cause == "stolen key":
+        b.rotate(stolen=True)
+    else:
+        monkeypatch.setattr(repair_server, "answer", lambda *a: replace(answer(*a), omitted=None))
+    monkeypatch.setattr(repair_server, "_STEP_POSITIONS", 1)  # The gap is not on the last page.
+    c.publish("water", about())
+    b.restore(backup, state)
+    connect(b, c)
+    settle(b, c)
+    with pytest.raises(Conflict, match=f"{c.id} may have had a derived assertion"):
+        b.confirm_restore()
+
+
+def test_a_restore_is_confirmed_only_when_the_inputs_are_back(chain):
+    a, b, c, _ = chain
+    backup = b.backup()
+    later = a.publish("water", about()).cid
+    settle(a, b, c)
+    derived = b.publish("water", about(), derived_from=(later,)).cid
+    settle(a, b, c)
+    restore(b, backup, c)
+    settle(b, c)
+    with pytest.raises(Conflict, match=f"what {derived} was derived from"):
+        b.confirm_restore()
+    connect(a, b)
+    settle(a, b, c)
+    b.confirm_restore()
+    assert recovery.RecoveryState(b.db).restore().confirmed
+
+
+def test_a_restore_is_not_confirmed_if_a_crawled_copy_has_come_back(chain):
+    a, b, c, _ = chain
+    backup = a.backup()
+    found = a.publish("water", about(), kind="found").cid
+    settle(a, b, c)
+    restore(a, backup, b)
+    settle(a, b, c)
+    with pytest.raises(Conflict, match=f"what {found} was derived from"):
+        a.confirm_restore()
+
+
+def test_an_offer_that_may_have_been_accepted_since_the_backup_is_awaited(wait):
+    a, b = map(ErasingSite, "ab")
+    with pytest.raises(Conflict, match="never restored"):
+        a.confirm_restore()
+    a.do(commands.offer, terms(a, b))
+    restore(a, a.backup())
+    with pytest.raises(Conflict, match="has yet to answer"):
+        a.confirm_restore()
+    a.do(commands.end, *ContractRepository(a.db).ids(), times.now())
+    a.confirm_restore()
+    assert recovery.RecoveryState(a.db).restore().confirmed
+
+
+@pytest.mark.parametrize("is_first_confirmed", [False, True])
+def test_a_confirmation_does_not_cover_a_restore_before_the_backup(chain, wait, is_first_confirmed):
+    a, b, c, cid = chain
+    for is_confirmed in (is_first_confirmed, True):
+        restore(a, a.backup(), b)
+        settle(a, b, c)
+        if is_confirmed:
+            a.confirm_restore()
+    assert purge_and_wait(wait, cid, a, b, c).complete == is_first_confirmed
+
+
+def test_a_forwarder_that_has_lost_its_permission_does_not_claim_to_list_all(chain, wait):
+    a, b, c, _ = chain
+    backup = b.backup()
+    cid = a.publish("water", about()).cid
+    settle(a, b, c)
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    restore(b, backup, c)
+    settle(b, c)
+    b.confirm_restore()
+    settle(b, c)
+    assert [one.unlisted for one in purge_status(b.db, b.id, cid).holders] == [True]
+    connect(a, b)
+    assert purge_and_wait(wait, cid, a, b, c).complete

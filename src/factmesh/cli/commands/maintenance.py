@@ -76,11 +76,18 @@ def restore(home: Home, file: Path, identities: tuple[Path, ...]) -> None:
 
 @click.command()
 @click.option("--finish", is_flag=True, help="Stop waiting for partners that have not answered.")
+@click.option(
+    "--confirm",
+    is_flag=True,
+    help="State that no contract, public domain or view is lost, so that purges can complete.",
+)
 @json_option
 @with_client
-def recovery(client: Client, finish: bool, as_json: bool) -> None:
+def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None:
     """Show what is left to do after a restore."""
     state = client.finish_recovery() if finish else client.recovery()
+    if confirm:
+        state = client.confirm_recovery()
     if as_json:
         return say_json(state)
     steps = [f"Waiting to hear from {site}." for site in state.awaited]
@@ -100,6 +107,11 @@ def recovery(client: Client, finish: bool, as_json: bool) -> None:
         loser = ", ".join(fork.withdrawn) or "the earlier change"
         winner = fork.kept or ("its drop" if "/" in fork.name else "its retraction")
         say(f"{fork.name} was changed twice: {winner} has won over {loser}.")
+    if state.restored and not state.confirmed:
+        tell(
+            "note: a purge of older data cannot read complete yet. If no contract, public domain "
+            "or view is missing since the backup: factmesh recovery --confirm"
+        )
     quiet = "Nothing is left to do." if state.restored else "This site was never restored."
     return say_named("\n".join(steps) or quiet)
 

@@ -103,6 +103,11 @@ class ErasureRequests(Repository):
         query = "UPDATE erasure_requests SET stale = 1, purge = NULL WHERE cid = ?"
         self._db.executemany(query, zip(cids))
 
+    def date_restore_back(self, restored: int) -> None:
+        """Note that no restore after this time has lost the way to a copy."""
+        query = "UPDATE erasure_requests SET restored = ?1, stale = 1 WHERE restored > ?1"
+        self._db.execute(query, (restored,))
+
     def progress(self) -> ErasureProgress:
         query = "SELECT notice, cleared, circumstances FROM erasure_progress"
         return ErasureProgress(*self._db.execute(query).fetchone())

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from factmesh.errors import Conflict, NotFound, excerpt
 from factmesh.exchange.core.notices import bare_cid
 from factmesh.exchange.retention.purge import purge_exactly
+from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.key_trust import KeyHistories, key_denial_reason
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.release_check import ReleaseCheck
@@ -79,7 +80,8 @@ class ErasureSteps:
             now = times.now()
             offered = max([now, *(record.offer.issued for record in self._served)])
             public = PublicDomains(self._db).state(source, domain) is not None
-            request = StoredRequest(cid, source, domain, now, offered, public, self._restored_at)
+            restored = self._restore.last_unconfirmed if self._restore else 0
+            request = StoredRequest(cid, source, domain, now, offered, public, restored)
             self._requests.add(request)
             if source == self._site and (header := self._log.header(cid)):
                 self._requests.mark_stale(header.derived_from)
@@ -153,7 +155,7 @@ class ErasureSteps:
             tuple(listed),
             tuple(sorted(sites & self._unable)),
             bool(request.public) or listed != recipients,
-            request.restored,
+            self._restored_at if self._may_have_lost_permission(request) else request.restored,
             tuple(sorted(sites - self._unable - self._forwarders(request.source))),
         )
         history = self._identity.history
@@ -223,6 +225,19 @@ class ErasureSteps:
         copies = [SiteHolding(site, request.source, request.cid) for site in sorted(sites)]
         return copies + [SiteHolding(self._site, self._site, cid) for cid in self._derived(request)]
 
+    def _may_have_lost_permission(self, request: StoredRequest) -> bool:
+        """Whether a restore may have lost the forwarding permission, and with it the recipients.
+
+        The permission comes back when the publisher sends the notice.
+        """
+        if not (self._restore and request.seen >= self._restore.taken):
+            return False
+        if request.source == self._site or (request.source, request.domain) not in self._forwarded:
+            return False
+        notices = self._notices.of(request.cid, request.source)
+        positions = [*notices, self._log.position_of(request.cid) or 0]
+        return not any(map(Delegations(self._db).has_any, positions))
+
     def _forwarders(self, source: str) -> set[str]:
         """The subscribers that this site has allowed to forward any of a source's assertions."""
         offers = (record.offer for record in self._served)
@@ -260,6 +275,13 @@ class ErasureSteps:
         return {pair for one in inbound if one.agreed_use.erasure for pair in one.offer.pairs}
 
     @cached_property
+    def _forwarded(self) -> set[tuple[str, str]]:
+        """The sources and domains that this site has been allowed to forward, and has offered."""
+        inbound = (record.offer for record in self._contracts if not record.outbound)
+        allowed = {pair for offer in inbound if offer.forwarding for pair in offer.pairs}
+        return allowed & {pair for record in self._served for pair in record.offer.pairs}
+
+    @cached_property
     def _unable(self) -> set[str]:
         return self._holders.unable()
 
@@ -269,9 +291,12 @@ class ErasureSteps:
         return {*stolen, *self._log.visibility.distrusted()}
 
     @cached_property
+    def _restore(self) -> Restore | None:
+        return Restore.read(self._db)
+
+    @property
     def _restored_at(self) -> int:
-        restore = Restore.read(self._db)
-        return restore.at if restore else 0
+        return self._restore.at if self._restore else 0
 
     @cached_property
     def _circumstances(self) -> bytes:

@@ -21,7 +21,7 @@ from factmesh.federation.sync.wire import CONTROL_BYTES, ERASURE, MOST_WANTED, I
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity, Statement
 from factmesh.store import Log
-from factmesh.store.derivations import AGEING_KINDS
+from factmesh.store.derivations import may_be_derived
 from factmesh.store.restore_record import Restore
 
 MOST_HOLDINGS = 1_000_000
@@ -175,8 +175,7 @@ class Inquiries:
             return False
         if (header := Log(self._db).header(holding.cid)) is None:
             return True
-        may_be_derived = header.derived_from or header.dataset or header.kind in AGEING_KINDS
-        return bool(may_be_derived) and header.issued <= restore.at
+        return may_be_derived(header) and header.issued <= restore.at
 
     def _concerns(self, holding: SiteHolding, pairs: set[tuple[str, str]]) -> bool:
         """Whether a holding stems from an assertion that the peer may have sent to this site."""

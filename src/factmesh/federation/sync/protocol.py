@@ -37,7 +37,7 @@ from factmesh.federation.sync.authenticate import Peer, own_offer
 from factmesh.federation.sync.checkpointer import Checkpointer
 from factmesh.federation.sync.inquiries import Inquiries
 from factmesh.federation.sync.receiver import BatchWriter, CheckedBatch
-from factmesh.federation.sync.recovery import RecoveryState, reconcile, store_recalled
+from factmesh.federation.sync.recovery import RecoveryState, is_whole, reconcile, store_recalled
 from factmesh.federation.sync.refusals import Refusals
 from factmesh.federation.sync.sender import InFlight, Sender, SyncContext, resume_at
 from factmesh.federation.sync.wire import (
@@ -101,6 +101,7 @@ class PeerProtocol:
         self._known_ended: set[str] = set()
         self._public_feeds = self._declines = 0
         self._recall: Recall | None = None
+        self._is_answer_whole = True
         self._requests: deque[tuple[Recall | Want, Callable[[Copies], Write | None]]] = deque()
         """Repair requests and their callbacks. Only the first has been sent."""
         self.refresh()
@@ -220,17 +221,25 @@ class PeerProtocol:
         if not following and recall.since is None and self._contracts.is_partner(self.peer.site):
             following = RecoveryState(self._context.db).recall_for(self.peer.site)
 
+        def is_whole_so_far(db: sqlite3.Connection) -> bool:
+            return (self._is_answer_whole or not recall.after) and is_whole(db, copies)
+
+        def go_on(whole: bool) -> None:
+            self._is_answer_whole = whole
+            self._send_recall(following)
+
         def write(db: sqlite3.Connection) -> Done:
             store_recalled(db, self._identity, new, copies.objects)
+            whole = is_whole_so_far(db)
             if not following:
-                RecoveryState(db).note_heard(self.peer.site)
+                RecoveryState(db).note_heard(self.peer.site, whole=whole)
                 if recall.since is not None:
                     reconcile(db, self._identity)
-            return partial(self._send_recall, following)
+            return partial(go_on, whole)
 
         if new or not following:
             return self._if_key_is_current(write)
-        self._send_recall(following)
+        go_on(is_whole_so_far(self._context.db))
         return None
 
     def _if_key_is_current(self, write: Write) -> Write:

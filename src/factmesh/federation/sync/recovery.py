@@ -13,7 +13,7 @@ from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.requests import ErasureRequests
-from factmesh.federation.sync.wire import Recall
+from factmesh.federation.sync.wire import Copies, Recall
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity
@@ -34,9 +34,12 @@ class RecoveryState(Repository):
 
         If the backup was taken during an earlier recovery, it still lacks what that one awaited.
         """
-        if (earlier := self.restore()) and earlier.taken <= taken and self._unheard(earlier):
-            taken, key = earlier.taken, earlier.key
-        (restore := Restore(taken, now, key)).save(self._db)
+        restore, last = Restore(taken, now, key, head=Log(self._db).head().position), self.restore()
+        if last and last.taken <= taken and self._unheard(last):
+            restore = Restore(last.taken, now, last.key, head=last.head, earlier=last.earlier)
+        elif last:
+            restore = restore._replace(earlier=last.last_unconfirmed)
+        restore.save(self._db)
         self._db.execute("DELETE FROM heard")
         Forks(self._db).forget()
         PublicDomains(self._db).hold_all()
@@ -53,13 +56,14 @@ class RecoveryState(Repository):
         partner = ContractRepository(self._db).is_partner(site)
         return Recall(since=max(0, restore.taken - CLOCK_MARGIN) if partner else None)
 
-    def note_heard(self, site: str) -> None:
-        self._db.execute("INSERT OR IGNORE INTO heard (site) VALUES (?)", (site,))
-        former = self._heard().difference(ContractRepository(self._db).parties())
+    def note_heard(self, site: str, *, whole: bool = False) -> None:
+        self._db.execute("INSERT OR IGNORE INTO heard (site, whole) VALUES (?, ?)", (site, whole))
+        former = set(self.answers()).difference(ContractRepository(self._db).parties())
         self._db.executemany("DELETE FROM heard WHERE site = ?", zip(former))
 
-    def _heard(self) -> set[str]:
-        return set(self._column("SELECT site FROM heard"))
+    def answers(self) -> dict[str, bool]:
+        """The peers that have answered, and whether each answer was `is_whole` on every page."""
+        return dict(self._db.execute("SELECT site, whole FROM heard"))
 
     def awaited(self) -> list[str]:
         """The partners under the backup's contracts that have yet to answer."""
@@ -68,7 +72,7 @@ class RecoveryState(Repository):
 
     def _unheard(self, restore: Restore) -> list[str]:
         partners = ContractRepository(self._db).parties(partners_by=restore.at)
-        heard = self._heard()
+        heard = self.answers()
         return [site for site in partners if site not in heard]
 
     def waive(self) -> None:
@@ -98,6 +102,12 @@ def store_recalled(
 ) -> None:
     """Store a page of the answer to a `Recall`."""
     store_own(db, identity, map(verify, files), {file_cid(data): data for data in objects})
+
+
+def is_whole(db: sqlite3.Connection, page: Copies) -> bool:
+    """Whether the log has all that a page of the answer to a `Recall` holds or leaves out."""
+    cids = [*map(file_cid, page.files), *(page.omitted or ())]
+    return page.omitted is not None and all(map(Log(db).position_of, cids))
 
 
 def store_own(

@@ -12,6 +12,8 @@ from factmesh.federation.sync.wire import BATCH_BYTES, CONTROL_BYTES, Copies, Re
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Entry, Log, Objects
+from factmesh.store.derivations import may_be_derived
+from factmesh.store.restore_record import Restore
 
 _STEP_POSITIONS = 5000
 
@@ -28,29 +30,40 @@ def answer(context: SyncContext, peer: Peer, request: Recall | Want, now: int) -
     else:
         steps = _recalled(context, peer.site, request)
         budget = CONTROL_BYTES // 2 if request.since is None else BATCH_BYTES
-    store = Objects(context.db)
+    log, store = Log(context.db), Objects(context.db)
     files: list[bytes] = []
     objects: dict[str, bytes] = {}
+    omitted: dict[str, None] = {}
     more = 0
     for entry, more in steps:  # noqa: B007
-        if entry is None or (not entry.assertion.header.is_notice and entry.why_hidden(now)):
+        if entry is None:
             continue
-        data, attached = entry.assertion.data, entry.assertion.header.attachments
+        header = entry.assertion.header
+        if not header.is_notice and may_be_derived(header):
+            omitted[entry.assertion.cid] = None
+        is_useless = isinstance(request, Recall) and not _is_needed(log, entry)
+        if is_useless or (not header.is_notice and entry.why_hidden(now)):
+            continue
+        data, attached = entry.assertion.data, header.attachments
         size = size_with_attachments(entry.assertion, store)
         if size <= peer.hello.largest and file_cid(data) == entry.assertion.cid:
             files.append(data)
+            omitted.pop(entry.assertion.cid, None)
             objects |= {cid: content for cid in attached if (content := store.get(cid)) is not None}
             if (budget := budget - size) <= 0:
                 break
-    return Copies(files, list(objects.values()), more)
+    can_say = isinstance(request, Recall) and _remembers(context, request.since)
+    return Copies(files, list(objects.values()), more, list(omitted) if can_say else None)
+
+
+def _remembers(context: SyncContext, since: int | None) -> bool:
+    """Whether the log has a row for each assertion that this site has received since a time."""
+    restore = Restore.read(context.db)
+    return since is not None and (restore is None or restore.at < since)
 
 
 def _recalled(context: SyncContext, site: str, recall: Recall) -> Iterator[Step]:
-    """A page of a partner's own notices and current assertions, to return after its restore.
-
-    A dataset's earlier records and withdrawn derived assertions are returned too, or a purge by
-    key or of an input could not find them.
-    """
+    """A page of a restored partner's own notices, and of its assertions since its backup."""
     log = Log(context.db)
     end = min(recall.after + _STEP_POSITIONS, head := log.head().position)
     positions = log.positions(site, after=recall.after, until=end, notices=True)
@@ -60,15 +73,22 @@ def _recalled(context: SyncContext, site: str, recall: Recall) -> Iterator[Step]
             site, after=recall.after, until=end, notices=False, issued=issued
         )
     for position in sorted(positions):
-        entry = log.at(position)
-        header = entry.assertion.header
-        # Only the latest commit is sure to have all its records here.
-        if is_commit(header) and (of := log.datasets.of(header)) and header.issued < of.committed:
-            continue
-        is_needed = (entry.is_live or header.derived_from) and not header.transient
-        if header.is_notice or header.dataset or is_needed:
-            yield entry, position
+        yield log.at(position), position
     yield None, end if end < head else 0
+
+
+def _is_needed(log: Log, entry: Entry) -> bool:
+    """Whether an entry goes back to its restored source, as notices and current assertions do.
+
+    A dataset's earlier records and withdrawn derived assertions are returned too, or a purge by
+    key or of an input could not find them.
+    """
+    header = entry.assertion.header
+    # Only the latest commit is sure to have all its records here.
+    if is_commit(header) and (of := log.datasets.of(header)) and header.issued < of.committed:
+        return False
+    is_wanted = (entry.is_live or header.derived_from) and not header.transient
+    return bool(header.is_notice or header.dataset or is_wanted)
 
 
 def _wanted(context: SyncContext, site: str, want: Want, now: int) -> Iterator[Step]:

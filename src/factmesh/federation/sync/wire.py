@@ -187,6 +187,11 @@ class Copies(_Frame, frozen=True):
     objects: list[bytes] = []
     more: Count = 0
     """0 on the last page. Else the `after` of the next `Recall`, or how many CIDs were handled."""
+    omitted: list[Text] | None = None
+    """For a `Recall` with `since`: the CIDs of what may be derived and is not among the files.
+
+    None if the sender cannot say, because it has been restored since.
+    """
 
 
 class Inquiry(_Frame, frozen=True):

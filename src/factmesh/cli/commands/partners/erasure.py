@@ -99,7 +99,7 @@ def say_purge_status(client: Client, cids: tuple[str, ...], as_json: bool) -> No
         for site in (holder.site for holder in holders if holder.unlisted):
             tell(
                 f"note: other copies may remain. {site} cannot list all that it passed on, as "
-                "happens with a public domain or after a restore."
+                "happens with a public domain or after a restore, until its `recovery --confirm`."
             )
     return None
 

@@ -15,12 +15,14 @@ from starlette.responses import Response, StreamingResponse
 from factmesh.api import maintenance as api
 from factmesh.assertion import domain_name
 from factmesh.datasets.forks import unsettled
+from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.errors import Conflict, Unavailable
 from factmesh.exchange.retention import expiry
 from factmesh.exchange.retention import purge as purging
 from factmesh.exchange.retention.scrub import wait_until_scrubbed
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.erasure.requests import ErasureRequests
+from factmesh.federation.sync import restore_gaps
 from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import media_types, times
 from factmesh.ipfs.car import MEDIA_TYPE
@@ -35,6 +37,7 @@ from factmesh.node.site import Site
 from factmesh.node.tokens import disabled_tokens
 from factmesh.store import connect
 from factmesh.store.recovery.forks import Forks
+from factmesh.store.restore_record import Restore
 
 _SCRUB_SECONDS = 60
 _CHUNK_BYTES = 1 << 20
@@ -124,12 +127,25 @@ async def recovery(call: Call) -> api.Recovery:
         key_outdated=call.site.keyring.later is not None,
         forks=[api.SettledFork(*fork) for fork in Forks(db).settled()],
         forked_datasets=list(unsettled(call.site.log, call.site.id)),
+        confirmed=bool(restore and restore.confirmed),
     )
 
 
 @handles(api.FinishRecovery)
 async def finish_recovery(call: Call) -> api.Recovery | Response:
     await call.site.database.write(lambda db: RecoveryState(db).waive())
+    return await recovery(call)
+
+
+@handles(api.ConfirmRecovery)
+async def confirm_recovery(call: Call) -> api.Recovery | Response:
+    def checked() -> Restore:
+        with closing(connect(call.site.home.log)) as db:
+            views = {view.own.iri for view in ViewDefinitions(db).all()}
+            return restore_gaps.require_no_gap(db, call.site.id, views)
+
+    restore = await trio.to_thread.run_sync(checked)
+    await call.site.database.write(partial(restore_gaps.confirm, restore))
     return await recovery(call)
 
 
