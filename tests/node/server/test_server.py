@@ -39,7 +39,8 @@ async def application(scope, receive, send):
             response = Response(await Request(scope, receive).body())
         case "/stream":
             async with aclosing(parts(b"a", b"", LARGE, b"z")) as body:
-                return await StreamingResponse(body)(scope, receive, send)
+                await StreamingResponse(body)(scope, receive, send)
+            return
         case "/cut":
             response = StreamingResponse(parts(b"a", None))
         case "/short":
