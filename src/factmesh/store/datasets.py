@@ -117,7 +117,7 @@ class Datasets(Repository):
             (*name, first, NEVER, NEVER),
         )
         query = "SELECT id FROM datasets WHERE (source, domain, iri) = (?, ?, ?)"
-        dataset = self._value(query, name)
+        (dataset,) = db.execute(query, name).fetchall()[0]
         rows = [
             (position, dataset, int(_role_of(h)), h.issued, h.record and bytes.fromhex(h.record))
             for position, h in headers

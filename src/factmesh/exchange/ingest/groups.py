@@ -44,7 +44,8 @@ class Groups(Generic[Item, Output]):
             if previous.outputs is None:
                 raise Unavailable("The request was interrupted, and may have been carried out.")
             return previous.outputs[index]
-        self._latest[key] = group = _Group([item])
+        group: _Group[Item, Output] = _Group([item])
+        self._latest[key] = group
         try:
             if previous:
                 with trio.move_on_after(WAIT_SECONDS):

@@ -71,7 +71,7 @@ class Publisher:
         self._resumer = resumer
         self._keys_in_use: dict[str, trio.Event] = {}
         self._groups = Groups(self._enter_together)
-        self._ungrouped = TTLCache[str, bool](1000, _UNGROUPED_SECONDS)
+        self._ungrouped: TTLCache[str, bool] = TTLCache(1000, _UNGROUPED_SECONDS)
         """The domains in which a message has lately held up its group, or ended its worker."""
 
     async def publish(

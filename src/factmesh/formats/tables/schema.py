@@ -115,7 +115,9 @@ class _GivenSchema(Struct, frozen=True, rename="camel"):
 def _values(listed: Any) -> tuple[str, ...] | None:
     """Missing values or categories, without their labels."""
     found = msgspec.convert(listed, tuple[str | int | _Labelled, ...] | None)
-    return found and tuple(str(one.value if isinstance(one, _Labelled) else one) for one in found)
+    if found is None:
+        return None
+    return tuple(str(one.value if isinstance(one, _Labelled) else one) for one in found)
 
 
 def _simplified(given: dict[str, Any], unique_keys: tuple[tuple[str, ...], ...]) -> Field:

@@ -30,7 +30,8 @@ class Router:
     def __init__(self, middleware: Middleware, operations: Iterable[OperationType]) -> None:
         self._middleware = middleware
         paths: dict[str, dict[str, OperationType]] = defaultdict(dict)
-        for operation in (GetHealth, *operations):
+        served: list[OperationType] = [GetHealth, *operations]
+        for operation in served:
             method, path = operation.route.method, operation.route.path
             paths[path][method] = operation
             if method == "GET":

@@ -67,7 +67,7 @@ async def serve(
         is_stopping = True
         for connection in connections:
             connection.stop()
-        handlers.cancel_scope.relative_deadline = stop_seconds
+        handlers.cancel_scope.deadline = trio.current_time() + stop_seconds
 
 
 async def _secured(plain: trio.SocketStream, tls: ssl.SSLContext) -> trio.abc.Stream:
