@@ -17,6 +17,7 @@ from factmesh.datasets.versions import HeldVersion
 from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.datasets.view_rows import stored
 from factmesh.errors import BadRequest, NotFound, excerpt
+from factmesh.exchange.rules.orphans import orphans
 from factmesh.exchange.workers.process import Worker
 from factmesh.store import Log, annotations
 from factmesh.store.datasets import Role, StoredDataset
@@ -93,7 +94,20 @@ def find_records(
             f"{len(lost):,} earlier records and versions of the dataset or its views were lost in "
             "a restore. They cannot be searched, so this purges them all, wherever they are held."
         )
-    return Matches(cids, warnings, lost)
+    untraced = [
+        cid for cid, header in orphans(log, worker.identity.site) if header.domain == dataset.domain
+    ]
+    if withdrawn := list(filter(log.has_notice, untraced)):
+        warnings.append(
+            f"{len(withdrawn):,} withdrawn results of rules and pipelines have inputs that were "
+            "lost in a restore. Those may be such records, so this purges the results too."
+        )
+    if current := [cid for cid in untraced if not log.has_notice(cid)]:
+        warnings.append(
+            f"{len(current):,} current results, such as {current[0]}, have inputs that were lost "
+            "in a restore. They stay. If they may quote the record, retract them and purge again."
+        )
+    return Matches(cids + withdrawn, warnings, lost)
 
 
 def _record_in(log: Log, dataset: StoredDataset, cid: str) -> Assertion:

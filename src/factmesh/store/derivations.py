@@ -43,6 +43,12 @@ class Derivations(Repository):
             (SELECT 1 FROM notices WHERE target = derived AND source = ?) LIMIT ?"""
         return self._column(query, (cid, unless_withdrawn_by, limit))
 
+    def with_absent_inputs(self) -> list[str]:
+        """The CIDs of what was derived from an assertion that the log has no entry for."""
+        query = """SELECT DISTINCT derived FROM derivations
+            WHERE NOT EXISTS (SELECT 1 FROM log WHERE cid = input)"""
+        return self._column(query)
+
     def purged_of(self, cid: str) -> list[str]:
         """The CIDs of what was derived directly from an assertion and has been purged."""
         query = """SELECT cid FROM derivations CROSS JOIN log ON cid = derived

@@ -284,6 +284,10 @@ class Log(Repository):
         query = "SELECT 1 FROM notices JOIN log ON cid = target AND log.source = notices.source"
         return self._exists(f"{query} WHERE target = ?", (cid,))
 
+    def has_notice_by(self, source: str, cid: str) -> bool:
+        """Whether a notice of `source` names this CID, which the log need not have."""
+        return self._exists("SELECT 1 FROM notices WHERE target = ? AND source = ?", (cid, source))
+
     def has_purge_notice(self, cid: str) -> bool:
         """Whether the assertion's source has sent a notice that it purged the assertion."""
         query = f"SELECT 1 FROM log WHERE cid = ? AND {SOURCE_PURGED}"

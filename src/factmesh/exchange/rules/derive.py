@@ -62,6 +62,8 @@ class JobEvaluator:
         self._seen_results: set[str] = set()
 
     def read(self, entry: Entry) -> None:
+        if (target := entry.assertion.header.retracts) and not self.log.position_of(target):
+            self._retract_results_of(target)
         try:
             if self._spec.window:
                 self._place(entry)
@@ -126,6 +128,14 @@ class JobEvaluator:
         self.step.products += new
         self.step.retracted += [o.assertion.cid for o in old if o.assertion.cid not in superseded]
         return new
+
+    def _retract_results_of(self, lost: str) -> None:
+        """Retract the results of a withdrawn input that a restore has lost."""
+        for result in self.results.of(lost):
+            if result.assertion.header.domain == self._spec.domain:
+                self.step.retracted.append(result.assertion.cid)
+                if result.window and self._fits(result):
+                    self.step.touched.add(result.window[0])
 
     def _takes(self, entry: Entry) -> bool:
         """Whether the job reads this entry. A copy of a record that it has read is skipped."""
@@ -207,7 +217,7 @@ class JobEvaluator:
         original = message.header
         last = next(
             (item.assertion.cid for item in old if item.assertion.header.kind == kind), None
-        )
+        ) or self.results.retracted_as_orphan(message.cid, kind)
         new = self.header(kind, [message], max(original.issued, self._spec.since), last)
         if original.transient:
             return new

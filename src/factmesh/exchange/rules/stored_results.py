@@ -12,6 +12,7 @@ from factmesh.assertion import Assertion, quads
 from factmesh.exchange.rules.jobs import JobSpec
 from factmesh.formats import times
 from factmesh.store import Entry, Log, annotations
+from factmesh.store.restore_record import Restore
 
 
 class StoredResult(NamedTuple):
@@ -32,6 +33,7 @@ class StoredResults:
         self._log = Log(db)
         self._site = site
         self._spec = spec
+        self._restore = Restore.read(db)
         self._kinds = ("inference", "provenance") if spec.kind == "rules" else ("result",)
         self.get = cache(self._get)
         """The result with this CID, if it is this job's and is neither withdrawn nor purged."""
@@ -47,6 +49,23 @@ class StoredResults:
         purged = map(self._log.header, self._log.derivations.purged_of(cid))
         retracted = (result.assertion.header for result in self.withdrawn_by_operator(cid)[None])
         return {h.kind for h in (*purged, *retracted) if h and h.derived_from == (cid,)}
+
+    def retracted_as_orphan(self, cid: str, kind: str) -> str | None:
+        """An input's result that was retracted after a restore, before the input returned."""
+        if not self._restore:
+            return None
+        log = self._log
+        for entry in filter(None, map(log.get, log.derivations.of(cid))):
+            if (
+                entry.notice
+                and self._own(entry)
+                and entry.assertion.header.kind == kind
+                and entry.notice < (log.position_of(cid) or 0)
+                and log.at(entry.notice).assertion.header.issued >= self._restore.at
+                and not self._is_by_hand(entry.assertion.cid)
+            ):
+                return entry.assertion.cid
+        return None
 
     def _withdrawn_by_operator(self, cid: str) -> dict[tuple[int, int] | None, list[StoredResult]]:
         """The results with this input that were retracted or superseded by hand, by window."""

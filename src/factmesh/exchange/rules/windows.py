@@ -103,6 +103,14 @@ class Windows(Repository):
             (0 if again is None else _VALIDITY_CHANGES, again, result, job, start),
         )
 
+    def set_result(self, job: int, start: int, result: str) -> None:
+        """Record a result that the window has not computed here, and leave it due if it is."""
+        self._db.execute(
+            """INSERT INTO windows (deriver, start, stale, due, result) VALUES (?, ?, 0, 0, ?)
+            ON CONFLICT DO UPDATE SET result = excluded.result""",
+            (job, start, result),
+        )
+
     def is_waiting(self, job: int, start: int) -> bool:
         """Whether a window's inputs have changed since it was computed."""
         query = f"SELECT 1 FROM windows WHERE deriver = ? AND start = ? AND stale = {_CHANGED}"

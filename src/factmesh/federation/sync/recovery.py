@@ -8,6 +8,7 @@ from factmesh.exchange.core import notices
 from factmesh.exchange.core.forks import settle_forks
 from factmesh.exchange.ingest.repeats import withdraw_repeated
 from factmesh.exchange.retention import purge
+from factmesh.exchange.rules.orphans import settle_orphans
 from factmesh.federation.contracts import commands
 from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.public_domains import PublicDomains
@@ -69,6 +70,10 @@ class RecoveryState(Repository):
         """The partners under the backup's contracts that have yet to answer."""
         restore = self.restore()
         return self._unheard(restore) if restore and not restore.waived else []
+
+    def have_all_answered(self) -> bool:
+        """Whether no partner is left to answer, even if the operator has stopped waiting."""
+        return not ((restore := self.restore()) and self._unheard(restore))
 
     def _unheard(self, restore: Restore) -> list[str]:
         partners = ContractRepository(self._db).parties(partners_by=restore.at)
@@ -139,6 +144,7 @@ def reconcile(db: sqlite3.Connection, identity: Identity) -> None:
     forks = (cid for cid, source in Forks(db).all() if source == identity.site)
     settle_forks(db, identity, forks)
     withdraw_repeated(db, identity)
+    settle_orphans(db, identity, all_answered=RecoveryState(db).have_all_answered())
 
 
 def admit(
