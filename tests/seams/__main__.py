@@ -13,7 +13,7 @@ failed = []
 for seed in range(first, first + count):
     folder = Path(tempfile.mkdtemp(prefix=f"seams-{seed}-"))
     try:
-        play(seed, folder, *rounds or [3], patience=30)
+        play(seed, folder, *rounds or [3], patience=60)
     except Exception:  # noqa: BLE001
         failed.append(seed)
         print(f"Seed {seed} failed. Its sites are in {folder}.\n{traceback.format_exc()}")

@@ -22,6 +22,8 @@ ROUND = {
     **dict.fromkeys(["end", "subscribe", "close_domain", "limit_token"], 1),
 }
 """How often each action comes up in a round."""
+PATIENCE = 120
+"""The seconds after which a difference from the model counts as lasting."""
 
 
 class Mismatch(AssertionError):
@@ -29,7 +31,7 @@ class Mismatch(AssertionError):
 
 
 class Run:
-    def __init__(self, model, sites, seed, patience):
+    def __init__(self, model, sites, seed, patience=PATIENCE):
         self.model, self.sites, self.patience = model, sites, patience
         self.chance = random.Random(seed)
         self.actions = Actions(model, sites, self.chance)
@@ -41,7 +43,7 @@ class Run:
         give_up, pause = None, 0.02
         while failed := {check: lines for check in checks if (lines := check())}:
             give_up, checks = give_up or time.monotonic() + self.patience, failed
-            if time.monotonic() > give_up:
+            if time.monotonic() >= give_up:
                 raise Mismatch("\n".join(["", *chain(*failed.values())]))
             time.sleep(pause := min(pause * 1.7, 4))
 
@@ -107,7 +109,7 @@ class Run:
         self.compare()
 
 
-def play(seed, folder, rounds=1, patience=120):
+def play(seed, folder, rounds=1, patience=PATIENCE):
     """Returns how often each action was done. Raises `Mismatch`."""
     model = Model()
     with new_sites(model, folder) as sites:
