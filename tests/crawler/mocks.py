@@ -29,6 +29,10 @@ def entity(*cited, **more):
     return {"@context": CONTEXT, "@id": "", "@type": "prov:Entity", **made, **more}
 
 
+def page(document):
+    return f"<html><script type=application/ld+json>{json.dumps(document)}</script>"
+
+
 def as_bytes(body):
     if isinstance(body, dict | list):
         body = json.dumps(body)

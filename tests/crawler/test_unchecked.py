@@ -1,7 +1,5 @@
 """A crawl does not pass a link that it could not follow, or a CID that it did not check."""
 
-import json
-
 import pytest
 
 from factmesh.cli.commands.crawls import text_of
@@ -13,6 +11,7 @@ from tests.crawler.mocks import (
     as_bytes,
     entity,
     grades,
+    page,
     passed,
     path_of,
     statuses,
@@ -39,10 +38,6 @@ LOST = {
     "after many notes": entity("#lost part", **{f"key{n}": n for n in range(200)}),
     "only triple": {"@context": CONTEXT, "from": "#lost part"},
 }
-
-
-def page(document):
-    return f"<html><script type=application/ld+json>{json.dumps(document)}</script>"
 
 
 def through(web, url):
@@ -139,7 +134,7 @@ def test_a_cid_is_checked_after_a_redirect_and_for_a_context(crawl, web, domain)
     moved, user = web.redirect("/moved", path), web.put("/b", entity(**{"@context": forged}))
     plain = web.put("/ipfs/kubo", entity())
     report = crawl(root := web.put("/a", entity(moved, user, plain)))
-    assert statuses(report) == {root: "ok", moved: "corrupt", user: "unreadable", plain: "ok"}
+    assert statuses(report) == {root: "ok", moved: "corrupt", user: "corrupt", plain: "ok"}
 
 
 def test_a_link_that_names_a_file_and_gives_something_else_is_missing(crawl, web):
@@ -149,7 +144,7 @@ def test_a_link_that_names_a_file_and_gives_something_else_is_missing(crawl, web
     moves = {"/a.ttl": home, "/b.jsonld": marked, "/c.nt": paper, "/d.json": home, "/e.csv": marked}
     lost = [web.put(path, status=301, Location=to) for path, to in moves.items()]
     lost.append(web.put("/f.ttl", {"error": "Log in"}, "application/json"))
-    sound = [home, paper, web.redirect("/10.1/x.2", home), web.redirect("/g.pdf", paper)]
+    sound = [home, paper, web.redirect("/10.1/x.2", paper), web.redirect("/g.pdf", paper)]
     sound += [web.put("/empty.ttl", "", "text/turtle"), web.put("/h.json", {}, "application/json")]
     sound.append(web.redirect("/i.ttl", web.put("/new", entity())))
     report = crawl(root := web.put("/root", entity(*lost, *sound)), repair=True)
@@ -160,7 +155,7 @@ def test_a_link_that_names_a_file_and_gives_something_else_is_missing(crawl, web
 def test_a_source_that_had_facts_is_missing_until_its_copy_is_retracted(crawl, site, web, domain):
     root = web.put("/a", entity(source := web.put("/b", entity(title=domain))))
     copy = crawl(root).documents[1].stored
-    web.redirect("/b", web.put("/login", "<html>Log in", "text/html"))
+    web.put("/b", "<html>Log in", "text/html")
     for repair in (False, True):
         report = crawl(root, repair=repair)
         assert (statuses(report)[source], titles(site, domain)) == ("missing", [domain])
@@ -198,6 +193,30 @@ def test_a_corrupt_secondary_document_makes_a_crawl_incomplete(crawl, web, domai
     web.put(path_of(aside := web.block(domain)), "forged")
     report = crawl(web.put("/a", entity(see=aside)), secondary=True)
     assert (statuses(report)[aside], report.complete, report.stored) == ("corrupt", False, 0)
+
+
+@pytest.mark.parametrize("form", ["cid", "gateway", "redirect", "nested"])
+def test_a_document_whose_context_is_corrupt_is_corrupt(crawl, web, domain, form):
+    cid = Cid.of(RAW, true := as_bytes({"@context": {**CONTEXT, form: f"urn:{domain}"}}))
+    web.keep(cid, forged := as_bytes({"@context": CONTEXT}))
+    context = {
+        "cid": f"ipfs://{cid}",
+        "gateway": web.put(f"/ipfs/{cid}", forged),
+        "redirect": web.redirect(f"/{domain}", f"/ipfs/{cid}"),
+        "nested": web.put(f"/{domain}-outer", {"@context": [f"ipfs://{cid}"]}),
+    }[form]
+    aside = web.put("/aside", entity(**{"@context": context}))
+    report = crawl(root := web.put("/a", entity(see=aside)), secondary=True)
+    assert (statuses(report)[aside], report.complete, report.stored) == ("corrupt", False, 0)
+    assert "true copy of the context" in report.documents[1].mend
+    web.keep(cid, true)
+    assert statuses(crawl(root, secondary=True)) == {root: "ok", aside: "ok"}
+
+
+def test_a_secondary_document_whose_context_is_missing_is_not_required(crawl, web, domain):
+    aside = web.put("/aside", entity(**{"@context": f"{web.url}/{domain}"}))
+    report = crawl(web.put("/a", entity(see=aside)), secondary=True)
+    assert (statuses(report)[aside], passed(report)) == ("unreadable", True)
 
 
 def test_parts_are_counted_in_the_verdict_or_else_required(crawl, web):

@@ -21,6 +21,7 @@ from factmesh.crawler.model.links import (
     is_ipns,
     is_mutable,
 )
+from factmesh.crawler.parse.landing import SELF_RELATIONS, LandingPage, is_same_page
 from factmesh.crawler.parse.parser import FetchedDocument
 from factmesh.crawler.parse.sniff import (
     HTML,
@@ -87,21 +88,25 @@ class DocumentFetcher:
             raise ForbiddenAddress(SECRET)
         if is_ipns(node.url):
             return await self._from_ipfs(node, node.url)
-        fetched = await self._from_web(node)
+        fetched, landing = await self._from_web(node)
         self._spend(len(fetched.body))
         if has_cid(fetched.url):  # A redirect or an alternate has led to a gateway.
-            return await self._from_ipfs(node, as_iri(fetched.url))
+            found = await self._from_ipfs(node, as_iri(fetched.url))
+            return found._replace(landing=landing) if isinstance(found, FetchedDocument) else found
         # A document that is cited by a non-ASCII IRI uses that IRI as its base.
         cited = not node.url.isascii() and str(read_url(node.url)) == fetched.url
         node.base, node.size = as_iri(node.url if cited else fetched.url), len(fetched.body)
-        return FetchedDocument(node.base, fetched.media_type, fetched.body)
+        return FetchedDocument(node.base, fetched.media_type, fetched.body, landing)
 
     async def context(self, url: str, accept: str, *, secret: bool) -> Fetched:
         """Fetch a JSON-LD context from the web or from IPFS."""
         if not (has_cid(url) or is_ipns(url)):
             if secret:
                 raise ForbiddenAddress(SECRET)
-            return await self._session.request(url, {"Accept": accept}, self._session.whole)
+            fetched = await self._session.request(url, {"Accept": accept}, self._session.whole)
+            if not has_cid(fetched.url):
+                return fetched
+            url = as_iri(fetched.url)  # A redirect has led to a gateway.
         document = await self.visit(CrawlNode(url, depth=1, secret=secret))
         body = document.data if isinstance(document, FetchedDocument) else b""
         return Fetched(url, body, {"content-type": media_types.JSON_LD})
@@ -133,25 +138,27 @@ class DocumentFetcher:
         gateway, written = gateway_link(url) or (None, url)
         return self._ipfs(gateway), IpfsPath.read(written)
 
-    async def _from_web(self, node: CrawlNode) -> Fetched:
+    async def _from_web(self, node: CrawlNode) -> tuple[Fetched, LandingPage | None]:
         if not node.depth and (url := read_url(node.url)).raw_path == b"/":
             # Some hosts answer 403 for what they lack, and some give their home page.
             with suppress(NotFound, ForbiddenAddress):
                 claims = await self._web.get(str(url.join(CLAIMS)))
                 if syntax_of(claims.url, claims.media_type, claims.body) not in ("", HTML):
-                    return claims
+                    return claims, None
         try:
             fetched = await self._web.get(node.url)
         except (NotFound, ForbiddenAddress):
             if crate := await self._crate_at(node.url, node):
-                return crate
+                return crate, None
             raise
         node.moved_to = fetched.headers.get(MOVED_TO)
+        landing = _landing_page(node, fetched)
         if alternate := fetched.json_ld_alternate:
-            return await self._web.get(alternate)
-        if fetched.media_type == HTML and not JSON_LD_TYPE.search(fetched.body):
-            return await self._crate_at(fetched.url, node) or fetched
-        return fetched
+            return await self._web.get(alternate), landing
+        has_no_facts = fetched.media_type == HTML and not JSON_LD_TYPE.search(fetched.body)
+        if has_no_facts and (crate := await self._crate_at(fetched.url, node)):
+            return crate, None
+        return fetched, landing
 
     async def _crate_at(self, url: str, node: CrawlNode) -> Fetched | None:
         """The RO-Crate metadata of a web folder that gives no facts itself, if there is any.
@@ -241,6 +248,23 @@ class DocumentFetcher:
         folder = node.base.partition("?")[0].rstrip("/")
         links = [CustodyLink(f"{folder}/{_in_iri(name)}", CONTAINS) for name in names]
         return ParsedDocument("folder", links)
+
+
+def _landing_page(node: CrawlNode, fetched: Fetched) -> LandingPage | None:
+    """The response, if redirects have led from a node's URL to a web page somewhere else."""
+    if fetched.url == node.url or syntax_of(fetched.url, fetched.media_type, fetched.body) != HTML:
+        return None
+    start, end = (
+        as_iri(str(read_url(url).copy_with(userinfo=b""))) for url in (node.url, fetched.url)
+    )
+    if is_same_page(start, end, is_permanent=node.moved_to == end):
+        return None
+    names = (
+        link["url"]
+        for link in fetched.links
+        if SELF_RELATIONS.intersection(link.get("rel", "").lower().split())
+    )
+    return LandingPage(node.url, end, fetched.body, tuple(names))
 
 
 def _note_source(ipfs: IpfsFetcher, node: CrawlNode, blocks: set[Cid]) -> None:

@@ -40,6 +40,8 @@ class ParsedDocument(NamedTuple):
     """The URLs that the document wrote without percent-encoding, and that `text` has with it."""
     syntax: str = ""
     """The media type as which the document was parsed, or "" for a data file."""
+    other_page: str | None = None
+    """The web page to which the document's link redirects, if that page does not name the link."""
 
 
 @dataclass(frozen=True)
@@ -205,7 +207,9 @@ class CrawlGraph:
         seen = set()
         nodes = self.nodes.values()
         for node in sorted(nodes, key=lambda node: (node.grade, node.url != node.base, node.url)):
-            if node.parsed and node.parsed.text and node.base in seen:
+            if not (node.parsed and node.parsed.text):
+                continue
+            if node.base in seen:
                 notes = (f"It is {node.base} again.",)
                 node.parsed = ParsedDocument("copy", node.links, notes=notes)
             seen.add(node.base)

@@ -27,6 +27,12 @@ class LostSource(NotFound):
 
 def check_source(node: CrawlNode, read: ParsedDocument, stored_as: StoredAs) -> None:
     """Raise `LostSource` if what was read cannot be the document that the node's URL names."""
+    if read.other_page:
+        raise LostSource(
+            f"It redirects to a web page that does not name it, {read.other_page}.",
+            f"{_PUT_BACK} If that page is the source, cite the page's own URL, or have it name "
+            'the link, as with <link rel="cite-as">.',
+        )
     if read.kind not in ("rdf", "file") or read.syntax not in ("", HTML):
         return
     is_page, suffix = read.syntax == HTML, suffix_of(node.url)

@@ -9,6 +9,7 @@ from factmesh.crawler.model.graph import ParsedDocument
 from factmesh.crawler.parse.parser import FetchedDocument, Outcome, Unreadable, read_all
 from factmesh.errors import FactmeshError
 from factmesh.exchange.workers.pool import NoWorker, WorkerDied, WorkerPool, WorkerTimeout
+from factmesh.ipfs import BadBlock
 from factmesh.rdf.pyld_adapter import MissingContext
 
 _BATCH_DOCUMENTS = 100
@@ -22,6 +23,12 @@ class NoContext(Unreadable):
     """A document needs a JSON-LD context that is not pinned and cannot be fetched."""
 
     mend = "Crawl again once the context is pinned or can be fetched."
+
+
+class CorruptContext(NoContext, BadBlock):
+    """A document's JSON-LD context does not match its CID, or its name's signature."""
+
+    mend = "Name a source that has a true copy of the context with --gateway, or pin a true copy."
 
 
 @dataclass
@@ -61,7 +68,7 @@ class ParsePool:
             if not isinstance(job.outcome, MissingContext):
                 raise job.outcome or Unreadable
             if failure := await pin(job.outcome.url):
-                raise NoContext(str(failure))
+                raise (CorruptContext if isinstance(failure, BadBlock) else NoContext)(str(failure))
 
     async def _serve(self) -> None:
         while self._waiting:

@@ -13,6 +13,7 @@ from factmesh.assertion import FM, Assertion, Quad, quads, read_export
 from factmesh.assertion.quads import PROV
 from factmesh.crawler.model.graph import ParsedDocument
 from factmesh.crawler.model.links import DESCRIBES, CustodyLink, links_in, with_parts
+from factmesh.crawler.parse.landing import LandingPage, stands_for_link
 from factmesh.crawler.parse.lost_links import lost_in_graph, lost_in_parsing
 from factmesh.crawler.parse.sniff import (
     HTML,
@@ -61,6 +62,8 @@ class FetchedDocument(NamedTuple):
     base: str
     media_type: str
     data: bytes
+    landing: LandingPage | None = None
+    """The web page to which its link redirects. The document is that page or its alternate."""
 
 
 class _Reading(NamedTuple):
@@ -120,6 +123,8 @@ def _read(
         links += [CustodyLink(url, DESCRIBES) for url in escaped if url not in required]
     kind: Kind = "rdf" if graph else "file"
     parsed = ParsedDocument(kind, links, escaped=tuple(escaped), syntax=reading.syntax)
+    if fetched.landing and not stands_for_link(fetched.landing, graph):
+        parsed = parsed._replace(other_page=fetched.landing.url)
     return _with_graph(parsed, reading, custody)
 
 
