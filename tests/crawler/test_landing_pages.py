@@ -80,23 +80,41 @@ def test_a_redirect_to_a_page_that_stands_for_the_source_passes(crawl, web):
 
 
 @pytest.mark.parametrize(
-    ("link", "end", "is_permanent", "expected"),
+    ("link", "end", "expected"),
     [
-        ("http://a.example/x", "https://www.a.example/x/", False, True),
-        ("https://a.example/x", "https://a.example/x/index.html", False, True),
-        ("https://a.example/x.html", "https://a.example/x?lang=en", False, True),
-        ("https://a.example", "https://a.example/en-GB/", False, True),
-        ("https://a.example/zwölf", "https://a.example/zw%C3%B6lf/", False, True),
-        ("https://a.example/x", "https://b.example/new/x", True, True),
-        ("https://a.example/x", "https://b.example/x", False, False),
-        ("https://a.example/x", "https://a.example/login/x", False, False),
-        ("https://a.example/x", "https://a.example/", True, False),
-        ("https://a.example/", "https://b.example/", True, False),
-        ("https://a.example/view?id=1", "https://a.example/view", True, False),
+        ("http://a.example/x", "https://www.a.example/x/", True),
+        ("https://a.example/x", "https://a.example/x/index.html", True),
+        ("https://a.example/x.html", "https://a.example/x?lang=en", True),
+        ("https://a.example", "https://a.example/en-GB/", True),
+        ("https://a.example/zwölf", "https://a.example/zw%C3%B6lf/", True),
+        ("https://a.example/x", "https://b.example/x", False),
+        ("https://a.example/x", "https://a.example/login/x", False),
+        ("https://a.example/?id=1", "https://a.example/index.php?id=1&page=login", False),
+        ("https://a.example/view?id=1", "https://a.example/view", False),
     ],
 )
-def test_which_redirects_keep_to_one_page(link, end, is_permanent, expected):
-    assert is_same_page(link, end, is_permanent=is_permanent) is expected
+def test_which_redirects_keep_to_one_page(link, end, expected):
+    assert is_same_page(link, end) is expected
+
+
+@pytest.mark.parametrize(
+    ("path", "end", "html", "expected"),
+    [
+        ("/x", "/new/x", "<title>Rain</title><p>The error is 2 mm", True),
+        ("/sampling-error", "/new/sampling-error", "<h1>Sampling error</h1>", True),
+        ("/x", "/login/x", "", False),
+        ("/x", "/new/x", "<title>Page not found</title>", False),
+        ("/x", "/new/x", "<h1><b>Oops:</b> 404</h1>", False),
+        ("/x", "/new/x", '<input type="password">', False),
+        ("/x", "/", "", False),
+        ("/", "/", "", False),
+        ("/view?id=1", "/view", "", False),
+    ],
+)
+def test_which_permanent_redirects_are_moves(path, end, html, expected):
+    landing = LandingPage(f"https://a.example{path}", f"https://b.example{end}", html.encode(), ())
+    assert stands_for_link(landing._replace(is_permanent=True), []) is expected
+    assert not stands_for_link(landing, [])
 
 
 @pytest.mark.parametrize(
@@ -116,6 +134,8 @@ def test_which_redirects_keep_to_one_page(link, end, is_permanent, expected):
         ),
         (DOI, "?next=%2Fdoi%2F10.5281%2Frain.7", "<p>Log in to see 10.5281/rain.7", False),
         (W3ID, "", f"<dt>Latest version<dd>{W3ID}/<dt>Authors", True),
+        (W3ID, "", f"<title>Not found</title><p>There is no {W3ID}", False),
+        (DOI, "/not-found", "<p>10.5281/rain.7", False),
         (W3ID, "", f'<body about="{W3ID}#">', True),
         (W3ID, "", f'<meta property="og:url" content="{W3ID}">', True),
         (W3ID, "", f"<p>{W3ID}/2 and {W3ID}fall", False),

@@ -257,14 +257,14 @@ def _landing_page(node: CrawlNode, fetched: Fetched) -> LandingPage | None:
     start, end = (
         as_iri(str(read_url(url).copy_with(userinfo=b""))) for url in (node.url, fetched.url)
     )
-    if is_same_page(start, end, is_permanent=node.moved_to == end):
+    if is_same_page(start, end):
         return None
     names = (
         link["url"]
         for link in fetched.links
         if SELF_RELATIONS.intersection(link.get("rel", "").lower().split())
     )
-    return LandingPage(node.url, end, fetched.body, tuple(names))
+    return LandingPage(node.url, end, fetched.body, tuple(names), node.moved_to == end)
 
 
 def _note_source(ipfs: IpfsFetcher, node: CrawlNode, blocks: set[Cid]) -> None:

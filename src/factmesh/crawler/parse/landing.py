@@ -15,9 +15,16 @@ from factmesh.assertion.quads import Quad
 SELF_RELATIONS = frozenset({"canonical", "cite-as", "describes"})
 """The link relations by which a page says what it stands for."""
 
+_TITLES = ("title", "h1")
 _URL = re.compile(r"(?:https?://)?(?:www\.)?([^/?#]*)([^?#]*)\??([^#]*)")
 _PAGE_ENDING = re.compile(r"(/index)?\.(html?|php)$")
 _LANGUAGE = re.compile("[a-z]{2}([-_][a-z]{2,4})?")
+_LANGUAGE_PAIR = re.compile(f"(lang|language|locale|hl)={_LANGUAGE.pattern}")
+_DEAD_END = re.compile(
+    r"(?<![a-z0-9])(?:(?:log|sign)[-_ ]?[io]n|sso|o?auth|not[-_ ]?found|40[134]|410|error|denied"
+    r"|forbidden|unauthori[sz]ed|unavailable)(?![a-z0-9])"
+)
+"""The words by which the URL or the title of a login or an error page is known."""
 _DOI = re.compile(r"(?:doi:\s*|info:doi/|https?://[^/]+/)?(10\.\d{4,}(?:\.\d+)*/.+)")
 _IDENTIFYING = re.compile(
     r"(?i)(?:^|[#/:._])(?:sameAs|exactMatch|identifier|doi|ur[il]|value|mainEntity(?:OfPage)?"
@@ -34,6 +41,7 @@ class LandingPage(NamedTuple):
     html: bytes
     names: tuple[str, ...]
     """The targets of the `SELF_RELATIONS` in its Link header."""
+    is_permanent: bool = False
 
 
 class _Address(NamedTuple):
@@ -51,19 +59,17 @@ class _Address(NamedTuple):
         return cls(host, tuple(filter(None, names)), frozenset(filter(None, pairs)))
 
 
-def is_same_page(link: str, end: str, *, is_permanent: bool) -> bool:
-    """Whether a redirect only respells a URL, adds a language, or moves it under the same name."""
+def is_same_page(link: str, end: str) -> bool:
+    """Whether a redirect only respells a URL or adds a language."""
     old, new = _Address.of(link), _Address.of(end)
-    if not old.query <= new.query:
+    if not (old.query <= new.query and all(map(_LANGUAGE_PAIR.fullmatch, new.query - old.query))):
         return False
-    if is_permanent and old.path and old.path[-1:] == new.path[-1:]:
-        return True
     path = tuple(name for name in new.path if name in old.path or not _LANGUAGE.fullmatch(name))
     return (old.host, old.path) == (new.host, path)
 
 
 def stands_for_link(landing: LandingPage, graph: list[Quad]) -> bool:
-    """Whether a page names the link that led to it. `graph` is the page's JSON-LD."""
+    """Whether a page names the link that led to it, or is its new place. `graph` is the page's JSON-LD."""
     wanted = _identifier(landing.link)
     stated = {subject[1:-1] for subject, _, _, _ in graph if subject[0] == "<"}
     stated |= {
@@ -82,8 +88,16 @@ def stands_for_link(landing: LandingPage, graph: list[Quad]) -> bool:
         return True
     # A login, or the cited host's own error page, may merely repeat what was asked for.
     link, here = _Address.of(landing.link), _Address.of(landing.url)
-    if page.has_password or (link.path and any("/".join(link.path) in one for one in here.query)):
+    is_echo = link.path and any("/".join(link.path) in one for one in here.query - link.query)
+    if (
+        page.has_password
+        or is_echo
+        or _dead_ends(landing.url, page.title) - _dead_ends(landing.link)
+    ):
         return False
+    keeps_name = link.path and link.path[-1:] == here.path[-1:] and link.query <= here.query
+    if landing.is_permanent and keeps_name:
+        return True
     if isinstance(wanted, str):
         return _shows(html, wanted)
     written = unquote(landing.link).partition("://")[2].rstrip("/")
@@ -94,6 +108,10 @@ def _identifier(text: str) -> str | _Address:
     """A DOI without its resolver, or else a URL's address."""
     doi = _DOI.fullmatch(unquote(text.partition("#")[0]).strip().lower())
     return doi[1] if doi else _Address.of(text)
+
+
+def _dead_ends(*texts: str) -> set[str]:
+    return set(_DEAD_END.findall(unquote(" ".join(texts)).lower()))
 
 
 def _shows(text: str, name: str) -> bool:
@@ -110,7 +128,10 @@ class _Markup(HTMLParser):
         self.references: list[str] = []
         """URLs, which may be relative."""
         self.text: list[str] = []
+        self.title = ""
+        """The text of its <title> and <h1> elements."""
         self.has_password = False
+        self._in_title = False
         self.feed(html)
         self.close()
 
@@ -122,7 +143,13 @@ class _Markup(HTMLParser):
         if "href" in given and SELF_RELATIONS.intersection(given.get("rel", "").lower().split()):
             self.references.append(given["href"])
         self.has_password |= tag == "input" and given.get("type", "").lower() == "password"
+        self._in_title |= tag in _TITLES
+
+    def handle_endtag(self, tag: str) -> None:
+        self._in_title &= tag not in _TITLES
 
     def handle_data(self, data: str) -> None:
+        if self._in_title:
+            self.title += f" {data}"
         if not self.cdata_elem:
             self.text.append(data)
