@@ -5,6 +5,8 @@ class FactmeshError(Exception):
     """The base of all expected failures. `status` is the matching HTTP status."""
 
     status = 500
+    mend: str | None = None
+    """What to do next, for a report that shows it apart from the message."""
 
 
 class Refused(FactmeshError):

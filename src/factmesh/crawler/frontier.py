@@ -10,8 +10,8 @@ from factmesh.api.crawls import CrawlRequest, Status
 from factmesh.config.limits import Limits
 from factmesh.crawler.fetch.documents import SECRET, DocumentFetcher
 from factmesh.crawler.model.graph import CrawlGraph, CrawlNode
-from factmesh.crawler.parse.lost_sources import LostSource, StoredAs, check_source
-from factmesh.crawler.parse.parse_pool import NoContext, ParsePool, Pin
+from factmesh.crawler.parse.lost_sources import StoredAs, check_source
+from factmesh.crawler.parse.parse_pool import ParsePool, Pin
 from factmesh.crawler.parse.parser import FetchedDocument, Forged, Unreadable
 from factmesh.errors import FactmeshError, NotFound, TooLarge, Unavailable
 from factmesh.exchange.workers.pool import NoWorker
@@ -147,8 +147,7 @@ class Frontier:
             raise
         except Exception as error:  # noqa: BLE001
             failure = error if isinstance(error, FactmeshError) else Unreadable.after(error)
-            node.status, node.reason = _status_of(failure), str(failure)
-            node.mend = failure.mend if isinstance(failure, LostSource | NoContext) else None
+            node.status, node.reason, node.mend = _status_of(failure), str(failure), failure.mend
             node.is_absent = type(failure) is NotFound
             node.withheld = secret and SECRET in node.reason
             if source and node.status == "unreadable":
