@@ -69,7 +69,7 @@ def is_same_page(link: str, end: str) -> bool:
 
 
 def stands_for_link(landing: LandingPage, graph: list[Quad]) -> bool:
-    """Whether a page names the link that led to it, or is its new place. `graph` is the page's JSON-LD."""
+    """Whether a page, whose JSON-LD is `graph`, names its link or is that link's new place."""
     wanted = _identifier(landing.link)
     stated = {subject[1:-1] for subject, _, _, _ in graph if subject[0] == "<"}
     stated |= {
