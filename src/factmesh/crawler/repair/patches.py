@@ -27,7 +27,9 @@ class Patcher:
 
     def keep(self, node: CrawlNode, source: FetchedDocument) -> None:
         is_file = node.cid is None or node.cid.codec in (RAW, DAG_PB)
-        may_mend = node.text if node.parsed else is_turtle(*source)
+        may_mend = (
+            node.text if node.parsed else is_turtle(source.base, source.media_type, source.data)
+        )
         if is_file and may_mend and len(source.data) <= self._room:
             self._room -= len(source.data)
             self._sources[node] = source
