@@ -93,10 +93,15 @@ class Uploads(Repository):
             if start <= line <= end
         ]
 
-    def holds(self, position: int) -> bool:
-        """Whether an entry belongs to any upload."""
-        query = "SELECT last FROM upload_parts WHERE first <= ? ORDER BY first DESC LIMIT 1"
-        return (self._value(query, (position,)) or 0) >= position
+    def holding(self, position: int) -> str | None:
+        """The upload that an entry belongs to."""
+        query = """SELECT iif(last >= ?1, upload, NULL) FROM upload_parts
+            WHERE first <= ?1 ORDER BY first DESC LIMIT 1"""
+        return self._value(query, (position,))
+
+    def positions(self, upload: str) -> list[int]:
+        query = "SELECT first, last + 1 FROM upload_parts WHERE upload = ? ORDER BY 1"
+        return [at for part in self._db.execute(query, (upload,)) for at in range(*part)]
 
     def last_line(self, upload: str) -> int:
         query = "SELECT max(last_line) FROM upload_parts WHERE upload = ?"

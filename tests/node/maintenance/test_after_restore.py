@@ -7,7 +7,8 @@ import trio
 
 from factmesh.exchange.core import notices
 from factmesh.keys import Keyring
-from factmesh.store import Database, Log
+from factmesh.store import Database, Log, connect
+from factmesh.store.recovery.returned import tag_of
 from tests.federation.steps import settled
 from tests.node.maintenance.steps import lose_and_restore, some_sites, sql
 from tests.node.steps import done, fresh, message, share, values, wait_for_values
@@ -27,7 +28,7 @@ def csv(path, *numbers):
 @pytest.mark.parametrize("partner_is_down", [False, True])
 def test_batches_and_files_that_are_sent_again(new_site, tmp_path, partner_is_down):
     a, b = some_sites(new_site, 2)
-    contract = share(a, b, ["keyed", "file", "grown", "other"])
+    contract = share(a, b, ["keyed", "file", "grown", "other", "mixed", "twice"])
     rows = [{"level": number // 2} for number in range(300)]  # Equal rows are separate messages.
 
     def batch(key="k"):
@@ -41,6 +42,10 @@ def test_batches_and_files_that_are_sent_again(new_site, tmp_path, partner_is_do
     first = batch(), publish("file", 1, 1, 2)
     publish("grown", 1, 2, 3)
     publish("other", 1, 5)
+    publish("mixed", 1, 5)
+    publish("mixed", 2, 7)
+    publish("twice", 1, 5)
+    publish("twice", 2, 5)
     settled(a, contract)
     if partner_is_down:
         b.stop()
@@ -51,6 +56,8 @@ def test_batches_and_files_that_are_sent_again(new_site, tmp_path, partner_is_do
     again = batch(), publish("file", 1, 1, 2)
     publish("grown", 1, 2, 3, 4)
     publish("other", 2, 5)  # Another table under the same name.
+    publish("mixed", 1, 7)
+    publish("twice", 1, 5)
     if partner_is_down:
         b.start().ready()
         wait_for("the recovery", lambda: not a.client.recovery().awaited)
@@ -64,6 +71,8 @@ def test_batches_and_files_that_are_sent_again(new_site, tmp_path, partner_is_do
         "file": [1, 1, 2],
         "grown": [1, 2, 3, 4],
         "other": [1, 2, 5, 5],
+        "mixed": [1, 1, 2, 5, 7, 7],
+        "twice": [1, 2, 5, 5],
     }
     for site in (a, b):
         assert {domain: levels(site, domain) for domain in expected} == expected
@@ -76,6 +85,48 @@ def test_batches_and_files_that_are_sent_again(new_site, tmp_path, partner_is_do
     a.client.purge(*first[0])
     assert sql(a, "SELECT * FROM returned JOIN purged USING (position)") == []
     assert a.client.check().damage == []
+
+
+def test_a_batch_is_known_again_without_a_line_that_was_purged(new_site, tmp_path):
+    a, b = some_sites(new_site, 2)
+    contract = share(a, b, "d")
+
+    def batch(*numbers):
+        rows = [{"level": number} for number in numbers]
+        return [r.cid for r in a.client.publish_many(rows, domain="d", idempotency_key="k")]
+
+    done(a.run("backup", backup := tmp_path / "backup"))
+    first = batch(1, 2, 3)
+    a.client.purge(first[1])
+    settled(a, contract)
+    lose_and_restore(a, backup)
+    a.start().ready()
+    wait_for("the recovery", lambda: not a.client.recovery().awaited)
+    assert batch(1, 9, 3)[::2] == first[::2]  # A wrong guess looks like a right one.
+    assert levels(a, "d") == [1, 3, 9]
+
+
+@pytest.mark.parametrize("how", ["key", "file", "unnamed"])
+def test_no_tag_depends_on_another_line(site, how):
+    def tags(secret):
+        body = b'{"a": 1}\n{"a": %d}\n{"a": 3}\n' % secret
+        parameters = {"domain": "tags", "once": how != "key"} | (
+            {"file": "f.jsonl"} if how == "file" else {}
+        )
+        headers = {"Content-Type": "application/x-ndjson"} | (
+            {"Idempotency-Key": "k"} if how == "key" else {}
+        )
+        with site.http() as http:
+            reply = http.post("/v1/publish", content=body, params=parameters, headers=headers)
+        cids = [result["cid"] for result in reply.json()["results"]]
+        with closing(connect(site.home.log)) as db:
+            found = [tag_of(Log(db).header(cid)) for cid in cids]
+        site.client.purge(*cids)
+        sql(site, "DELETE FROM requests")  # As when the key has expired.
+        return found
+
+    one, other = tags(7), tags(8)
+    assert [x == y for x, y in zip(one, other, strict=True)] == [True, False, True]
 
 
 def test_the_later_of_two_successors_wins(new_site, tmp_path):

@@ -17,11 +17,12 @@ from factmesh.api.publishing import Result
 from factmesh.errors import FactmeshError, Refused, Unavailable
 from factmesh.exchange.context import ExchangeContext
 from factmesh.exchange.core.message import Message, PublishOptions, batches
-from factmesh.exchange.ingest import domain_types, repeats
+from factmesh.exchange.ingest import domain_types
 from factmesh.exchange.ingest.batch import SealOutcome, append, seal_batch
 from factmesh.exchange.ingest.context_fetch import ContextFetcher
 from factmesh.exchange.ingest.groups import Groups
 from factmesh.exchange.ingest.idempotency import IdempotencyRecord, record_all
+from factmesh.exchange.ingest.repeats import Repeats, tagged
 from factmesh.exchange.ingest.resumer import Resumer
 from factmesh.exchange.ingest.splitting import split
 from factmesh.exchange.ingest.suspended import SuspendedMessages, Suspension, suspended_result
@@ -48,6 +49,7 @@ class _Request(NamedTuple):
     idempotency: IdempotencyRecord | None
     fetches: ContextFetcher
     placement: Placement | None
+    repeats: Repeats
 
 
 class _Part(NamedTuple):
@@ -104,9 +106,9 @@ class Publisher:
                 placement, held = await self._place(upload, options, messages, done)
                 done = list({result.line: result for result in held + done}.values())
                 identity = self._context.keyring.identity
-                messages = repeats.tagged(identity, messages, idempotency, placement)
+                messages = tagged(identity, messages, options, idempotency, placement)
                 fetches = ContextFetcher(self._context, self._fetcher.get)
-                request = _Request(options, idempotency, fetches, placement)
+                request = _Request(options, idempotency, fetches, placement, Repeats(messages))
                 results += done + await self._enter(_without(messages, done), request)
         results.sort(key=lambda result: result.line or 0)
         if warnings := [text for text in (warning, placement and placement.warning) if text]:
@@ -286,7 +288,7 @@ def _unstored(db: sqlite3.Connection, part: _Part) -> tuple[_Part, list[Result]]
         request = request._replace(placement=request.placement.settled(db, others))
     done = _stored_meanwhile(db, batch, others, request.placement)
     rest = _without(batch, done) if done else batch
-    if done := done + repeats.claim_returned(db, rest, request.idempotency, request.placement):
+    if done := done + request.repeats.claim(db, rest, request.idempotency, request.placement):
         by_line = dict(zip((message.line for message in batch), outcomes, strict=True))
         batch = _without(batch, done)
         outcomes = [by_line[message.line] for message in batch]

@@ -154,7 +154,7 @@ class Placement:
     def adopt(self, db: sqlite3.Connection, found: list[tuple[int, Message]]) -> None:
         """Record the upload, with those of these positions and messages that are in no upload."""
         self.record(db, [])
-        free = [pair for pair in found if not Uploads(db).holds(pair[0])]
+        free = [pair for pair in found if not Uploads(db).holding(pair[0])]
         for _, run in groupby(enumerate(free), lambda item: item[1][0] - item[0]):
             pairs = [pair for _, pair in run]
             self._add_part(db, pairs[0][0], [message for _, message in pairs])

@@ -11,6 +11,8 @@ from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import PurgeBatch, own_tables
 
 TAG_BYTES = 8
+PLACE_BYTES = 5
+"""The start of a tag, which does not depend on the content."""
 
 
 def tag_of(header: Header) -> bytes:
@@ -29,10 +31,10 @@ class ReturnedMessages(Repository):
         """The position of the last one, or 0."""
         return self._value("SELECT max(position) FROM returned") or 0
 
-    def with_tag(self, tag: bytes, since: int = 0) -> list[int]:
-        """The positions of those with a tag that came back since an instant, the last first."""
-        query = "SELECT position FROM returned WHERE tag = ? AND at >= ? ORDER BY 1 DESC"
-        return self._column(query, (tag, since))
+    def at(self, place: bytes, since: int) -> list[tuple[int, bytes]]:
+        """The position and tag of those in a place that came back since an instant."""
+        query = "SELECT position, tag FROM returned WHERE tag BETWEEN ? AND ? AND at >= ?"
+        return self._db.execute(query, (place, place.ljust(TAG_BYTES, b"\xff"), since)).fetchall()
 
 
 def _forget(db: sqlite3.Connection, batch: PurgeBatch) -> None:
