@@ -1,14 +1,19 @@
 """Queries that would grow without bound, and changes that fall between the index's steps."""
 
 import itertools
+import os
+from contextlib import closing
+from unittest.mock import Mock
+from xml.etree import ElementTree
 
 import pytest
 
-from factmesh.errors import BadRequest, NotAcceptable
+from factmesh.errors import BadRequest, NotAcceptable, Unavailable
 from factmesh.formats import times
 from factmesh.sparql.sql import SqlStatement, translate
-from factmesh.store.index import sparql
+from factmesh.store.index import runner, sparql
 from factmesh.store.index.assertions import VisibleScope
+from factmesh.store.index.engine import Engine
 from factmesh.store.index.queries import SparqlQuery
 from factmesh.store.index.snapshot import Snapshot
 from factmesh.store.purges import erase
@@ -16,6 +21,7 @@ from tests.store.claims import OURS, THEIRS, claim, notice
 from tests.store.index.local import local_index
 
 OBJECTS = "SELECT ?o { ?s ?p ?o }"
+XML = ("application/sparql-results+xml", "application/rdf+xml")
 
 
 @pytest.fixture
@@ -38,10 +44,39 @@ def test_a_short_query_whose_sql_multiplies_at_each_level_is_refused(index, patt
         translate(query, Snapshot(index.indexer, VisibleScope(None, 0), statement), statement)
 
 
-def test_a_graph_that_rdf_xml_cannot_hold_is_not_blamed_on_the_disk(index):
-    query = SparqlQuery("CONSTRUCT { <urn:s> rdf:about 1 } {}", accept=("application/rdf+xml",))
+@pytest.mark.parametrize(
+    "query",
+    [
+        "CONSTRUCT { <urn:s> rdf:about 1 } {}",
+        "CONSTRUCT { <urn:s> <urn:d#2027> 1 } {}",
+        r"CONSTRUCT { <urn:s> <urn:p> '\uFFFF' } {}",
+        r"SELECT ('a\u0001' AS ?x) {}",
+    ],
+)
+def test_a_result_that_xml_cannot_hold_is_refused(index, query):
     with pytest.raises(NotAcceptable, match="another format"):
-        index.answer(query)
+        index.answer(SparqlQuery(query, accept=XML))
+
+
+@pytest.mark.parametrize("form", ["SELECT ?x", "CONSTRUCT { <urn:s> <urn:p> ?x }"])
+def test_xml_keeps_a_carriage_return(index, form):
+    _, body = index.answer(SparqlQuery(form + r"{ BIND ('a\r\nb' AS ?x) }", accept=XML))
+    assert "a\r\nb" in ElementTree.fromstring(body).itertext()
+
+
+@pytest.mark.parametrize(("memory", "threads"), [(64 << 20, 1), (512 << 20, 4), (1 << 40, 16)])
+def test_each_thread_of_an_engine_has_enough_memory(tmp_path, monkeypatch, memory, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    with closing(Engine(tmp_path, memory, 0)) as engine:
+        assert engine.rows(SqlStatement(), "SELECT current_setting('threads')") == [(threads,)]
+
+
+def test_a_query_whose_engine_cannot_start_has_ended(index, monkeypatch):
+    monkeypatch.setattr(runner, "Engine", Mock(side_effect=OSError("Too many open files")))
+    index.runner.expect(0)
+    with pytest.raises(Unavailable, match="open files"):
+        index.answer(OBJECTS)
+    index.runner.stop(0)
 
 
 def test_a_notice_that_came_first_holds_when_an_old_query_is_first_after_a_restart(index):

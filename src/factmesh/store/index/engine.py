@@ -1,6 +1,7 @@
 """A DuckDB instance that can read and write only the index's folder."""
 
 import glob
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from factmesh.store.index.regex_process import RegexProcess
 SPILL = "spill"
 _ROWS_AT_ONCE = 2048
 _REGEX_BYTES = 1 << 30
+_THREAD_BYTES = 125_000_000
+"""The least memory that DuckDB's documentation asks for each thread."""
 _KEY = "STRUCT(rank INTEGER, number DOUBLE, tie VARCHAR)"
 
 
@@ -42,6 +45,7 @@ class Engine:
             # This pass loses columns of correlated subqueries, and is very slow on deep plans.
             "disabled_optimizers": "projection_pullup",
             "memory_limit": f"{memory_bytes}B",
+            "threads": min(len(os.sched_getaffinity(0)), max(1, memory_bytes // _THREAD_BYTES)),
             "temp_directory": str(self._spill),
             "max_temp_directory_size": f"{disk_bytes}B",
         }

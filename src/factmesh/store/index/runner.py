@@ -9,6 +9,7 @@ from factmesh.config.limits import Limits
 from factmesh.errors import Unavailable
 from factmesh.formats import media_types, times
 from factmesh.formats.buffers import BoundedBuffer
+from factmesh.formats.xml_output import well_formed
 from factmesh.sparql.sql import SqlStatement, translate
 from factmesh.store.index import sparql
 from factmesh.store.index.assertions import VisibleScope
@@ -68,7 +69,8 @@ class Runner:
                 sql = translate(parsed, Snapshot(indexer, scope, statement), statement)
                 locked.close()
                 sparql.write_result(parsed, engine.batches(statement, sql), media_type, output)
-            return media_type, output.getvalue()
+            body = output.getvalue()
+            return media_type, well_formed(body) if media_type.endswith("+xml") else body
 
     def _domains_of(self, query: SeriesQuery, domains: Domains | None) -> Domains:
         return frozenset(
@@ -82,14 +84,9 @@ class Runner:
     @contextmanager
     def _engine(self, number: int) -> Iterator[Engine]:
         limits, began = self._limits, time.monotonic()
+        engine, is_clean = None, False
         try:
-            engine = self._idle.pop()
-        except IndexError:
-            engine = Engine(
-                self._indexer.folder, limits.query_memory_bytes, limits.query_disk_bytes
-            )
-        self._running[number], is_clean = engine, False
-        try:
+            self._running[number] = engine = self._idle_or_new_engine()
             yield engine
             is_clean = True
         except MemoryError as error:
@@ -101,9 +98,17 @@ class Runner:
             raise Unavailable(f"The query cannot be run: {error}. Check the site's disk.") from None
         finally:
             with self._changed:
-                del self._running[number]
+                self._running.pop(number, None)
                 self._changed.notify_all()
-            if is_clean and engine.is_reusable and time.monotonic() - began < _HEAVY_SECONDS:
+            is_light = is_clean and time.monotonic() - began < _HEAVY_SECONDS
+            if engine and is_light and engine.is_reusable:
                 self._idle.append(engine)
-            else:
+            elif engine:
                 engine.close()
+
+    def _idle_or_new_engine(self) -> Engine:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            limits = self._limits
+            return Engine(self._indexer.folder, limits.query_memory_bytes, limits.query_disk_bytes)
