@@ -91,6 +91,7 @@ def test_a_limited_token_narrows_and_never_widens(sites):
         ("SELECT ?s { ?s :at ?t FILTER(?t > 2027-01-01) }", 'quotes: "2027-01-01"'),
         ("SELECT ?s { ?s :well ?w FILTER(?w > 1) }", "use it as text"),
         ("SELECT ?s { ?s :level ?l } ORDER BY ?age", "?age is never bound."),
+        ("SELECT (SUM(?l) AS ?n) { ?s :level ?l } HAVING (?n > 0)", "HAVING cannot see ?n"),
         ("SELECT (COUNT(*) AS ?n) { ?s :level ?l } GROUP BY ?age", "?age is never bound."),
         ("SELECT (COUNT(?age) AS ?n) { ?s :level ?l }", "?age is never bound."),
         ("SELECT (SUM(?l) AS ?n) { ?s :level ?l } GROUP BY STR(?s) ORDER BY ?n COUNT(*)", None),

@@ -54,6 +54,11 @@ VALUES = {
     r'REPLACE("aé", "\\P{IsBasicLatin}", "_")': '"a_"',
     r'REGEX("a\n", "^a$")': '"false" boolean',
     r'REGEX("a\n", "^a$", "m")': '"true" boolean',
+    r'REGEX("हिन्दी", "^\\w+$")': '"true" boolean',
+    r'REGEX("हिन्दी हिन्दी हिन्दी", "^(\\w+ ?)+$")': '"true" boolean',
+    r'REPLACE("हिन्दी, a_1", "\\W", "")': '"हिन्दीa_1"',
+    r'REPLACE("हिन्दी, a_1", "[\\W\\d]", "")': '"हिन्दीa_"',
+    r'REPLACE("हिन्दी, a-1", "[^\\w-]", "")': '"हिन्दीa-1"',
     'REGEX("AB", "^(?i)a b", "x")': '"true" boolean',
     '"2020-03-01T00:00:00Z"^^xsd:dateTime - "2020-02-28T12:00:00+01:00"^^xsd:dateTime': (
         '"P1DT13H" dayTimeDuration'

@@ -80,7 +80,18 @@ def _unbound_variables(query: algebra.Query) -> list[str]:
     for name in list(dict.fromkeys(unbound))[:_MOST_HINTS]:
         near = _nearest(name, (other for other in bound - {name} if other[1] != "."))
         hints.append(f"{name} is never bound." + (f" Did you mean {near}?" if near else ""))
-    return hints
+    return hints + [
+        f"HAVING cannot see {name}, which SELECT binds later. Repeat its expression there."
+        for name in _aliases_in_having(query)
+    ]
+
+
+def _aliases_in_having(query: algebra.Query) -> Iterator[str]:
+    for select in _nodes(query, algebra.Select):
+        match select.pattern:
+            case algebra.Extend(algebra.Filter(algebra.Group(), conditions), bindings):
+                tested = _nodes(conditions, str)
+                yield from (name for name, _ in bindings if name in tested)
 
 
 def _nearest(term: str, others: Iterable[str]) -> str | None:

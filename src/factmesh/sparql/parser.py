@@ -4,8 +4,9 @@ rdflib's parser would respell literals and turn tabs in strings into spaces, and
 `FILTER(false)`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from factmesh.assertion.quads import RDF
@@ -16,6 +17,8 @@ from factmesh.sparql.expression_parser import ExpressionParser, Item
 _ELEMENTS = ("{", "}", "FILTER", "OPTIONAL", "MINUS", "BIND", "VALUES", "GRAPH")
 _CLAUSES = ("HAVING", "ORDER", "LIMIT", "OFFSET", "VALUES")
 _EMPTY = a.Basic()
+
+_Aggregates = list[tuple[str, a.Aggregate]]
 
 
 def parse(
@@ -48,7 +51,7 @@ class _Projection:
     distinct: bool = False
     names: list[str] = field(default_factory=list)
     bindings: list[tuple[str, a.Expression]] = field(default_factory=list)
-    aggregates: list[tuple[str, a.Aggregate]] = field(default_factory=list)
+    aggregates: _Aggregates = field(default_factory=list)
 
 
 def _variables(node: a.Expression) -> list[str]:
@@ -168,25 +171,54 @@ class _Parser(ExpressionParser):
             if self.kind != "integer" or not self.token.isdigit():
                 raise self.error("a whole number")
             numbers[word] = int(self.next().lstrip("0")[:30] or 0)
+        values = self._values() if self.accept("VALUES") else None
+        used = [name for _, expression in clause.bindings for name in _variables(expression)]
         if is_grouped := bool(keys or clause.aggregates):
-            pattern = _extended(pattern, [key for key in keys if key[0] != key[1]])
-            pattern = a.Group(pattern, tuple(name for name, _ in keys), tuple(clause.aggregates))
+            named = {name for name, _ in (*keys, *clause.bindings)}
+            lost = set(a.in_scope(pattern)) - named - set(values.names if values else ())
+            sampled = partial(self._sampled, lost, clause.aggregates)
+            clause.bindings = [(name, sampled(item)) for name, item in clause.bindings]
+            having = tuple(map(sampled, having))
+            order = tuple((sampled(key), descending) for key, descending in order)
+            pattern = self._grouped(pattern, keys, clause.aggregates)
         if having:
             pattern = a.Filter(pattern, having)
-        if self.accept("VALUES"):
-            pattern = a.Join(pattern, self._values())
+        if values:
+            pattern = a.Join(pattern, values)
         pattern = self._assigned(pattern, clause.bindings)
         if is_grouped and clause.is_explicit:
-            self._check_grouped(clause, a.in_scope(pattern))
+            self._check_grouped(clause.names, used, a.in_scope(pattern))
         names = clause.names or (name for name in a.in_scope(pattern) if name[1] != ".")
         offset, limit = numbers.get("OFFSET", 0), numbers.get("LIMIT")
         return a.Select(pattern, tuple(dict.fromkeys(names)), clause.distinct, order, offset, limit)
 
-    def _check_grouped(self, clause: _Projection, known: list[str]) -> None:
-        if not clause.names:
+    def _sampled(self, lost: set[str], aggregates: _Aggregates, node: a.Expression) -> a.Expression:
+        """Read each variable that grouping loses as its SAMPLE, by section 18.2.4.1."""
+        if isinstance(node, a.FunctionCall):
+            arguments = (self._sampled(lost, aggregates, part) for part in node.arguments)
+            return a.FunctionCall(node.name, tuple(arguments))
+        if isinstance(node, str) and node in lost:
+            aggregates.append((self._fresh(), a.Aggregate("SAMPLE", node, False, "")))
+            return aggregates[-1][0]
+        return node
+
+    def _grouped(
+        self, pattern: a.Pattern, keys: Sequence[tuple[str, a.Expression]], aggregates: _Aggregates
+    ) -> a.Pattern:
+        """In `GROUP BY (STR(?x) AS ?x)`, the key hides the variable only after grouping."""
+        used = a.in_scope(pattern)
+        inner = [(self._fresh() if n != key and n in used else n, key) for n, key in keys]
+        pattern = _extended(pattern, [(name, key) for name, key in inner if name != key])
+        pattern = a.Group(pattern, tuple(name for name, _ in inner), tuple(aggregates))
+        pairs = zip(keys, inner, strict=True)
+        return self._assigned(
+            pattern, [(name, own) for (name, _), (own, _) in pairs if name != own]
+        )
+
+    def _check_grouped(self, selected: list[str], used: list[str], known: list[str]) -> None:
+        if not selected:
             raise self.invalid("SELECT * cannot be grouped, so list the variables")
-        used = [name for _, expression in clause.bindings for name in _variables(expression)]
-        for name in clause.names + used:
+        for name in selected + used:
             if name not in known:
                 raise self.invalid(f"{name} must be in GROUP BY or in an aggregate such as SAMPLE")
 

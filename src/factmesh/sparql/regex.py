@@ -1,16 +1,17 @@
 """XPath's regular expressions, translated for Python's engine.
 
-Lookaround and inline flags work too. `\\w` is a letter, a digit or an underscore, as in other
-SPARQL engines. Patterns on which Python could take exponential time run on Oxigraph's engine.
+Lookaround and inline flags work too. `\\w` is a letter, a mark, a digit or an underscore, as in
+other SPARQL engines. Patterns on which Python could take exponential time run on Oxigraph's engine.
 A match that could still be slow can be handed to another process: see `isolation`.
 """
 
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import pyoxigraph as ox
@@ -65,6 +66,8 @@ def _translated(pattern: str, flags: set[str]) -> str:
         token = tokens.pop()
         if (opening := token.lstrip("-&")) in _OPENINGS:
             parts += [token.removesuffix(opening), _character_class(opening, tokens)]
+        elif token == r"\W":
+            parts.append(f"[^{_word()}]")
         elif token[0] == "\\" and (members := _members(token)):
             parts.append(f"[{members}]")
         elif token[0] == "(":
@@ -108,6 +111,8 @@ def _character_class(opening: str, tokens: list[str]) -> str:
             condition += f"(?{'!' if token[0] == '-' else '='}{_character_class(inner, tokens)})"
         elif token in _OPENINGS:
             nested.append(_character_class(token, tokens))
+        elif token == r"\W":
+            nested.append(f"[^{_word()}]")
         elif token[0] in "[]&~|^" and token[1:2] != ":":
             members += re.escape(token)
         else:
@@ -119,6 +124,8 @@ def _members(token: str) -> str | None:
     """The contents of a character class for a regex escape that Python lacks, or None."""
     if token.startswith(("\\x{", "\\u{")):
         return f"\\U{int(token[3:-1], 16):08x}"
+    if token == r"\w":
+        return _word()
     name = token[1:2].lower() + token[2:]
     if token[0] == "\\" and name in _SETS:
         return _SETS[name] if token[1].islower() else _listed(f"[^{_SETS[name]}]")
@@ -136,7 +143,17 @@ def _listed(rust_class: str) -> str:
     assert isinstance(rows, ox.QuerySolutions)
     if (kept := next(rows)[0]) is None:
         raise ValueError(f"{rust_class[1:-1]} names no Unicode category or script")
-    codes = set(map(ord, kept.value))
+    return _ranges(set(map(ord, kept.value)))
+
+
+@cache
+def _word() -> str:
+    """Python's `\\w` lacks the combining marks, without which many scripts write no word."""
+    planes = (*range(0x20000), *range(0xE0000, 0xE1000))
+    return _ranges({code for code in planes if unicodedata.category(chr(code))[0] == "M"}) + r"\w"
+
+
+def _ranges(codes: set[int]) -> str:
     firsts, lasts = (sorted(item for item in codes if item + step not in codes) for step in (-1, 1))
     return "".join(f"\\U{a:08x}-\\U{b:08x}" for a, b in zip(firsts, lasts, strict=True))
 
@@ -156,6 +173,8 @@ def _in_linear_time(function: str, text: str, regex: re.Pattern[str], *template:
 @lru_cache(256)
 def _longest_quick_text(pattern: str) -> float:
     """The length of text up to which even the worst backtracking takes few steps."""
+    if r"\w" in pattern:
+        pattern = pattern.replace(_word(), r"\w")
     if _NESTED_REPETITION.search(pattern):
         return -1
     bare = _ESCAPES_AND_GROUPS.sub("", pattern)

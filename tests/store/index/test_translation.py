@@ -211,3 +211,36 @@ def test_long_queries(index, where):
     ours, expected = both(index, with_values(range(5)), "d")(f"SELECT * {{ {where} }}")
     assert ours
     assert counted(ours) == counted(expected)
+
+
+@pytest.mark.parametrize(
+    ("query", "texts"),
+    [
+        ("SELECT (STR(?s) AS ?v) { ?s :n ?x } GROUP BY ?s HAVING (?x > 38)", ["urn:x:s39"]),
+        ("SELECT (STR(?s) AS ?v) { ?s :n ?x } GROUP BY ?s ORDER BY (-?x) LIMIT 1", ["urn:x:s39"]),
+        ("SELECT (COALESCE(?x, 0) AS ?v) { ?s :n ?x } GROUP BY ?s HAVING (?s = :s3)", ["3"]),
+        ("SELECT (-SUM(?v0) AS ?v) { ?s :g ?v0 } GROUP BY ?v0 ORDER BY ?v LIMIT 1", ["-30"]),
+        ("SELECT ?v { ?s :g ?v } GROUP BY (STR(?v * 2) AS ?v) HAVING (SUM(?v) = 30)", ["12"]),
+        ("SELECT (MAX(RAND()) > 0.9 && MIN(RAND()) < 0.1 AS ?v) { ?s :n ?x . ?t :n ?y }", ["true"]),
+        (
+            "SELECT (GROUP_CONCAT(DISTINCT ?g) AS ?v) { SELECT ?g { ?s :g ?g } ORDER BY DESC(?g) }",
+            ["6 5 4 3 2 1 0"],
+        ),
+        (
+            """SELECT (GROUP_CONCAT(?x) AS ?v) { { SELECT * { ?s :n ?x } ORDER BY DESC(?x) }
+            ?s :g ?g FILTER (?g < 2) } GROUP BY ?g ORDER BY ?g""",
+            ["35 28 21 14 7 0", "36 29 22 15 8 1"],
+        ),
+    ],
+)
+def test_corners_of_grouping(index, query, texts):
+    for rows in both(index, with_values(range(40)), "d")(query):
+        assert [row["?v"].split('"')[1] for row in rows] == texts
+
+
+@pytest.mark.parametrize("selected", ["?s", "DISTINCT ?s ?absent (1 AS ?one)"])
+def test_pages_of_an_order_with_ties_have_each_row_once(index, selected):
+    run = both(index, with_values(range(40)), "d")
+    query = f"SELECT {selected} {{ ?s :g ?g }} ORDER BY ?g LIMIT 5 OFFSET "
+    pages = [run(f"{query}{offset}")[0] for offset in range(0, 40, 5)]
+    assert len({row["?s"] for page in pages for row in page}) == 40

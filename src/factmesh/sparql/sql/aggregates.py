@@ -18,8 +18,11 @@ def count(argument: str, *, distinct: bool) -> Term:
     return integer_term(f"count({'DISTINCT ' * distinct}{argument})")._replace(certain=True)
 
 
-def aggregate(statement: SqlStatement, node: a.Aggregate, term: Term) -> str:
-    """SQL that gives the result as a callback would. COUNT needs no callback, and is not here."""
+def aggregate(statement: SqlStatement, node: a.Aggregate, term: Term, rank: str | None) -> str:
+    """SQL that gives the result as a callback would. COUNT needs no callback, and is not here.
+
+    `rank` is the order of the rows, if they have one.
+    """
     if node.name == "SAMPLE":
         return f"any_value({term.argument})"
     if node.name in ("MIN", "MAX"):
@@ -28,14 +31,18 @@ def aggregate(statement: SqlStatement, node: a.Aggregate, term: Term) -> str:
     if node.name in ("SUM", "AVG") and not node.distinct and term.number != NULL:
         return _sum(statement, term, mean=node.name == "AVG")
     function = AGGREGATES.get(node.name) or partial(concatenation, node.separator)
-    listed = _listed(term, "true", distinct=node.distinct)
-    return statement.callback(lambda terms: function(_bound(terms[1:])), f"concat({listed})")
+    listed = _listed(term, "true", rank, distinct=node.distinct and not rank)
+
+    def finish(terms: list[str]) -> str:
+        return function(_bound(list(dict.fromkeys(terms[1:])) if node.distinct else terms[1:]))
+
+    return statement.callback(finish, f"concat({listed})")
 
 
-def _listed(term: Term, condition: str, *, distinct: bool = False) -> str:
+def _listed(term: Term, condition: str, rank: str | None = None, *, distinct: bool = False) -> str:
     """The terms of the rows that meet the condition, each after a tab."""
     each = f"if({condition}, concat(chr(9), {term.argument}), NULL)"
-    return f"string_agg({'DISTINCT ' * distinct}{each}, '')"
+    return f"string_agg({'DISTINCT ' * distinct}{each}, ''{f' ORDER BY {rank}' if rank else ''})"
 
 
 def _bound(terms: list[str]) -> list[str]:

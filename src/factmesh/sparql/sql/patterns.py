@@ -29,6 +29,7 @@ Fixed = tuple[str | None, str | None, str | None]
 
 _GRAPH = "?.graph"
 """The active graph inside `GRAPH ?g`. The pattern in there may use `?g` for something else."""
+_RANK = "?.rank"
 _LARGEST_LIMIT = 1 << 61
 _LONGEST_INLINED = 2000
 _MOST_BRANCHES = 10
@@ -77,6 +78,8 @@ class _Translator:
     in_any_graph: bool = False
     outer: Terms = field(default_factory=dict)
     """The solution that an EXISTS tests, whose variables count as constants."""
+    ranked: a.Select | None = None
+    """An ordered subquery whose solutions get a `_RANK`, as joins and groups keep no order."""
     expressions: ExpressionTranslator = field(init=False)
 
     def __post_init__(self) -> None:
@@ -106,7 +109,10 @@ class _Translator:
             case a.Group():
                 return self._group(node)
             case a.Select():
-                return wrap(*self.solutions(node))
+                source, terms = relation = wrap(*self.solutions(node))
+                if node is not self.ranked:
+                    return relation
+                return wrap(Relation(source, terms | {_RANK: Term("row_number() OVER ()")}))
 
     def _visible(self, terms: Terms) -> Terms:
         """The variables in scope for an expression: `terms` and those of the enclosing pattern."""
@@ -294,7 +300,11 @@ class _Translator:
         return self._product([f"(SELECT {', '.join(columns)}) {alias}"], bindings)
 
     def _group(self, node: a.Group) -> Relation:
-        relation = self.pattern(node.pattern)
+        node = _with_volatile_arguments_bound(node)
+        lists = any(aggregate.name == "GROUP_CONCAT" for _, aggregate in node.aggregates)
+        ranked = _ordered_source(node.pattern) if lists else None
+        relation = replace(self, ranked=ranked).pattern(node.pattern)
+        rank = relation.terms[_RANK].text if ranked else None
         if any("$" in relation.terms.get(name, Term()).text for name in node.keys):
             relation = self.statement.wrap(relation)  # DuckDB cannot group by a parameter.
         visible = self._visible(relation.terms)
@@ -310,7 +320,7 @@ class _Translator:
             if aggregate.name == "COUNT":
                 terms[name] = aggregates.count(term.text, distinct=aggregate.distinct)
             else:
-                calls[name] = aggregates.aggregate(self.statement, aggregate, term)
+                calls[name] = aggregates.aggregate(self.statement, aggregate, term, rank)
         return self._returned(Relation(relation.source, terms), calls, rest or "GROUP BY ()")
 
     def solutions(self, node: a.Select) -> tuple[Relation, str]:
@@ -324,6 +334,9 @@ class _Translator:
             for key, descending in node.order
         )
         terms = {name: relation.terms.get(name, Term()) for name in node.names}
+        if order and (node.limit is not None or node.offset):
+            # DuckDB's sort is not stable, so pages would repeat and skip the rows that tie.
+            order = ", ".join([order, *(f"coalesce({term.text}, '')" for term in terms.values())])
         source = relation.source
         if node.distinct and terms:
             rank = {"": Term(f"row_number() OVER (ORDER BY {order})")} if order else {}
@@ -354,6 +367,27 @@ class _Translator:
 
 def _fixed(term: str) -> str | None:
     return None if term[0] == "?" else term
+
+
+def _with_volatile_arguments_bound(node: a.Group) -> a.Group:
+    """Bind each argument such as RAND() first, since an aggregate's SQL repeats its argument."""
+    bound = {
+        name: item.argument for name, item in node.aggregates if item.argument and is_volatile(item)
+    }
+    if not bound:
+        return node
+    calls = ((n, replace(item, argument=n) if n in bound else item) for n, item in node.aggregates)
+    return a.Group(a.Extend(node.pattern, tuple(bound.items())), node.keys, tuple(calls))
+
+
+def _ordered_source(node: a.Pattern) -> a.Select | None:
+    """The subquery with ORDER BY that a pattern starts with."""
+    match node:
+        case a.Select() if node.order:
+            return node
+        case a.Filter(inner) | a.Extend(inner) | a.Join(inner) | a.Minus(inner):
+            return _ordered_source(inner)
+    return None
 
 
 def _connected(triples: tuple[a.TriplePattern, ...]) -> Iterator[a.TriplePattern]:
