@@ -20,7 +20,7 @@ from starlette.responses import Response, StreamingResponse
 from trio.testing import lockstep_stream_pair, memory_stream_pair, wait_all_tasks_blocked
 
 from factmesh.node import server
-from factmesh.node.server.connection import DISCARD_SECONDS, IDLE_SECONDS, Connection
+from factmesh.node.server.connection import DISCARD_SECONDS, IDLE_SECONDS, ServerConnection
 from tests.node.certificates import certify
 
 SCOPE = {"type": "http", "scheme": "http"}
@@ -155,7 +155,7 @@ def test_pipelined_requests_are_answered_in_order_however_they_are_split(sent, s
         ours, theirs = memory_stream_pair()
         data = b"".join(post(path, body) for path, body in sent)
         async with theirs, trio.open_nursery() as nursery:
-            nursery.start_soon(Connection(theirs, application, SCOPE).serve)
+            nursery.start_soon(ServerConnection(theirs, application, SCOPE).serve)
             for start in range(0, len(data), step):
                 await ours.send_all(data[start : start + step])
             await ours.send_eof()
@@ -178,7 +178,7 @@ def test_pipelined_requests_are_answered_in_order_however_they_are_split(sent, s
 async def test_a_silent_client_is_not_kept(autojump_clock, sent, seconds):
     ours, theirs = memory_stream_pair()
     await ours.send_all(sent)
-    await Connection(theirs, application, SCOPE).serve()
+    await ServerConnection(theirs, application, SCOPE).serve()
     assert trio.current_time() == seconds
 
 
@@ -194,7 +194,7 @@ async def test_input_is_read_only_as_it_is_used(nursery, pipelined):
             await ours.send_all(post(b"/", b""))
 
     (ours, theirs), sent = lockstep_stream_pair(), [None]
-    nursery.start_soon(Connection(theirs, wait, SCOPE).serve)
+    nursery.start_soon(ServerConnection(theirs, wait, SCOPE).serve)
     nursery.start_soon(flood)
     await wait_all_tasks_blocked()
     assert sent == [1]
@@ -208,7 +208,7 @@ async def test_a_reply_is_made_only_as_it_is_read_and_ends_with_its_client():
 
     (ours, theirs), made = lockstep_stream_pair(), []
     async with aclosing(endless()) as parts, trio.open_nursery() as nursery:
-        nursery.start_soon(Connection(theirs, StreamingResponse(parts), SCOPE).serve)
+        nursery.start_soon(ServerConnection(theirs, StreamingResponse(parts), SCOPE).serve)
         await ours.send_all(post(b"/", b""))
         await ours.receive_some()
         await wait_all_tasks_blocked()
@@ -226,7 +226,7 @@ async def test_nothing_follows_a_write_that_was_cancelled_halfway():
     (ours, theirs), writing = lockstep_stream_pair(), trio.CancelScope()
     with trio.fail_after(IDLE_SECONDS / 2):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(Connection(theirs, interrupted, {"writing": writing}).serve)
+            nursery.start_soon(ServerConnection(theirs, interrupted, {"writing": writing}).serve)
             await ours.send_all(post(b"/", b""))
             assert await ours.receive_some(4) == b"HTTP"
             writing.cancel()
@@ -234,7 +234,7 @@ async def test_nothing_follows_a_write_that_was_cancelled_halfway():
 
 async def test_a_request_that_arrives_during_the_last_write_does_not_cut_it_off(nursery):
     ours, theirs = lockstep_stream_pair()
-    nursery.start_soon(Connection(theirs, StreamingResponse(letters()), SCOPE).serve)
+    nursery.start_soon(ServerConnection(theirs, StreamingResponse(letters()), SCOPE).serve)
     await ours.send_all(post(b"/", b""))
     assert (await ours.receive_some()).endswith(b"1\r\na\r\n")
     await wait_all_tasks_blocked()
@@ -266,14 +266,14 @@ async def test_head_of_an_endless_reply_ends_with_its_headers(autojump_clock):
     ours, theirs = memory_stream_pair()
     await ours.send_all(b"HEAD / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
     with trio.fail_after(1):
-        await Connection(theirs, until_gone, SCOPE).serve()
+        await ServerConnection(theirs, until_gone, SCOPE).serve()
     assert (await ours.receive_some()).endswith(b"connection: close\r\n\r\n")
 
 
 async def test_a_reply_that_ends_because_its_client_half_closes_does_not_look_whole():
     ours, theirs = memory_stream_pair()
     async with theirs, trio.open_nursery() as nursery:
-        nursery.start_soon(Connection(theirs, until_gone, SCOPE).serve)
+        nursery.start_soon(ServerConnection(theirs, until_gone, SCOPE).serve)
         await ours.send_all(post(b"/", b""))
         assert (await ours.receive_some()).endswith(b"1\r\na\r\n")
         await ours.send_eof()

@@ -9,7 +9,7 @@ from functools import partial
 import trio
 from starlette.types import ASGIApp
 
-from factmesh.node.server.connection import Connection
+from factmesh.node.server.connection import ServerConnection
 
 _logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ async def serve(
     A client that reads nothing for `stall_seconds` is cut off. Once `until` has returned, open
     requests have `stop_seconds` to end.
     """
-    connections: set[Connection] = set()
+    connections: set[ServerConnection] = set()
     is_stopping = False
 
     async def handle(tls: ssl.SSLContext | None, plain: trio.SocketStream) -> None:
@@ -45,7 +45,7 @@ async def serve(
             stream = await _secured(plain, tls) if tls else plain
         except (OSError, trio.BrokenResourceError, trio.TooSlowError):
             return
-        connections.add(connection := Connection(stream, application, scope))
+        connections.add(connection := ServerConnection(stream, application, scope))
         try:
             if not is_stopping:
                 await connection.serve()

@@ -25,7 +25,7 @@ _READ_BYTES = 1 << 16
 _LOST = (trio.BrokenResourceError, trio.ClosedResourceError)
 
 
-class Connection:
+class ServerConnection:
     """Serves the requests on a stream. `scope` has the ASGI fields that they all share."""
 
     def __init__(self, stream: trio.abc.Stream, application: ASGIApp, scope: Scope) -> None:
