@@ -1,6 +1,8 @@
 """The index against a model that is a few sets."""
 
+import gc
 import random
+import weakref
 from collections import Counter
 from contextlib import closing
 
@@ -181,3 +183,26 @@ def test_an_idle_writer_is_closed_and_the_next_batch_opens_another(tmp_path, mon
             world.check()
             index.indexer.maintain()
             assert (index.indexer._writer is None) == is_closed
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * { ?s ?p ?o }",
+        "SELECT (COUNT(*) AS ?n) { GRAPH ?g { ?s ?p ?o } FILTER(REGEX(STR(?o), 'b')) } GROUP BY ?p",
+        "SELECT * { ?s <urn:p>+ ?o OPTIONAL { ?o ?p ?x } FILTER NOT EXISTS { ?s <urn:q> ?o } }",
+        "CONSTRUCT { ?s ?p ?o } { ?s ?p ?o MINUS { ?s <urn:q> ?o } } ORDER BY ?o",
+        "DESCRIBE <urn:a>",
+    ],
+)
+def test_a_query_leaves_no_array_to_the_garbage_collector(tmp_path, query):
+    with local_index(tmp_path, "segments") as index:
+        index.publish("<urn:a> <urn:p> <urn:b> .")
+        gc.disable()
+        try:
+            index.answer(query)
+            old = weakref.ref(index.indexer.assertions.columns["hidden"])
+            index.indexer.assertions.reserve(100)
+            assert old() is None
+        finally:
+            gc.enable()

@@ -1,5 +1,6 @@
 """Graph patterns and solution modifiers as SQL."""
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -83,7 +84,13 @@ class _Translator:
     expressions: ExpressionTranslator = field(init=False)
 
     def __post_init__(self) -> None:
-        translator = ExpressionTranslator(self.statement, self.base, self._exists)
+        # A reference cycle would keep the dataset's arrays until the next full collection.
+        owner: _Translator = weakref.proxy(self)
+
+        def exists(pattern: a.Pattern, terms: Terms) -> str:
+            return owner._exists(pattern, terms)
+
+        translator = ExpressionTranslator(self.statement, self.base, exists)
         object.__setattr__(self, "expressions", translator)
 
     def pattern(self, node: a.Pattern) -> Relation:
