@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import tracemalloc
 from datetime import date, timedelta
 
 import msgspec
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from factmesh.errors import Refused, TooLarge
-from factmesh.formats.tables import ReadOptions, Table, read_schema
+from factmesh.formats.tables import ReadOptions, Table, delimited, read_schema
 
 CLEAN = "well,depth,ok\nW-1,1234.5,true\nW 2,-0.25,false\n"
 ROWS = [("W-1", "1234.5", "true"), ("W 2", "-0.25", "false")]
@@ -395,3 +396,37 @@ def test_a_last_row_that_may_be_a_record_is_never_left_out(end, is_refused):
 
 def test_a_sentence_below_a_column_of_years_is_a_note():
     assert rows("year,n / 2026,1 / 2027,5 / * Figures are provisional,")[-1] == ("2027", "5")
+
+
+def test_a_row_that_is_far_too_wide_is_refused_before_it_is_split():
+    tracemalloc.start()
+    try:
+        with pytest.raises(Refused, match="100,000 columns"):
+            read(b"ab," * 1_000_000)
+        assert tracemalloc.get_traced_memory()[1] < 40 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("separator", "quote"), [(",", '"'), ("\t", "")])
+def test_the_commas_in_one_cell_are_no_columns(separator, quote):
+    shape = "1 2," * 200_000 + "x"
+    text = f"id{separator}shape\n1{separator}{quote}{shape}{quote}\n2{separator}y\n"
+    assert read(text.encode())[1] == [("1", shape), ("2", "y")]
+
+
+def test_a_line_that_does_not_end_is_refused(monkeypatch):
+    monkeypatch.setattr(delimited, "_LONGEST_LINE", 1 << 20)
+    with pytest.raises(Refused, match="over 1 MiB"):
+        read(b"a\n" + b"x" * (2 << 20))
+
+
+def test_rows_are_counted_as_they_are_read():
+    def check_rows(count):
+        counts.append(count)
+        raise Refused("Too many.")
+
+    counts = []
+    with pytest.raises(Refused, match="Too many"):
+        Table(b"a,b\n" + b"1,2\n" * 1_000_000, check_rows=check_rows)
+    assert 0 < max(counts) < 100_000

@@ -8,6 +8,7 @@ from factmesh.config.limits import Limits
 from factmesh.errors import Refused
 from factmesh.exchange.core.message import Message, PublishOptions
 from factmesh.formats import media_types
+from factmesh.formats.tables.delimited import SAMPLE_ROWS
 from factmesh.formats.tables.messages import MessageTable, Recall
 
 _FILLED = re.compile(rb"(?:\xef\xbb\xbf)?+\s*+\S")
@@ -38,8 +39,17 @@ def split(body: bytes, options: PublishOptions, limits: Limits, recall: Recall) 
 
 
 def _split_table(body: bytes, options: PublishOptions, limits: Limits, recall: Recall) -> Split:
+    def check_rows(count: int) -> None:
+        if count > 2 * limits.request_messages + SAMPLE_ROWS:  # Not every row is a message.
+            raise limits.exceeded("request_messages", "The number of rows")
+
     with MessageTable(
-        body, options.read, recall, series=options.measurement, most_bytes=limits.request_bytes
+        body,
+        options.read,
+        recall,
+        series=options.measurement,
+        most_bytes=limits.request_bytes,
+        check_rows=check_rows,
     ) as table:
         result = Split([], [], table.warning, table.types)
         bytes_left = limits.pending_bytes  # Every row repeats the header.

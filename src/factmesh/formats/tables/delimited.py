@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from factmesh.errors import Refused, excerpt
+from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.formats.tables.numbers import is_number
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\0"
 """The separator of a table with one column."""
 SAMPLE_ROWS = 100
+_MOST_COLUMNS = 100_000
 _CHUNK_CHARACTERS = 1 << 17
+_LONGEST_LINE = 128 << 20
+_QUOTED = re.compile('"[^"]*+"?')
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _DOCUMENT = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"]|<(?:\?xml|!doctype|html)\b)', re.IGNORECASE)
 _MARKS = {
@@ -29,7 +32,7 @@ _MARKS = {
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
-csv.field_size_limit(1 << 30)
+csv.field_size_limit(1 << 25)  # No such cell can be signed, and an open quote must end somewhere.
 
 
 class TextChunk(NamedTuple):
@@ -59,6 +62,25 @@ def encoding_of(start: bytes, given: str | None) -> str:
             f"There is no encoding {excerpt(encoding)!r}. Give one such as windows-1252."
         ) from None
     return encoding
+
+
+def check_width(cells: int) -> None:
+    if cells > _MOST_COLUMNS:
+        raise TooLarge(f"A table can have {_MOST_COLUMNS:,} columns, not more.")
+
+
+def _check_line_lengths(file: IO[bytes]) -> None:
+    length = 0
+    while block := file.read(_CHUNK_CHARACTERS):
+        length = 0 if b"\n" in block or b"\r" in block else length + len(block)
+        if length > _LONGEST_LINE:
+            raise TooLarge(f"A line of the table is over {_LONGEST_LINE >> 20} MiB.")
+
+
+def _most_cells(lines: list[str], separator: str) -> int:
+    """The width of the widest row, found without making its cells."""
+    bare = _QUOTED.sub("", "".join(lines)).splitlines()
+    return max((line.count(separator) for line in bare), default=0) + 1
 
 
 def split_line(text: str, separator: str) -> list[str]:
@@ -93,6 +115,7 @@ class DelimitedText:
                 "The file starts like JSON, XML or a web page. Save it as UTF-8 and name its "
                 "--format or, if it is a table, say --header 1."
             )
+        _check_line_lengths(file)
         file.seek(0)
         self._text = io.TextIOWrapper(file, self.encoding, "surrogateescape", newline="")
         self.separator = self._find_separator(header or 0)
@@ -108,6 +131,8 @@ class DelimitedText:
         first = 1
         try:
             while lines := self._text.readlines(size):
+                if lines[-1].count(separator) >= _MOST_COLUMNS:  # Only the last can be very long.
+                    check_width(_most_cells(lines, separator))
                 try:
                     rows = list(_reader(lines, separator))
                 except csv.Error:
@@ -179,6 +204,8 @@ class DelimitedText:
                     if line == header and len(cells) == 1:
                         break
                     widths[len(cells)] += len(cells) > 1 or not cells[0].startswith("#")
+            except TooLarge:
+                widths[_MOST_COLUMNS + 1] += 1
             except Refused:
                 pass  # It is raised again if this separator is chosen.
             count, width = max(((n, w) for w, n in widths.items() if w > 1), default=(0, 0))

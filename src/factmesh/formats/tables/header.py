@@ -5,13 +5,12 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from factmesh.errors import Refused, TooLarge, excerpt
+from factmesh.errors import Refused, excerpt
 from factmesh.formats.csv_output import guarded
 from factmesh.formats.tables.dates import CLOCK, is_date
-from factmesh.formats.tables.delimited import TextRow
+from factmesh.formats.tables.delimited import TextRow, check_width
 from factmesh.formats.tables.numbers import is_number
 
-_MOST_COLUMNS = 100_000
 _YEAR = re.compile("(1[6-9]|2[01])[0-9]{2}")
 _COMMENT_MARK = re.compile(r"#+ +(?!of )")
 
@@ -38,8 +37,7 @@ def find_header(sample: list[TextRow], line: int | None, known: set[str]) -> Tab
     """Find the header among a file's first rows. `line` is its line, if the user gave that."""
     if not sample:
         raise Refused("There is no row: the file is empty.")
-    if any(len(row.cells) > _MOST_COLUMNS for row in sample):
-        raise TooLarge(f"A table can have {_MOST_COLUMNS:,} columns, not more.")
+    check_width(max(len(row.cells) for row in sample))
     if line and sample[0].line != line:
         raise Refused(f"Line {line} is empty, so it cannot be the header.")
     rows = [_trimmed(row.cells) for row in sample]

@@ -21,6 +21,7 @@ from factmesh.formats.tables.numbers import is_number
 from factmesh.formats.tables.options import ReadOptions
 from factmesh.formats.tables.row_times import RowTimes
 from factmesh.formats.tables.schema import Field, FieldType
+from factmesh.formats.tables.sources import CheckRows
 from factmesh.formats.tables.survey import ColumnSurvey
 from factmesh.formats.tables.table import Table
 from factmesh.formats.tables.time_columns import (
@@ -58,9 +59,10 @@ class MessageTable(Table):
         *,
         series: bool = False,
         most_bytes: int | None = None,
+        check_rows: CheckRows | None = None,
     ) -> None:
         self._recall, self._is_series = recall, series
-        super().__init__(origin, options, most_bytes=most_bytes)
+        super().__init__(origin, options, most_bytes=most_bytes, check_rows=check_rows)
 
     @property
     def warning(self) -> str | None:

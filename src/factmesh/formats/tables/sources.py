@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -19,6 +19,9 @@ from factmesh.formats.media_types import GZIP_MAGIC, binary_table, why_not_text
 from factmesh.formats.tables.delimited import DelimitedText, TextChunk
 from factmesh.formats.tables.options import ReadOptions
 from factmesh.formats.tables.schema import Field
+
+CheckRows = Callable[[int], None]
+"""Raises if that many filled rows, with the header, titles and notes, are too many to read on."""
 
 REFUSED = 3
 """The exit status of the converter when its stderr is a message for the user."""
@@ -36,9 +39,13 @@ class TableSource:
     """A table's rows as text. Whatever is unpacked goes to temporary files that have no name."""
 
     def __init__(
-        self, origin: Path | bytes | IO[bytes], options: ReadOptions, most_bytes: int | None
+        self,
+        origin: Path | bytes | IO[bytes],
+        options: ReadOptions,
+        most_bytes: int | None,
+        check_rows: CheckRows | None,
     ) -> None:
-        self._most_bytes = most_bytes
+        self._most_bytes, self._check_rows = most_bytes, check_rows
         self.heading = Heading()
         self.text: DelimitedText | None = None
         with ExitStack() as self._stack:
@@ -54,6 +61,13 @@ class TableSource:
             self.close = self._stack.pop_all().close
 
     def chunks(self) -> Iterator[TextChunk]:
+        count = 0
+        for chunk in self._chunks():
+            if self._check_rows:
+                self._check_rows(count := count + sum(map(any, chunk.rows)))
+            yield chunk
+
+    def _chunks(self) -> Iterator[TextChunk]:
         if self.text:
             yield from self.text.chunks()
             return

@@ -22,7 +22,7 @@ from factmesh.formats.tables.delimited import (
 from factmesh.formats.tables.options import NO_OPTIONS, ReadOptions
 from factmesh.formats.tables.records import Records
 from factmesh.formats.tables.schema import Field, FieldType, Schema
-from factmesh.formats.tables.sources import TableSource
+from factmesh.formats.tables.sources import CheckRows, TableSource
 from factmesh.formats.tables.survey import MISSING, ColumnSurvey, find_decimal, overrides_comma
 
 _MOST_SUSPECTS = 10_000
@@ -57,6 +57,7 @@ class Table:
         known: Schema | None = None,
         *,
         most_bytes: int | None = None,
+        check_rows: CheckRows | None = None,
     ) -> None:
         self.options = options
         self.zone = dates.find_zone(options.zone) if options.zone else None
@@ -66,7 +67,7 @@ class Table:
                 "UTC or +01:00."
             )
         self._known = known or Schema(())
-        self._source = TableSource(origin, options, most_bytes)
+        self._source = TableSource(origin, options, most_bytes, check_rows)
         self._is_parquet = self._source.format == "parquet"
         self._has_points = False
         with ExitStack() as stack:
