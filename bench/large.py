@@ -11,20 +11,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
-
 from bench import workload
 from bench.queries import PREFIXES, QUERIES, disk
-from bench.scale import fill, memory
+from bench.scale import cpu, fill, memory
 from factmesh.cli.demo.local_site import LocalSite
 from factmesh.errors import FactmeshError
 
 STEP = 100_000
-
-
-def cpu(site):
-    daemon = psutil.Process(site.process.pid)
-    return sum(sum(one.cpu_times()[:4]) for one in [daemon, *daemon.children()])
 
 
 def grow(site, count):

@@ -128,6 +128,11 @@ def calls(site):
     return {"start, then query": (3, starting), **once, **sized}
 
 
+def cpu(site):
+    daemon = psutil.Process(site.process.pid)
+    return sum(sum(one.cpu_times()[:4]) for one in [daemon, *daemon.children()])
+
+
 def memory(site):
     daemon = psutil.Process(site.process.pid)
     return sum(one.memory_full_info().pss for one in [daemon, *daemon.children()]) >> 20

@@ -1,6 +1,7 @@
 import pytest
 
-from factmesh.assertion import domain_name, verify
+from factmesh.assertion import Header, domain_name, quads, seal, verify
+from factmesh.assertion.proof import Proof, detach
 from factmesh.assertion.quads import TYPE
 from factmesh.errors import BadRequest, Refused
 from factmesh.ipfs import file_cid
@@ -83,3 +84,20 @@ def test_a_domain_name_is_put_in_lower_case():
 def test_what_is_no_domain_name_is_refused(text):
     with pytest.raises(BadRequest, match="not a domain name"):
         domain_name(text)
+
+
+def test_a_large_graph_is_sealed_and_verified_in_parts_as_a_small_one_is(monkeypatch):
+    values = '"a"', '"a"@en', '"a"@en-us', '"a b"', '"a"^^<a:t>', '"😀"', '"\uffee"', "<a:o>", "_:b"
+    subjects, graphs = ["<a:s>", "<a:s1>", *(f"_:b{n}" for n in range(12))], ("", "<a:g>")
+    content = [(s, "<a:p>", o, g) for s in subjects for o in values for g in graphs] * 2
+    whole = seal(SITE, header := Header(SITE.site, "d", "0" * 32, 1), content)
+    expected = whole.signed_quads()
+    monkeypatch.setattr(quads, "_FEW_QUADS", 7)
+    monkeypatch.setattr(quads, "_PART_CHARACTERS", 1)
+    assert seal(SITE, header, content) == whole == verify(whole.data)
+    assert whole.signed_quads() == expected
+    *lines, one, other = detach(whole.data)[0].splitlines(keepends=True)
+    for last in (other + one, other + other):
+        signed = b"".join(lines) + last
+        with pytest.raises(Refused, match="not canonical"):
+            verify(signed + Proof.make(SITE.key, signed).lines())

@@ -334,7 +334,7 @@ def test_queries_that_run_and_wait(narrow):
 
 
 def test_a_worker_that_runs_out_of_memory_takes_nothing_with_it(new_site):
-    site = new_site({"limits": MEMORY})
+    site = new_site({"limits": MEMORY | {"message_triples": 1 << 30, "assertion_bytes": 1 << 30}})
     with pytest.raises(Refused, match="process_bytes"):
         submit(site, "<a:s> <a:p> " + "(" * (30 << 20), "turtle", dry_run=True)
     assert submit(site, '{"a": 1}')[0].cid

@@ -5,9 +5,11 @@ A term is the string that stands for it in a canonical line: `<iri>`, `_:label`,
 comparing then need no objects, and a literal is never normalised on its way through.
 """
 
+import io
+import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import pyoxigraph as ox
@@ -27,6 +29,7 @@ _LINE = re.compile(  # The first form of a literal only saves backtracking.
     re.MULTILINE,
 )
 _PART_CHARACTERS = 1 << 20
+_FEW_QUADS = 1000
 _PATH = "[a-zA-Z0-9_.~!$&'()*+,;=:@/?-]*+"
 _PLAIN_IRI = f"<[a-z]++:(?://[a-zA-Z0-9.-]++(?=[/#>])|(?!//)){_PATH}(?:#{_PATH})?>"
 _IMPLIED = "|".join(map(re.escape, (f"{XSD}string", f"{RDF}langString", f"{RDF}dirLangString")))
@@ -54,6 +57,26 @@ def _find_all(line: re.Pattern[str], text: str) -> list[Quad]:
 def split(text: str) -> list[Quad]:
     """Split lines that are known to be canonical."""
     return _find_all(_LINE, text)
+
+
+def in_parts(data: bytes) -> Iterator[bytes]:
+    """Cut a long text between lines, so that only one part at a time needs copies."""
+    start = 0
+    while end := data.find(b"\n", start + _PART_CHARACTERS, -1) + 1:
+        yield data[start:end]
+        start = end
+    yield data[start:]
+
+
+def split_large(data: bytes, read: Callable[[str], list[Quad]] = split) -> list[Quad]:
+    """Split any number of lines by `read`. The quads of one part share their repeated terms."""
+    if len(data) <= _PART_CHARACTERS:
+        return read(data.decode())
+    quads: list[Quad] = []
+    for part in in_parts(data):
+        one = dict[str, str]().setdefault
+        quads += [(one(s, s), one(p, p), o, one(g, g)) for s, p, o, g in read(part.decode())]
+    return quads
 
 
 def skim_plain(data: bytes) -> list[Quad] | None:
@@ -87,6 +110,19 @@ def lines(quads: Iterable[Quad]) -> list[str]:
 def canonical(quads: Iterable[Quad]) -> bytes:
     """Sorted N-Quads without duplicates, which is RDFC-1.0 for quads with no blank nodes."""
     return "".join(sorted(set(lines(quads)))).encode()
+
+
+def canonical_buffer(quads: list[Quad]) -> io.BytesIO:
+    """What `canonical` gives, with no copy of a large graph's text. It may reorder `quads`."""
+    output = io.BytesIO()
+    if len(quads) <= _FEW_QUADS:
+        output.write(canonical(quads))
+        return output
+    quads.sort()  # Lines sort alike, as a space sorts before all that could lengthen a term.
+    distinct = (quad for quad, _ in itertools.groupby(quads))
+    while part := lines(itertools.islice(distinct, _FEW_QUADS)):
+        output.write("".join(part).encode())
+    return output
 
 
 def triples(quads: Iterable[Quad]) -> bytes:

@@ -1,5 +1,6 @@
 """Sealing and verifying: the two ways to get an `Assertion`."""
 
+import io
 import operator
 import re
 from collections.abc import Sequence
@@ -36,14 +37,13 @@ class Assertion(Struct, frozen=True, gc=False):
 
     def signed_quads(self) -> list[Quad]:
         """The header, in the default graph, and the content, with Skolem IRIs."""
-        return quads.split(detach(self.data)[0].decode())
+        return quads.split_large(detach(self.data)[0])
 
     def annotations(self, predicate: str) -> list[str]:
         """The values of a header term that `Header` has no field for."""
         start = f"<{self.header.node}> {predicate} ".encode()
-        lines = (
-            quads.split(line.decode()) for line in self.data.splitlines() if line.startswith(start)
-        )
+        found = (line for line in io.BytesIO(self.data) if line.startswith(start))
+        lines = (quads.split(line.decode()) for line in found)
         return [value for ((_, _, value, graph),) in lines if not graph]
 
     @property
@@ -109,10 +109,10 @@ def seal(
         )
         for s, p, o, g in content
     ]
-    signed = quads.canonical(dataset)
-    check_line_lengths(signed)
-    data = signed + Proof.make(identity.key, signed).lines()
-    return Assertion(file_cid(data), header, data)
+    file = quads.canonical_buffer(dataset)
+    check_line_lengths(file.getvalue())  # That copies nothing, unless it is kept over a write.
+    file.write(Proof.make(identity.key, file.getvalue()).lines())
+    return Assertion(file_cid(data := file.getvalue()), header, data)
 
 
 def verify(data: bytes) -> Assertion:
@@ -120,10 +120,9 @@ def verify(data: bytes) -> Assertion:
     signed, proof = detach(data)
     if not proof.holds_for(signed):
         raise Refused("The signature does not hold: the assertion is altered or forged.")
-    dataset = _read_canonical(signed)
-    default_graph = [quad for quad in dataset if not quad[3]]
+    default_graph, has_content = _read_canonical(signed)
     header = read_header(default_graph)
-    _check_rules(header, len(default_graph) < len(dataset), proof.key)
+    _check_rules(header, has_content, proof.key)
     return Assertion(file_cid(data), header, data)
 
 
@@ -133,20 +132,26 @@ def _content_graph(node: str) -> str:
 
 def check_line_lengths(signed: bytes) -> None:
     if len(signed) > _LONGEST_LINE:
-        longest = max(signed.splitlines(keepends=True), key=len)
+        longest = max(io.BytesIO(signed), key=len)
         if len(longest) > _LONGEST_LINE:
             start = longest[:200].decode(errors="ignore")
             raise TooLarge(f"One triple is over 8 MiB, which the format forbids: {start}…")
 
 
-def _read_canonical(signed: bytes) -> list[Quad]:
-    """Check that the bytes are canonical. The result may leave out some quads of named graphs."""
+def _read_canonical(signed: bytes) -> tuple[list[Quad], bool]:
+    """Check that the bytes are canonical. Gives the default graph, and whether there is more."""
     check_line_lengths(signed)
-    dataset = quads.skim_plain(signed) or _parse_canonical(signed)
-    lines = signed.split(b"\n")[:-1]
-    if not all(map(operator.lt, lines, lines[1:])):
-        raise Refused(_NOT_CANONICAL)
-    return dataset
+    default_graph: list[Quad] = []
+    lines: list[bytes] = []
+    has_content = False
+    for part in quads.in_parts(signed):
+        found = quads.skim_plain(part) or _parse_canonical(part)
+        default_graph += (own := [quad for quad in found if not quad[3]])
+        has_content |= len(own) < len(found)
+        lines = lines[-1:] + part.split(b"\n")[:-1]
+        if not all(map(operator.lt, lines, lines[1:])):
+            raise Refused(_NOT_CANONICAL)
+    return default_graph, has_content
 
 
 def _parse_canonical(signed: bytes) -> list[Quad]:

@@ -9,7 +9,7 @@ from typing import IO, cast
 
 import pyoxigraph as ox
 
-from factmesh.assertion.quads import Quad, split_rdf11
+from factmesh.assertion.quads import Quad, split_large, split_rdf11
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.formats import media_types
@@ -69,10 +69,9 @@ def read_rdf(
         raise Refused(f"Not {name} at {place}: {cause}.{hint}") from None
     except MemoryError:
         raise TooLarge("One triple is over 8 MiB, which the format forbids.") from None
-    quads = split_rdf11(output.getvalue().decode())
-    if len(quads) > limits.message_triples:
+    if (data := output.getvalue()).count(b"\n") > limits.message_triples:
         raise limits.exceeded("message_triples", "The graph")
-    return quads
+    return split_large(data, split_rdf11)
 
 
 def prefixes_in(text: str, media_type: str, base: str) -> dict[str, str]:

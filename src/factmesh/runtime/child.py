@@ -34,6 +34,7 @@ Result = TypeVar("Result")
 Service = TypeVar("Service")
 
 LENGTH_BYTES = 8
+_JOINED_BYTES = 1 << 20
 
 
 class ChildDied(Exception):
@@ -54,9 +55,15 @@ class PendingCall(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-def frame(message: object) -> bytes:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(data).to_bytes(LENGTH_BYTES) + data
+class _Parts(list[bytes]):
+    write = list.append
+
+
+def frame(message: object) -> list[bytes]:
+    """A message behind its length. A long one is in parts, which spares copies of its bytes."""
+    pickle.dump(message, parts := _Parts(), pickle.HIGHEST_PROTOCOL)
+    parts.insert(0, (size := sum(map(len, parts))).to_bytes(LENGTH_BYTES))
+    return parts if size > _JOINED_BYTES else [b"".join(parts)]
 
 
 def spawn(
@@ -175,14 +182,14 @@ class Child(Generic[Service]):
             if not data:
                 raise ChildDied
             buffer += data
-        body = buffer[LENGTH_BYTES:end]
-        del buffer[:end]
-        return pickle.loads(body)
+        self._buffer = buffer[end:]
+        return pickle.loads(memoryview(buffer)[LENGTH_BYTES:end])
 
     async def _send(self, message: object) -> None:
         async with self._sending:
             try:
-                await self._stream.send_all(frame(message))
+                for part in frame(message):
+                    await self._stream.send_all(part)
             except (trio.BrokenResourceError, trio.ClosedResourceError):
                 raise ChildDied from None
 
@@ -275,7 +282,8 @@ class Parent:
     def send(self, message: object, number: int | None = None) -> None:
         with self._sending:
             try:
-                self._socket.sendall(frame((number, message)))
+                for part in frame((number, message)):
+                    self._socket.sendall(part)
             except ConnectionError:  # The daemon has died, and SIGIO is on its way.
                 os._exit(0)
 

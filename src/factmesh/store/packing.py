@@ -122,7 +122,8 @@ def unpack(stored: bytes, source: str) -> bytes:
             return _chunk(stored[start:], Header(source, "", stored[1:_PREFIX_BYTES].hex(), 0))
         except (zstandard.ZstdError, ValueError):
             return UNREADABLE
-    return b"".join(chunks(io.BytesIO(stored), source)) or UNREADABLE
+    (file := io.BytesIO()).writelines(chunks(io.BytesIO(stored), source))  # A join holds it twice.
+    return file.getvalue() or UNREADABLE
 
 
 def chunks(stored: sqlite3.Blob | io.BytesIO, source: str | None, skip: int = 0) -> Iterator[bytes]:

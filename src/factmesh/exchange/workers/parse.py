@@ -5,6 +5,8 @@ import sqlite3
 import uuid
 from contextlib import suppress
 from functools import lru_cache, partial
+from itertools import repeat
+from operator import contains
 from typing import Any, NamedTuple
 
 from factmesh.assertion import Quad
@@ -89,7 +91,7 @@ class MessageParser:
         if problems and not (options.lenient and content):
             hint = "Fix it, or publish the rest with --lenient." if content else "Nothing is left."
             raise Refused(listing(f"The message is flawed. {hint}", problems.listed(), most + 1))
-        used = options.base or base[:-1] in "".join(map("".join, content))
+        used = options.base or any(map(contains, map("".join, content), repeat(base[:-1])))
         json = text.strip() if kept else None
         if strays:
             json = self._pruned(text, strays, content, base, options, model)

@@ -1,5 +1,6 @@
 """Reading a request: its fields, its size-limited body and the media types that it accepts."""
 
+import io
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from functools import cache
@@ -122,15 +123,14 @@ class Call:
         """The body, which counts against `pending_bytes` until the request is answered."""
         limits = self.site.limits
         self._reserve(int(self.request.headers.get("Content-Length", 0)), limit)
-        chunks, size = [], 0
+        body = io.BytesIO()
         with trio.move_on_after(limits.request_seconds):
             while self._unread:
-                chunks.append(chunk := await self._receive())
-                size += len(chunk)
-                self._reserve(size, limit)
+                body.write(await self._receive())
+                self._reserve(body.tell(), limit)
             if self._rights:
                 self._rights.require("token")  # It may have been revoked while the body came.
-            return b"".join(chunks)
+            return body.getvalue()
         raise limits.exceeded("request_seconds", "The time taken to send the request")
 
     async def while_connected(

@@ -29,10 +29,10 @@ class RegexProcess:
         with self._calling:
             if not self._started:
                 self._started = spawn(main, self._memory_bytes)
-                self._started[1].sendall(frame(()))
+                self._started[1].sendall(b"".join(frame(())))
             if not self._killed:
                 with suppress(OSError, EOFError), self._started[1].makefile("rb") as replies:
-                    self._started[1].sendall(frame((function, arguments)))
+                    self._started[1].sendall(b"".join(frame((function, arguments))))
                     return pickle.loads(replies.read(int.from_bytes(replies.read(LENGTH_BYTES))))[1]
             raise ChildProcessError("the process for its regular expression has ended")
 

@@ -32,6 +32,8 @@ _SMALL_GROUPS = "ROW_GROUP_SIZE 16384"
 _ONE_GROUP = """ROW_GROUP_SIZE 1048576, DICTIONARY_SIZE_LIMIT {},
     STRING_DICTIONARY_PAGE_SIZE_LIMIT 16777216"""
 _DICTIONARY_ENTRIES = 1 << 17
+_LONGEST_RECORD = 8 << 20
+"""A longer one fills small groups alone, and one large group would take far more memory."""
 _RECORD_LINE_BYTES = 128
 """About the shortest line of a record. Room for each entry of a dictionary takes time to make."""
 
@@ -98,7 +100,8 @@ def write(
     if any(rows.points for rows in batch):
         tables["points"] = points_in_memory(statement, batch)
     records = _records(subjects)
-    sizes = sum(r.size for r in batch), sum(r.size for r in batch if r.position in records)
+    short = [r.size for r in batch if r.position in records and r.size <= _LONGEST_RECORD]
+    sizes = sum(r.size for r in batch), sum(short)
     return _write(engine, statement, folder, first, tables, sizes, columns)
 
 

@@ -19,6 +19,8 @@ HEADERS = f"SELECT {_COLUMNS} FROM staged WHERE NOT in_content"
 
 _PIECE_BYTES = 64 << 10
 _SCAN_BYTES = 24 << 20
+_SMALL_SCAN_PART = 6
+"""A batch that needs several scans anyway gets scans this many times smaller, to save memory."""
 _LONG_LINE_BYTES = 1024
 """A longer line's literal counts as two words, as each word takes 16 bytes of memory."""
 # Only a literal has spaces, and its last word has its closing quote, which no graph's name has.
@@ -62,7 +64,9 @@ def staged(engine: Engine, batch: list[Rows]) -> Iterator[Subjects]:
 
 def _pieces(batch: list[Rows]) -> Iterator[list[tuple[int, str, str, str]]]:
     """An assertion's position, own IRI, default graph and some lines, as many as one scan takes."""
-    pieces, size = [], 0
+    pieces, size, most = [], 0, _SCAN_BYTES
+    if sum(rows.size for rows in batch) > most:
+        most //= _SMALL_SCAN_PART
     for rows in batch:
         data, node, start = rows.assertion.data, rows.header.node, 0
         own, graph, last = f"<{node}>", f"<{node}#content>", signed_length(data) - 1
@@ -71,7 +75,7 @@ def _pieces(batch: list[Rows]) -> Iterator[list[tuple[int, str, str, str]]]:
             end = last if last - start < _PIECE_BYTES else data.index(b"\n", start + _PIECE_BYTES)
             pieces.append((rows.position, own, graph, data[start:end].decode() + iri_row))
             size, start, iri_row = size + end - start, end + 1, ""
-            if size > _SCAN_BYTES:
+            if size > most:
                 yield pieces
                 pieces, size = [], 0
     if pieces:
