@@ -54,6 +54,11 @@ TABLES = [
 GRAPH = (
     b'@prefix : <a:> . :g { <s> a :C ; :p "x"@en, 1.5, "2"^^:t, ( [ :q true ] ) } _:a :p """\n""" .'
 )
+XML = b"""<?xml version="1.0"?><!DOCTYPE r:RDF [<!ENTITY e "a:">]>
+<r:RDF xmlns:r="http://www.w3.org/1999/02/22-rdf-syntax-ns#" xmlns="a:" xml:base="a:/">
+<C r:about="&e;s" xml:lang="en"><p r:datatype="a:t">1</p><p r:parseType="Collection"><C/></p>
+<r:li r:ID="i" r:nodeID="b"/><p r:parseType="Literal"><b><![CDATA[<]]>&#10;</b></p></C></r:RDF>"""
+TYPED = {"a": {"@decimal": "7.10"}, "b": [{"@date": "2027-03-01"}, {"@time": "09:30:00"}]}
 SCHEMA = {
     "$defs": {"n": {"type": "number", "multipleOf": 0.1}},
     "properties": {"n": {"$ref": "#/$defs/n"}, "s": {"pattern": "^a+$", "format": "date"}},
@@ -87,8 +92,10 @@ def worker(tmp_path_factory):
         (media_types.CSV, {}, TABLES, in_bytes),
         (media_types.CSV, {"measurement": True}, TABLES, in_bytes),
         (media_types.TRIG, {"lenient": True}, [GRAPH], in_bytes),
+        (media_types.RDF_XML, {}, [XML], in_bytes),
+        (media_types.JSON, {}, dumped(TYPED, {"@context": CONTEXT, **TYPED}), in_json),
     ],
-    ids=["json-ld", "lenient", "measurement", "lines", "csv", "csv series", "trig"],
+    ids=["json-ld", "lenient", "measurement", "lines", "csv", "csv series", "trig", "xml", "typed"],
 )
 def test_messages(fuzz, worker, media_type, options, samples, damage):
     options = PublishOptions(media_type, "d", **options)

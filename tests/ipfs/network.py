@@ -48,7 +48,9 @@ class NameKey:
 
     def record(self, url, sequence=0, until="2999-01-01T00:00:00.000000001Z"):
         fields = {"Value": as_path(url).encode(), "Validity": until.encode(), "ValidityType": 0}
-        data = cbor2.dumps(fields | {"Sequence": sequence, "TTL": 0}, canonical=True)
+        return self.signed(cbor2.dumps(fields | {"Sequence": sequence, "TTL": 0}, canonical=True))
+
+    def signed(self, data):
         return _field(8, self._key.sign(b"ipns-signature:" + data).signature) + _field(9, data)
 
     def put(self, router, record):
