@@ -4,10 +4,13 @@ import json
 from collections.abc import Iterable
 
 from factmesh.assertion import Assertion, Header
+from factmesh.store.annotations import COPY_KINDS
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
 
-AGEING_KINDS = ("inference", "provenance", "result", "found", "secondary")
+RESULT_KINDS = ("inference", "provenance", "result")
+"""The kinds of assertion that rules and pipelines make."""
+AGEING_KINDS = (*RESULT_KINDS, *COPY_KINDS)
 """The kinds of derived assertion that fall under the age limit of their inputs."""
 
 

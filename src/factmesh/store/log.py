@@ -229,6 +229,12 @@ class Log(Repository):
         row = self.db.execute(f"SELECT {_HEADER} FROM log WHERE cid = ?", (cid,)).fetchone()
         return unpack_header(*row) if row else None
 
+    def headers(self, positions: list[int]) -> list[tuple[str, Header]]:
+        """The CID and the header at each of these positions."""
+        query = f"SELECT cid, {_HEADER} FROM log WHERE position IN (SELECT value FROM json_each(?))"
+        rows = self.db.execute(query, (json.dumps(positions),))
+        return [(row[0], unpack_header(*row[1:])) for row in rows]
+
     def at(self, position: int) -> Entry:
         return self._entry(self.db.execute(f"{_ENTRIES} position = ?", (position,)).fetchone())
 

@@ -10,11 +10,12 @@ from factmesh.exchange.core import notices
 from factmesh.exchange.retention import purge
 from factmesh.federation.checkpoints.audit import audit
 from factmesh.federation.contracts import commands
+from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.status import purge_status
 from factmesh.federation.erasure.steps import ErasureSteps
-from factmesh.federation.sync import recovery, repair_server, wire
+from factmesh.federation.sync import protocol, recovery, repair_server, wire
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Log
@@ -350,3 +351,57 @@ def test_a_forwarder_that_has_lost_its_permission_does_not_claim_to_list_all(cha
     assert [one.unlisted for one in purge_status(b.db, b.id, cid).holders] == [True]
     connect(a, b)
     assert purge_and_wait(wait, cid, a, b, c).complete
+
+
+@pytest.mark.parametrize("is_returned", [True, False])
+def test_a_result_that_is_dated_before_the_backup_is_not_overlooked(
+    chain, wait, monkeypatch, is_returned
+):
+    """A rule's result has the date of its input, which may have come long after that."""
+    a, b, c, cid = chain
+    issued, now = times.now(), times.now() + 2 * recovery.CLOCK_MARGIN
+    while times.now() < now:
+        wait()
+    backup = b.backup()
+    with monkeypatch.context() as patch:
+        patch.setattr(times, "now", lambda: issued)
+        results = [
+            b.publish("water", about(), kind="inference", derived_from=(cid,)) for _ in "12345"
+        ]
+    settle(a, b, c)
+    if not is_returned:
+        c.do(purge.purge, [results[-1].cid])
+    monkeypatch.setattr(protocol, "MOST_WANTED", 2)
+    monkeypatch.setattr(repair_server, "BATCH_BYTES", 1)
+    restore(b, backup, a, c)
+    settle(a, b, c)
+    if is_returned:
+        b.confirm_restore()
+    else:
+        with pytest.raises(Conflict, match=f"{c.id} may have had a derived assertion"):
+            b.confirm_restore()
+    assert purge_and_wait(wait, cid, a, b, c).complete == is_returned
+    assert c.content() == set()
+
+
+@pytest.mark.parametrize("closed", ["before the backup", "after the restore", "never"])
+def test_a_restore_is_not_confirmed_if_a_public_domain_may_have_had_a_derived_assertion(
+    chain, wait, closed
+):
+    """Public subscribers return only notices, and a view or a copy may have a private input."""
+    a, b, c, _ = chain
+    PublicDomains(a.db).open(a.id, "summary", times.now())
+    if closed == "before the backup":
+        PublicDomains(a.db).close(a.identity, a.id, "summary", now := times.now())
+        while times.now() <= now + recovery.CLOCK_MARGIN:
+            wait()
+    restore(a, a.backup(), b)
+    settle(a, b, c)
+    if closed == "after the restore":
+        PublicDomains(a.db).close(a.identity, a.id, "summary", times.now())
+    if closed == "before the backup":
+        a.confirm_restore()
+        assert recovery.RecoveryState(a.db).restore().confirmed
+    else:
+        with pytest.raises(Conflict, match="summary was public"):
+            a.confirm_restore()

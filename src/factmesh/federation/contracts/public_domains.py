@@ -52,6 +52,11 @@ class PublicDomains(Repository):
     def is_open(self, source: str, domain: str) -> bool:
         return (self.state(source, domain) or (False,))[0]
 
+    def open_since(self, source: str, instant: int) -> list[str]:
+        """A source's domains that are public or held, or were closed since an instant."""
+        query = "SELECT domain FROM public_domains WHERE source = ? AND (open OR since >= ?)"
+        return self._column(query, (source, instant))
+
     def withdrawn_while_open(self, entry: Entry) -> bool:
         """Whether a withdrawn entry was current at some time since its domain was last opened."""
         if entry.notice is None or entry.notice < entry.cursor.position:

@@ -42,6 +42,7 @@ from factmesh.federation.sync.refusals import Refusals
 from factmesh.federation.sync.sender import InFlight, Sender, SyncContext, resume_at
 from factmesh.federation.sync.wire import (
     CHECKPOINTS,
+    MOST_WANTED,
     About,
     Ack,
     CheckpointOffered,
@@ -214,6 +215,29 @@ class PeerProtocol:
     def _on_recalled(self, recall: Recall, copies: Copies) -> Write | None:
         if 0 < copies.more <= recall.after:
             raise Refused("The peer's answer to a recall does not advance.")
+        log = Log(self._context.db)
+        if lacking := [cid for cid in copies.omitted or () if log.position_of(cid) is None]:
+            self._want_omitted(recall, copies, lacking)
+            return None
+        return self._take_page(recall, copies)
+
+    def _want_omitted(self, recall: Recall, page: Copies, lacking: list[str]) -> None:
+        """Ask for the assertions that a page only names, and then take the page."""
+
+        def answered(copies: Copies) -> Write | None:
+            if not (rest := lacking[copies.more or MOST_WANTED :]):
+                files, objects = page.files + copies.files, page.objects + copies.objects
+                return self._take_page(recall, Copies(files, objects, page.more, page.omitted))
+
+            def write(db: sqlite3.Connection) -> Done:
+                store_recalled(db, self._identity, copies.files, copies.objects)
+                return partial(self._want_omitted, recall, page, rest)
+
+            return self._if_key_is_current(write)
+
+        self._ask(Want(tuple(lacking[:MOST_WANTED])), answered)
+
+    def _take_page(self, recall: Recall, copies: Copies) -> Write | None:
         log = Log(self._context.db)
         new = [data for data in copies.files if log.position_of(file_cid(data)) is None]
         following = Recall(copies.more, recall.since) if copies.more else None

@@ -12,7 +12,8 @@ from factmesh.federation.sync.wire import BATCH_BYTES, CONTROL_BYTES, Copies, Re
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Entry, Log, Objects
-from factmesh.store.derivations import may_be_derived
+from factmesh.store.datasets import NEVER
+from factmesh.store.derivations import RESULT_KINDS, may_be_derived
 from factmesh.store.restore_record import Restore
 
 _STEP_POSITIONS = 5000
@@ -52,14 +53,25 @@ def answer(context: SyncContext, peer: Peer, request: Recall | Want, now: int) -
             objects |= {cid: content for cid in attached if (content := store.get(cid)) is not None}
             if (budget := budget - size) <= 0:
                 break
-    can_say = isinstance(request, Recall) and _remembers(context, request.since)
-    return Copies(files, list(objects.values()), more, list(omitted) if can_say else None)
+    if isinstance(request, Want) or request.since is None or not _remembers(log, request.since):
+        return Copies(files, list(objects.values()), more)
+    older = _older_results(log, peer.site, request.since, request.after, more or times.FOREVER)
+    return Copies(files, list(objects.values()), more, [*omitted, *older])
 
 
-def _remembers(context: SyncContext, since: int | None) -> bool:
+def _remembers(log: Log, since: int) -> bool:
     """Whether the log has a row for each assertion that this site has received since a time."""
-    restore = Restore.read(context.db)
-    return since is not None and (restore is None or restore.at < since)
+    restore = Restore.read(log.db)
+    return restore is None or restore.at < since
+
+
+def _older_results(log: Log, site: str, since: int, after: int, until: int) -> list[str]:
+    """The CIDs of a site's results of rules and pipelines that are dated before a time.
+
+    They may have been made after it, since such a result has the date of its input.
+    """
+    positions = log.positions(site, after=after, until=until, notices=False, issued=(NEVER, since))
+    return [cid for cid, header in log.headers(positions) if header.kind in RESULT_KINDS]
 
 
 def _recalled(context: SyncContext, site: str, recall: Recall) -> Iterator[Step]:

@@ -3,6 +3,7 @@
 Until the restore is confirmed, no purge of older data reads complete. That takes three things:
 
 1. Each subscriber has named all the derived assertions that it got, and the log has them again.
+   Public subscribers name none, so no domain of the site may have been public since the backup.
 2. The inputs of each returned assertion are known.
 3. The operator says that no contract, public domain or view is lost. The site cannot know this,
    since a subscriber that is younger than the backup may stay silent.
@@ -12,15 +13,15 @@ import sqlite3
 from collections.abc import Container
 
 from factmesh.errors import Conflict
+from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.sync.recovery import CLOCK_MARGIN, RecoveryState
 from factmesh.store import Entry, Log
+from factmesh.store.annotations import COPY_KINDS
 from factmesh.store.restore_record import Restore
 
 _STEP_ENTRIES = 1000
-_CRAWLED_KINDS = ("found", "secondary")
-"""The kinds of assertion that have more inputs than their headers name."""
 
 
 def require_no_gap(db: sqlite3.Connection, site: str, views: Container[str]) -> Restore:
@@ -28,7 +29,9 @@ def require_no_gap(db: sqlite3.Connection, site: str, views: Container[str]) -> 
     if (restore := Restore.read(db)) is None:
         raise Conflict("This site was never restored.")
     if not restore.confirmed and (
-        gap := _gap_at_subscriber(db, restore) or _gap_in_log(Log(db), site, restore, views)
+        gap := _gap_in_public(db, site, restore)
+        or _gap_at_subscriber(db, restore)
+        or _gap_in_log(Log(db), site, restore, views)
     ):
         raise Conflict(f"The restore cannot be confirmed. {gap}")
     return restore
@@ -39,6 +42,15 @@ def confirm(restore: Restore, db: sqlite3.Connection) -> None:
     if (stored := Restore.read(db)) and stored.at == restore.at:
         stored._replace(confirmed=True).save(db)
         ErasureRequests(db).date_restore_back(stored.earlier)
+
+
+def _gap_in_public(db: sqlite3.Connection, site: str, restore: Restore) -> str | None:
+    for domain in PublicDomains(db).open_since(site, restore.taken - CLOCK_MARGIN):
+        return (
+            f"The domain {domain} was public since the backup, so unknown sites may have a "
+            "derived assertion that this site has lost."
+        )
+    return None
 
 
 def _gap_at_subscriber(db: sqlite3.Connection, restore: Restore) -> str | None:
@@ -79,8 +91,8 @@ def _gap_in_log(log: Log, site: str, restore: Restore, views: Container[str]) ->
 
 def _lacks_inputs(log: Log, entry: Entry, restore: Restore, *, is_in_view: bool) -> bool:
     header = entry.assertion.header
-    if header.kind in _CRAWLED_KINDS and header.issued <= restore.at:
-        return True
+    if header.kind in COPY_KINDS and header.issued <= restore.at:
+        return True  # A crawl's copy has more inputs than its header names.
     if is_in_view and (header.record or entry.purged):
         return not log.derivations.inputs_of(entry.assertion.cid)
     return not all(map(log.position_of, header.derived_from))

@@ -175,7 +175,7 @@ class Recall(_Frame, frozen=True):
 
 
 class Want(_Frame, frozen=True):
-    """A request for assertions whose local copy or attachment is damaged."""
+    """A request for assertions that are damaged here, or that a restore has lost."""
 
     cids: Annotated[tuple[Text, ...], Meta(max_length=MOST_WANTED)]
 

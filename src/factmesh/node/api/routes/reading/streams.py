@@ -78,8 +78,6 @@ class _EventSource(Response):
             nursery.cancel_scope.cancel()
         if (is_behind or self._revoked.is_set()) and not self._follow:
             return  # The reply is cut off, as a proper end would say that this was all.
-        # Outside the nursery: the server answers this with a disconnect, and if that cancelled the
-        # call, the connection would be neither closed nor fit for another request.
         await send({"type": "http.response.body"})
 
 
