@@ -119,7 +119,14 @@ def test_another_media_type_gets_415_and_the_list(api, media_type):
 
 @pytest.mark.parametrize(
     "parameters",
-    [{"dry-run": "true"}, {"domain": "a b"}, {"domain": ""}, {"base": "x"}, {"valid_from": "soon"}],
+    [
+        {"dry-run": "true"},
+        {"domain": "a b"},
+        {"domain": ""},
+        {"base": "x"},
+        {"valid_from": "soon"},
+        {"header": 1 << 64},
+    ],
 )
 def test_a_bad_parameter_publishes_nothing(site, api, parameters):
     before = held(site)

@@ -20,7 +20,7 @@ class TableArguments(TypedDict, total=False):
         Option(
             "Table: the line that names the columns, if in doubt.",
             "LINE",
-            wire=Annotated[int, Meta(ge=1)] | None,
+            wire=Annotated[int, Meta(ge=1, le=1 << 31)] | None,
         ),
     ]
     decimal: Annotated[Literal[".", ","] | None, Option("Table: the decimal mark, if in doubt.")]
