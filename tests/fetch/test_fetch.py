@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused, TooLarge, Unavailable
 from factmesh.fetch import Fetcher, FetchSettings, is_public
-from factmesh.fetch.guard import read_url
+from factmesh.fetch.location import Location
 from tests.support import QuietHandler, WebServer
 
 
@@ -84,12 +84,20 @@ def test_addresses_that_are_public(address):
 
 
 @given(
-    st.sampled_from(["http://a.example", "https://a.example:443", "http://127.0.0.1:81"]),
+    st.sampled_from(
+        [
+            "http://a.example",
+            "https://a.example:443",
+            "http://127.0.0.1:81",
+            "http://A.xn--zwlf-6qa.example:080",
+            "http://a.example:",
+        ]
+    ),
     st.lists(st.sampled_from([*"/?#%=&~-_. aZé", "/a", "/b.c", "/..", "/.", "?x=1"]), max_size=6),
 )
 def test_a_url_is_read_as_httpx_reads_it(host, rest):
-    ours, theirs = (read(f"{host}/a{''.join(rest)}") for read in (read_url, httpx.URL))
-    assert (str(ours), ours.raw_path, ours.port) == (str(theirs), theirs.raw_path, theirs.port)
+    url = f"{host}/{''.join(rest)}"
+    assert Location.read(url) == Location.of(httpx.URL(url))
 
 
 async def test_an_allowed_host_is_fetched(server):

@@ -99,12 +99,12 @@ class Guard:
         self._allowed: set[Origin] = set()
         self._hosts = {host.lower() for host in (*settings.allow_hosts, *allow_hosts)}
 
-    def allows(self, url: httpx.URL, origin: Origin) -> bool:
+    def allows(self, name: str, origin: Origin) -> bool:
         """Whether the host is allowed by name. With fetch.public off, any other is refused."""
         if origin in self._allowed:
             return True
-        names = (url.host, origin.host, f"[{origin.host}]")
-        if any(name in self._hosts or f"{name}:{origin.port}" in self._hosts for name in names):
+        names = (name, origin.host, f"[{origin.host}]")
+        if any(one in self._hosts or f"{one}:{origin.port}" in self._hosts for one in names):
             self._allowed.add(origin)
             return True
         if not self._public:
@@ -113,15 +113,13 @@ class Guard:
             )
         return False
 
-    async def addresses(self, url: httpx.URL, origin: Origin) -> list[str]:
+    async def addresses(self, name: str, origin: Origin) -> list[str]:
         """Resolve and check the host. Connect to the result, as a second lookup could differ."""
-        allowed = self.allows(url, origin)
+        allowed = self.allows(name, origin)
         records = await trio.socket.getaddrinfo(
             origin.host.encode(), origin.port, type=trio.socket.SOCK_STREAM
         )
         addresses = [str(entry[4][0]) for entry in records]
         if not allowed and not all(map(is_public, addresses)):
-            raise ForbiddenAddress(
-                f"{url.host} is a private address and is not in fetch.allow_hosts."
-            )
+            raise ForbiddenAddress(f"{name} is a private address and is not in fetch.allow_hosts.")
         return addresses

@@ -7,7 +7,6 @@ from string import punctuation
 from typing import Self, TypeVar
 from urllib.parse import quote
 
-import h11
 import httpx
 import trio
 from cachetools import LRUCache
@@ -15,12 +14,13 @@ from cachetools import LRUCache
 from factmesh.config.limits import Limits
 from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.fetch.guard import FetchSettings, ForbiddenAddress, Guard, Origin, read_url
+from factmesh.fetch.location import Location
 from factmesh.fetch.pace import BUSY, HostLimiter
-from factmesh.fetch.wire import FAILURES, HttpConnection, OnData, media_type_in
+from factmesh.fetch.wire import FAILURES, HttpConnection, OnData, media_type_in, request_bytes
 from factmesh.formats import media_types
 
 Result = TypeVar("Result")
-Take = Callable[[httpx.URL, HttpConnection], Awaitable[Result]]
+Take = Callable[[Location, HttpConnection], Awaitable[Result]]
 """Reads the final response of a request, within the request's time limit."""
 
 AGENT = "factmesh"
@@ -57,7 +57,7 @@ class Fetched:
             return None
         for link in self.links:
             if (link.get("rel"), link.get("type")) == ("alternate", media_types.JSON_LD):
-                return str(_joined(read_url(self.url), link["url"]))
+                return str(_joined(self.url, link["url"]))
         return None
 
 
@@ -111,16 +111,17 @@ class FetchSession:
 
     async def addresses(self, url: str) -> list[str]:
         """The IP addresses of a URL's host that the guard allows, for a connection of any kind."""
+        target = Location.read(url)
         try:
-            return await self._guard.addresses(target := read_url(url), Origin.of(target))
+            return await self._guard.addresses(target.name, target.origin)
         except OSError as error:
             raise Unavailable(f"It cannot be reached: {error}.") from None
 
-    async def whole(self, url: httpx.URL, response: HttpConnection) -> Fetched:
+    async def whole(self, target: Location, response: HttpConnection) -> Fetched:
         check_status(response.status)
         too_large = partial(self.limits.exceeded, "fetch_bytes", "It")
         body = await response.body(self.limits.fetch_bytes, too_large)
-        return Fetched(str(url), body, response.headers)
+        return Fetched(target.url, body, response.headers)
 
     async def request(
         self,
@@ -130,7 +131,7 @@ class FetchSession:
         *,
         post: bytes | None = None,
         seconds: float | None = None,
-        before: Callable[[httpx.URL], Awaitable[None]] | None = None,
+        before: Callable[[Location], Awaitable[None]] | None = None,
         on_move: Callable[[httpx.URL], None] | None = None,
     ) -> Result:
         """Send a GET, following redirects, or a POST, and return what `take` reads.
@@ -138,13 +139,13 @@ class FetchSession:
         A crawl passes `before`, which may refuse each URL and makes the crawl delay apply.
         `on_move` is told each new URL for as long as every redirect has been permanent.
         """
-        target, redirects, tries = read_url(url), 0, self._tries
+        target, redirects, tries = Location.read(url), 0, self._tries
 
         async def answered(response: HttpConnection) -> tuple[Result] | httpx.URL | None:
             nonlocal on_move
             if response.status in _REDIRECTS and "location" in response.headers and post is None:
                 await response.skip()
-                new = _joined(target, response.headers["location"])
+                new = _joined(target.url, response.headers["location"])
                 if on_move := on_move if response.status in _PERMANENT else None:
                     on_move(new)
                 return new
@@ -154,10 +155,10 @@ class FetchSession:
             return (await take(target, response),)
 
         while redirects <= self.limits.fetch_redirects:
-            self._guard.allows(target, origin := Origin.of(target))
+            self._guard.allows(target.name, target.origin)
             if before:
                 await before(target)
-            pace = self.pace(origin)
+            pace = self.pace(target.origin)
             try:
                 pace.slots.acquire_nowait()
             except trio.WouldBlock:
@@ -165,7 +166,7 @@ class FetchSession:
             try:
                 longest_pause = self.limits.host_pause_seconds if self._tries > 1 else 0
                 await pace.wait(longest_pause, is_page=before is not None)
-                answer = await self._once(target, origin, headers, post, seconds, answered)
+                answer = await self._once(target, pace, headers, post, seconds, answered)
             finally:
                 pace.slots.release()
             if isinstance(answer, tuple):
@@ -173,54 +174,47 @@ class FetchSession:
             if answer is None:
                 tries -= 1
             else:
-                target, redirects = answer, redirects + 1
+                target, redirects = Location.of(answer), redirects + 1
         most = self.limits.fetch_redirects
         raise ForbiddenAddress(f"It redirects more than {most} times (limits.fetch_redirects).")
 
     async def _once(
         self,
-        url: httpx.URL,
-        origin: Origin,
+        target: Location,
+        pace: HostLimiter,
         headers: Mapping[str, str],
         post: bytes | None,
         seconds: float | None,
         answered: Callable[[HttpConnection], Awaitable[Result]],
     ) -> Result:
-        fields = {"Host": url.netloc.decode(), **_DEFAULT_HEADERS, **headers}
-        if post is not None:
-            fields["Content-Length"] = str(len(post))
+        fields = {"Host": target.authority, **_DEFAULT_HEADERS, **headers}
+        request = request_bytes(target.path, fields, post)
         self.requests += 1
         try:
             with trio.move_on_after(seconds := seconds or self.limits.fetch_seconds):
-                request = h11.Request(
-                    method="GET" if post is None else "POST",
-                    target=url.raw_path,
-                    headers=[(k.encode(), text.encode("latin-1")) for k, text in fields.items()],
-                )
-                connection = await self._ask(url, origin, request, post or b"")
+                connection = await self._ask(target, request)
                 try:
-                    self.pace(origin).answered(connection.status, connection.headers)
+                    pace.answered(connection.status, connection.headers)
                     return await answered(connection)
                 finally:
-                    await self._put_back(origin, connection)
+                    await self._put_back(target.origin, connection)
         except FAILURES as error:
             cause = error.__cause__ if not str(error) and error.__cause__ else error
             raise Unavailable(f"It cannot be reached: {cause or type(cause).__name__}.") from None
         raise Unavailable(f"It took over {seconds:g} s.")
 
-    async def _ask(
-        self, url: httpx.URL, origin: Origin, request: h11.Request, body: bytes
-    ) -> HttpConnection:
+    async def _ask(self, target: Location, request: bytes) -> HttpConnection:
+        origin = target.origin
         while True:
             if reused := bool(self._idle.get(origin)):
                 connection = self._idle[origin].pop()
             else:
-                addresses = await self._guard.addresses(url, origin)
+                addresses = await self._guard.addresses(target.name, origin)
                 connection = await HttpConnection.connect(
                     origin, addresses, self.limits.fetch_seconds / 4, self._on_data
                 )
             try:
-                await connection.ask(request, body)
+                await connection.ask(request)
             except BaseException as error:
                 await connection.close()
                 if not (reused and isinstance(error, FAILURES)):  # The host may have closed it.
@@ -245,9 +239,9 @@ def check_status(status: int) -> None:
         raise (Unavailable if temporary else permanent)(f"It answers {status}.")
 
 
-def _joined(url: httpx.URL, reference: str) -> httpx.URL:
+def _joined(url: str, reference: str) -> httpx.URL:
     """Resolve a URL from a header, in which a server may have put unescaped UTF-8."""
     try:
-        return url.join(read_url(quote(reference, punctuation, "latin-1")))
+        return read_url(url).join(read_url(quote(reference, punctuation, "latin-1")))
     except (ValueError, httpx.InvalidURL) as error:
         raise Refused(f"It is not a URL: {error}.") from None

@@ -1,24 +1,23 @@
-"""An HTTP/1.1 connection: h11 on a trio stream. With httpcore, crawls are a quarter slower."""
+"""An HTTP/1.1 connection: requests and their responses on a trio stream."""
 
+import re
 import ssl
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
 
-import h11
 import httpx
 import trio
 
 from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.fetch.guard import Origin
+from factmesh.fetch.response import HEAD_BYTES, ResponseParser
 
-FAILURES = (OSError, h11.ProtocolError, trio.BrokenResourceError)
+FAILURES = (OSError, trio.BrokenResourceError)
 
-_HEAD_BYTES = 256 << 10
 _READ_BYTES = 64 << 10
 """Each read allocates this much. From 128 KiB on, that takes system calls."""
-_END = h11.EndOfMessage()
+_HEAD = re.compile(r"[A-Z]++ [!-~]++ HTTP/1\.1\r\n(?:[\w-]++: [^\0\r\n]*+\r\n)*+\r\n")
 _tls: Callable[[], ssl.SSLContext] = cache(httpx.create_ssl_context)
 
 OnData = Callable[[int], None]
@@ -27,6 +26,17 @@ OnData = Callable[[int], None]
 
 def media_type_in(headers: dict[str, str]) -> str:
     return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def request_bytes(path: str, headers: Mapping[str, str], post: bytes | None) -> bytes:
+    """A GET, or a POST of `post`. Raises `Refused` if a line break would change its meaning."""
+    lines = [f"{'GET' if post is None else 'POST'} {path} HTTP/1.1\r\n"]
+    lines += [f"{name}: {value}\r\n" for name, value in headers.items()]
+    lines.append("\r\n" if post is None else f"Content-Length: {len(post)}\r\n\r\n")
+    head = "".join(lines)
+    if not _HEAD.fullmatch(head) or head.count("\n") != len(lines) + (post is not None):
+        raise Refused("Its request would hold a character that HTTP forbids.")
+    return head.encode("latin-1") + (post or b"")
 
 
 class HttpConnection:
@@ -38,7 +48,7 @@ class HttpConnection:
         self._on_data = on_data
         self._stream = stream
         self._peeked = b""
-        self._http = h11.Connection(h11.CLIENT, _HEAD_BYTES)
+        self._response = ResponseParser()
 
     @classmethod
     async def connect(
@@ -67,33 +77,27 @@ class HttpConnection:
 
     @property
     def reusable(self) -> bool:
-        return self._http.our_state is h11.DONE and self._http.their_state is h11.DONE
+        return self._response.keeps_alive
 
-    async def ask(self, request: h11.Request, body: bytes) -> None:
-        http = self._http
-        if self.status:
-            http.start_next_cycle()
-        self._peeked = b""
-        events = (request, h11.Data(body), _END) if body else (request, _END)
-        await self._stream.send_all(b"".join([http.send(event) or b"" for event in events]))
-        while not isinstance(head := await self._event(), h11.Response):
-            if not isinstance(head, h11.InformationalResponse):
-                raise ConnectionError("it hung up")
-        self.status, self.headers = head.status_code, {}
-        for name, value in head.headers:
-            key, text = name.decode(), value.decode("latin-1")
-            self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
+    async def ask(self, request: bytes) -> None:
+        self._peeked, self._response = b"", (response := ResponseParser())
+        await self._stream.send_all(request)
+        while not response.status:
+            response.feed(await self._stream.receive_some(_READ_BYTES))
+        self.status, self.headers = response.status, response.headers
 
     async def read(self) -> bytes:
         """Return the next chunk of the body, still compressed, or empty bytes at its end."""
         if data := self._peeked:
             self._peeked = b""
             return data
-        while self._http.their_state is h11.SEND_BODY:
-            if isinstance(event := await self._event(), h11.Data) and event.data:
-                self._on_data(len(event.data))
-                return bytes(event.data)
-        return b""
+        response = self._response
+        while not (response.parts or response.is_complete):
+            response.feed(await self._stream.receive_some(_READ_BYTES))
+        if data := b"".join(response.parts):
+            response.parts.clear()
+            self._on_data(len(data))
+        return data
 
     async def peek(self, size: int) -> bytes:
         """Return the body's first `size` bytes or more, which `read` will return again."""
@@ -105,7 +109,7 @@ class HttpConnection:
 
     async def skip(self) -> None:
         """Discard a short body, so that the connection can be used again."""
-        if int(self.headers.get("content-length", _HEAD_BYTES)) < _HEAD_BYTES:
+        if int(self.headers.get("content-length", HEAD_BYTES)) < HEAD_BYTES:
             while await self.read():
                 pass
 
@@ -134,11 +138,6 @@ class HttpConnection:
             raise Refused(f"It is not the one whole {coding} stream that it claims to be.")
         self._on_data(max(0, len(inflated) - len(body)))
         return inflated
-
-    async def _event(self) -> Any:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(await self._stream.receive_some(_READ_BYTES))
-        return event
 
     async def close(self) -> None:
         await trio.aclose_forcefully(self._stream)

@@ -19,6 +19,7 @@ from cachetools import LRUCache, TTLCache
 from factmesh.config import hosts
 from factmesh.errors import FactmeshError, NotFound, Refused, TooLarge, Unavailable, excerpt
 from factmesh.fetch import FetchSession, is_public
+from factmesh.fetch.location import Location
 from factmesh.fetch.session import check_status
 from factmesh.fetch.wire import HttpConnection
 from factmesh.ipfs.cid import Cid, MissingBlock
@@ -115,7 +116,7 @@ class ContentRouter(OverHttp):
         return await self._session.request(url, {"Accept": accept}, _read_records)
 
 
-async def _read_records(_: httpx.URL, response: HttpConnection) -> list[_Record]:
+async def _read_records(_: Location, response: HttpConnection) -> list[_Record]:
     if response.status == httpx.codes.NOT_FOUND:
         await response.skip()
         return []

@@ -12,6 +12,7 @@ import msgspec
 from factmesh.errors import NotFound, Refused, TooLarge, excerpt
 from factmesh.fetch import FetchSession
 from factmesh.fetch.guard import Origin, read_url
+from factmesh.fetch.location import Location
 from factmesh.fetch.session import check_status
 from factmesh.fetch.wire import HttpConnection
 from factmesh.ipfs import car
@@ -65,12 +66,12 @@ class OverHttp:
         self.name = str(read_url(url).copy_with(userinfo=b"")).rstrip("/")
         self._session = session
 
-    async def _block(self, _: httpx.URL, response: HttpConnection) -> bytes:
+    async def _block(self, _: Location, response: HttpConnection) -> bytes:
         check_status(response.status)
         return await response.body(BLOCK_BYTES, lambda: TooLarge("It sent over 2 MiB."))
 
     async def _ipns_record(self, path: str) -> bytes:
-        async def take(_: httpx.URL, response: HttpConnection) -> bytes:
+        async def take(_: Location, response: HttpConnection) -> bytes:
             check_status(response.status)
             if response.media_type != RECORD_TYPE:  # A router says so with status 200.
                 raise NotFound("It has no record.")
@@ -83,7 +84,7 @@ class OverHttp:
     ) -> None:
         """Stream a CAR with no time limit. The caller must detect a stall."""
 
-        async def take(_: httpx.URL, response: HttpConnection) -> None:
+        async def take(_: Location, response: HttpConnection) -> None:
             check_status(response.status)
             reader = CarReader()
             while data := await response.read():
@@ -169,7 +170,7 @@ class Kubo(OverHttp):
             await self._call(command + arguments, b"", {})
 
     async def _call(self, command: str, body: bytes, headers: dict[str, str]) -> bytes:
-        async def take(_: httpx.URL, response: HttpConnection) -> bytes:
+        async def take(_: Location, response: HttpConnection) -> bytes:
             answer = await response.body(_ANSWER_BYTES, lambda: TooLarge("It answers too much."))
             if response.status != httpx.codes.OK:
                 text = excerpt(answer.decode(errors="replace").strip(), 200)

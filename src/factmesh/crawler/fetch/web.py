@@ -15,7 +15,8 @@ from factmesh.crawler.model.links import as_iri
 from factmesh.crawler.parse.sniff import DATA, HTML, START_BYTES, may_hold_facts
 from factmesh.errors import FactmeshError, Refused, Unavailable
 from factmesh.fetch import Fetched, FetchSession
-from factmesh.fetch.guard import ForbiddenAddress, Origin
+from factmesh.fetch.guard import ForbiddenAddress, Origin, read_url
+from factmesh.fetch.location import Location
 from factmesh.fetch.session import AGENT, check_status
 from factmesh.fetch.wire import HttpConnection
 from factmesh.formats import media_types, times
@@ -56,10 +57,10 @@ class _Rules(NamedTuple):
     parsed: Protego
     size: int
 
-    async def allow(self, url: httpx.URL) -> bool:
+    async def allow(self, url: str) -> bool:
         if self.size > _SHORT_ROBOTS_BYTES:  # Its thousands of patterns are tried one by one.
-            return await trio.to_thread.run_sync(self.parsed.can_fetch, str(url), AGENT)
-        return self.parsed.can_fetch(str(url), AGENT)
+            return await trio.to_thread.run_sync(self.parsed.can_fetch, url, AGENT)
+        return self.parsed.can_fetch(url, AGENT)
 
 
 class WebFetcher:
@@ -83,15 +84,15 @@ class WebFetcher:
             return old
         headers = {"Accept": ACCEPT}
 
-        async def before(target: httpx.URL) -> None:
+        async def before(target: Location) -> None:
             await self._check_robots(target)
             # An ETag or a date is valid only for its own URL, and a redirect may have changed.
             for name, condition in _CONDITIONS.items():
                 headers.pop(condition, None)
-                if old and name in old.headers and str(target) == old.url:
+                if old and name in old.headers and target.url == old.url:
                     headers[condition] = old.headers[name]
 
-        async def take(target: httpx.URL, response: HttpConnection) -> Fetched:
+        async def take(target: Location, response: HttpConnection) -> Fetched:
             if old and len(headers) > 1 and response.status == httpx.codes.NOT_MODIFIED:
                 await response.read()
                 return old
@@ -100,9 +101,9 @@ class WebFetcher:
                 start, most = await response.peek(START_BYTES), self._session.limits.fetch_bytes
                 large = int(response.headers.get("content-length", 0)) > most
                 if len(start) >= START_BYTES and not may_hold_facts(
-                    str(target), response.media_type, start, too_large=large
+                    target.url, response.media_type, start, too_large=large
                 ):  # No CID vouches for it, so the rest is of no use.
-                    return Fetched(str(target), b"", {**response.headers, "content-type": DATA})
+                    return Fetched(target.url, b"", {**response.headers, "content-type": DATA})
             return await self._session.whole(target, response)
 
         moves: list[httpx.URL] = []
@@ -120,41 +121,42 @@ class WebFetcher:
             key: rules for key, rules in self._robots.items() if isinstance(rules, _Rules)
         }
 
-    async def _check_robots(self, url: httpx.URL) -> None:
-        origin = Origin.of(url)
+    async def _check_robots(self, target: Location) -> None:
+        origin = target.origin
         while isinstance(rules := self._robots.get(origin), trio.Event):
             await rules.wait()
         if rules is None:
             self._robots[origin] = asking = trio.Event()
             try:
-                rules = await self._fetch_robots(url)
+                rules = await self._fetch_robots(target)
             finally:
                 del self._robots[origin]
                 asking.set()
             self._robots[origin] = rules
         if isinstance(rules, FactmeshError):
             raise rules.with_traceback(None)
-        if rules.size and not await rules.allow(url):
+        if rules.size and not await rules.allow(target.url):
             raise ForbiddenAddress("The host's robots.txt forbids it.")
 
-    async def _fetch_robots(self, url: httpx.URL) -> _Rules | FactmeshError:
+    async def _fetch_robots(self, target: Location) -> _Rules | FactmeshError:
         """Fetch robots.txt. By RFC 9309, a missing one allows all and an unreachable one none."""
 
-        async def take(_: httpx.URL, response: HttpConnection) -> bytes:
+        async def take(_: Location, response: HttpConnection) -> bytes:
             check_status(response.status)
             try:
                 return await _start_of_robots(response, self._session.limits)
             except Refused as error:  # There are rules, though we cannot tell which.
                 raise Unavailable(str(error)) from None
 
+        url = str(read_url(target.url).join("/robots.txt"))
         try:
-            text = await self._session.request(str(url.join("/robots.txt")), {}, take)
+            text = await self._session.request(url, {}, take)
         except Unavailable as error:
             return Unavailable(f"Its host's robots.txt cannot be fetched. {error}")
         except Refused:
             text = b""
         rules = await trio.to_thread.run_sync(Protego.parse, text.decode("utf-8-sig", "replace"))
-        self._session.pace(Origin.of(url)).space(rules.crawl_delay(AGENT) or 0)
+        self._session.pace(target.origin).space(rules.crawl_delay(AGENT) or 0)
         return _Rules(rules, len(text))
 
     async def _keep(self, url: str, fetched: Fetched) -> None:
