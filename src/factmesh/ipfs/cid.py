@@ -21,6 +21,8 @@ BLOCK_BYTES = 2 << 20
 FILE_CID = re.compile("baf(?:kr|yb)ei[a-h][a-z2-7]{50}[aeimquy4]")
 
 _SHA256 = b"\x12\x20"
+_USUAL_STARTS = tuple(bytes([1, codec]) + _SHA256 for codec in (RAW, DAG_PB))
+_USUAL_BYTES = 36
 _LONGEST_DIGEST = 128
 _LONGEST_TEXT = 400
 # By multihash prefix. The prefix includes the length, so truncated digests are refused.
@@ -90,6 +92,8 @@ class Cid(NamedTuple):
     @classmethod
     def take(cls, data: bytes) -> tuple["Cid", int]:
         """Parse the CID at the start of `data`, and return it with its end. Raises ValueError."""
+        if data.startswith(_USUAL_STARTS) and len(data) >= _USUAL_BYTES:
+            return cls(data[1], data[2:_USUAL_BYTES]), _USUAL_BYTES
         if data.startswith(_SHA256):
             version, codec, start = 0, DAG_PB, 0
         elif data.startswith(b"\x01"):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ _LIBP2P_KEY = 0x72
 _LONGEST_PEER_ID = 64
 _DOMAIN = re.compile(r"(?=.{,244}$)[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})+")
 _START = re.compile(r"(?i)ipfs://(?:ipfs/)?|(?:dweb:)?/ipfs/|")
+_read_root = lru_cache(64)(Cid.read)
 
 
 class IpfsPath(NamedTuple):
@@ -35,7 +37,7 @@ class IpfsPath(NamedTuple):
 
     @classmethod
     def of(cls, root: str, segments: list[str]) -> "IpfsPath":
-        return cls(Cid.read(root), _normalised(segments))
+        return cls(_read_root(root), _normalised(segments))
 
 
 class IpnsPath(NamedTuple):
@@ -73,7 +75,7 @@ def key_name(text: str) -> Cid | None:
 
 
 def _split(start: re.Pattern[str], text: str) -> tuple[str, list[str]]:
-    text = re.split("[?#]", text.strip().strip("<>"))[0]
+    text = text.strip().strip("<>").partition("#")[0].partition("?")[0]
     root, *segments = start.sub("", text, 1).split("/")
     return root, [unquote(name, errors="surrogateescape") for name in segments]
 

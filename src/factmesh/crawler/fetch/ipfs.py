@@ -97,6 +97,9 @@ class IpfsFetcher:
         self._spend = spend
         self._unsaved: dict[Cid, bytes] = {}
         """Blocks that are fetched and verified, but not yet on disk."""
+        self._unread: dict[Cid, bytes] = {}
+        """The first blocks that came ahead of need. They stay in memory until they are read."""
+        self._unread_room = 0 if host else _UNSAVED_BYTES  # A crawl may meet many hosts.
         self._fetched: set[Cid] = set()
         self._unsaved_bytes = 0
         self._flushed = trio.current_time()
@@ -105,6 +108,8 @@ class IpfsFetcher:
         self._misses: Counter[Cid] = Counter()
 
     def get(self, cid: Cid) -> bytes:
+        if (data := self._unread.pop(cid, None)) is not None:
+            return data
         if (data := self._unsaved.get(cid)) is None and (data := self._blocks.get(cid)) is None:
             raise MissingBlock(cid)
         return data
@@ -233,7 +238,10 @@ class IpfsFetcher:
     async def _fetch_all(self, root: Cid, budget: int) -> None:
         async def keep(blocks: list[Block]) -> bool:
             nonlocal budget
-            budget -= sum(len(data) + _BLOCK_COST for _, data in blocks)
+            budget -= (size := sum(len(data) + _BLOCK_COST for _, data in blocks))
+            if size <= self._unread_room:
+                self._unread_room -= size
+                self._unread.update(blocks)
             await self._keep(blocks)
             return budget > 0
 
