@@ -26,6 +26,14 @@ class Findings(Repository):
         query = "SELECT digest, grade, cid FROM findings WHERE domain = ? AND place = ?"
         return StoredCopy(*self._db.execute(query, (domain, place)).fetchone() or ())
 
+    def among(self, domain: str, places: list[bytes]) -> list[StoredCopy]:
+        """What `get` gives for each of some hundred places, in one query."""
+        query = f"""SELECT place, digest, grade, cid FROM findings
+            WHERE domain = ? AND place IN ({", ".join("?" * len(places))})"""
+        found = {row[0]: StoredCopy(*row[1:]) for row in self._db.execute(query, (domain, *places))}
+        none = StoredCopy()
+        return [found.get(place, none) for place in places]
+
     def put(self, rows: Iterable[tuple[str, bytes, bytes, str, str, str | None]]) -> None:
         query = """INSERT OR REPLACE INTO findings (domain, place, digest, grade, cid, original)
             VALUES (?, ?, ?, ?, ?, ?)"""

@@ -1,8 +1,10 @@
 """Sealing crawled documents as assertions that state only where and when they were found."""
 
 import sqlite3
+from collections.abc import Iterator
 from hashlib import sha256
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from factmesh.assertion import FM, Assertion, Header, Quad, new_nonce, quads, seal
 from factmesh.assertion.quads import XSD
@@ -14,12 +16,15 @@ from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.annotations import FOUND_AT
 from factmesh.store.findings import Findings, StoredCopy
+from factmesh.store.log import prepacked
 from factmesh.store.packing import codec
 
 FOUND_WHEN, GRADE, SIGNED_BY = (f"<{FM}{name}>" for name in ("foundWhen", "grade", "foundSignedBy"))
 
+_LOOKUPS = 250
 
-class Copy(NamedTuple):
+
+class Copy(Struct, frozen=True, gc=False):
     """A crawled document that is to be sealed and stored as an assertion."""
 
     url: str
@@ -40,15 +45,22 @@ class Copy(NamedTuple):
     """The original's Skolem prefix, and its own label for each blank node of `text`."""
 
 
-class SealedCopy(NamedTuple):
-    """A sealed copy, compressed because a crawl keeps all its copies in memory until it ends."""
+class _Compressed(Assertion, frozen=True, gc=False):
+    """A sealed copy that is too large for `prepacked`."""
 
-    cid: str
-    header: Header
-    packed: bytes
 
-    def opened(self) -> Assertion:
-        return Assertion(self.cid, self.header, codec.decompress(self.packed))
+def _compact(assertion: Assertion) -> Assertion:
+    """Shrink a sealed copy, because a crawl keeps all its copies in memory until it ends."""
+    if (packed := prepacked(assertion)) is not assertion:
+        return packed
+    return _Compressed(assertion.cid, assertion.header, codec.compress(assertion.data))
+
+
+def appendable(sealed: Assertion) -> Assertion:
+    """A result of `seal_all` as `Log.append` takes it."""
+    if isinstance(sealed, _Compressed):
+        return Assertion(sealed.cid, sealed.header, codec.decompress(sealed.data))
+    return sealed
 
 
 def place(url: str) -> bytes:
@@ -59,18 +71,23 @@ def stored_copy(db: sqlite3.Connection, domain: str, url: str) -> StoredCopy:
     return Findings(db).get(domain, place(url))
 
 
+def stored_copies(db: sqlite3.Connection, domain: str, urls: list[str]) -> Iterator[StoredCopy]:
+    for start in range(0, len(urls), _LOOKUPS):
+        yield from Findings(db).among(domain, [*map(place, urls[start : start + _LOOKUPS])])
+
+
 def digest_of(node: CrawlNode) -> bytes:
     cid = node.parsed.signed[0] if node.parsed and node.parsed.signed else ""
     said = " ".join((*node.origin.inputs, *node.origin.restricted_by, cid, node.text))
     return sha256(said.encode()).digest()
 
 
-def copy_of(db: sqlite3.Connection, node: CrawlNode, domain: str) -> Copy | str | None:
+def copy_of(db: sqlite3.Connection, node: CrawlNode, stored: StoredCopy) -> Copy | str | None:
     """A document's copy to store, or an equivalent stored copy's CID, or None if retracted."""
     origin, digest = node.origin, digest_of(node)
     cid, theirs = node.parsed.signed if node.parsed and node.parsed.signed else ("", None)
     prefix, labels = (node.parsed.origin, node.parsed.labels) if node.parsed else (None, ())
-    old_digest, old_grade, old = stored_copy(db, domain, node.url)
+    old_digest, old_grade, old = stored
     withdrawn = old and Log(db).has_notice(old)
     if old and digest == old_digest:
         if withdrawn:
@@ -113,9 +130,9 @@ def _content(copy: Copy) -> tuple[list[Quad], str | None]:
     return graph, f"{FM}id:{sha256(place(copy.url) + copy.text.encode()).hexdigest()[:40]}"
 
 
-def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dict[str, SealedCopy]:
+def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> list[Assertion]:
     when = f'"{times.write(found)}"^^<{XSD}dateTime>'
-    sealed = {}
+    sealed = []
     for copy in copies:
         try:
             place = quads.iri(copy.url)
@@ -143,6 +160,5 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> dic
                 raise worker.limits.exceeded("assertion_bytes", "Its assertion")
         except Refused as error:
             raise Refused(f"{copy.url} cannot be stored. {error}") from None
-        packed = codec.compress(assertion.data)
-        sealed[copy.url] = SealedCopy(assertion.cid, assertion.header, packed)
+        sealed.append(_compact(assertion))
     return sealed

@@ -11,10 +11,11 @@ from factmesh.assertion import Assertion
 from factmesh.crawler.merge.copies import (
     SIGNED_BY,
     Copy,
-    SealedCopy,
+    appendable,
     copy_of,
     place,
     seal_all,
+    stored_copies,
     stored_copy,
 )
 from factmesh.crawler.merge.known_status import original
@@ -26,7 +27,7 @@ from factmesh.exchange.core import notices
 from factmesh.exchange.core.originals import QUOTED_FROM
 from factmesh.keys import Identity
 from factmesh.runtime.tasks import shielded_for
-from factmesh.store import Derivations, Log
+from factmesh.store import Log
 from factmesh.store.annotations import COPY_KINDS, found_at
 from factmesh.store.findings import Findings
 from factmesh.store.restore_record import Restore
@@ -56,7 +57,7 @@ class Merger:
         self._context = context
         self._domain = domain
         self._found = found
-        self._sealed: dict[Copy, SealedCopy] = {}
+        self._sealed: dict[Copy, Assertion] = {}
         self._signer = context.keyring.identity.key.did
         self._read: list[CrawlNode] = []
         self._batch_is_full = trio.Event()
@@ -74,14 +75,13 @@ class Merger:
 
     async def seal_ahead(self) -> None:
         """Seal documents while the crawl waits for the network. `merge` uses those still wanted."""
-        db = self._context.database.reader
         while True:
             await self._batch_is_full.wait()
             nodes = self._read[-_BATCH_DOCUMENTS:]
             del self._read[-_BATCH_DOCUMENTS:]
             if len(self._read) < _BATCH_DOCUMENTS:
                 self._batch_is_full = trio.Event()
-            copies = [copy_of(db, node, self._domain) for node in nodes if node.text]
+            copies = self._copies_of(nodes).values()
             new = [copy for copy in copies if isinstance(copy, Copy) and not copy.replaces]
             # Cancelling a job kills its worker, and a short job ends sooner than a new worker
             # starts.
@@ -96,23 +96,24 @@ class Merger:
             await database.write(partial(adopt_copies, identity, restore, self._domain))
         copies: dict[CrawlNode, Copy] = {}
         emptied: dict[CrawlNode, str] = {}
-        for number, node in enumerate(nodes):
-            if not node.text:
+        for start in range(0, len(nodes), _BATCH_DOCUMENTS):
+            some = nodes[start : start + _BATCH_DOCUMENTS]
+            for node, copy in self._copies_of(some).items():
+                if isinstance(copy, Copy):
+                    copies[node] = copy
+                else:
+                    node.stored = copy
+            for node in some:
                 is_empty = node.parsed and not node.parsed.text and node.status == "ok"
                 if is_empty and is_mutable(node.url) and (old := self.stored_as(node.url)):
                     emptied[node] = old
-            elif isinstance(copy := copy_of(database.reader, node, self._domain), Copy):
-                copies[node] = copy
-            else:
-                node.stored = copy
-            if not number % _BATCH_DOCUMENTS:
-                await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint()
         if identity.key.did != self._signer:
             self._sealed.clear()
         await self._seal_in_workers([copy for copy in copies.values() if copy not in self._sealed])
         for batch in _batches(list(copies.values()), _WRITE_BYTES, len(copies)):
             pairs = [(copy, self._sealed[copy]) for copy in batch]
-            await database.write(partial(_store, identity, pairs))
+            await database.write(partial(_store, identity, self._domain, pairs))
         if emptied:
             await database.write(partial(_forget, identity, self._domain, emptied))
         for node, old in emptied.items():
@@ -122,6 +123,11 @@ class Merger:
         self._sealed.clear()
         had = [bool(node.stored) for node in nodes if node.text and node not in copies]
         return Merged(len(copies), sum(had), len(had) - sum(had), len(emptied))
+
+    def _copies_of(self, nodes: list[CrawlNode]) -> dict[CrawlNode, Copy | str | None]:
+        db, nodes = self._context.database.reader, [node for node in nodes if node.text]
+        stored = stored_copies(db, self._domain, [node.url for node in nodes])
+        return {node: copy_of(db, node, old) for node, old in zip(nodes, stored, strict=True)}
 
     async def _seal_in_workers(self, copies: list[Copy]) -> None:
         batches = _batches(copies, _BATCH_BYTES)
@@ -143,7 +149,7 @@ class Merger:
     async def _seal(self, batch: list[Copy]) -> None:
         call = self._context.workers.call
         sealed = await call("message_seconds", seal_all, batch, self._domain, self._found)
-        self._sealed.update((copy, sealed[copy.url]) for copy in batch)
+        self._sealed.update(zip(batch, sealed, strict=True))
 
 
 def _batches(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> list[list[Copy]]:
@@ -159,25 +165,26 @@ def _batches(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> li
 
 
 def _store(
-    identity: Identity, pairs: list[tuple[Copy, SealedCopy]], db: sqlite3.Connection
+    identity: Identity, domain: str, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection
 ) -> None:
     log = Log(db)
-    for copy, assertion in pairs:
-        if stored_copy(db, assertion.header.domain, copy.url).cid != copy.follows:
+    stored = stored_copies(db, domain, [copy.url for copy, _ in pairs])
+    for (copy, _), old in zip(pairs, stored, strict=True):
+        if old.cid != copy.follows:
             raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
         if any(map(log.is_purged, copy.inputs)):
             raise Unavailable("One of its documents has been purged meanwhile.")
-    log.append(sealed.opened() for _, sealed in pairs if not sealed.header.revision_of)
+    log.append(appendable(sealed) for _, sealed in pairs if not sealed.header.revision_of)
     for copy, assertion in pairs:
         if assertion.header.revision_of:
-            notices.supersede(db, identity, assertion.opened())
-        bare = Assertion(assertion.cid, assertion.header, b"")
-        Derivations(db).record(bare, copy.inputs)
+            notices.supersede(db, identity, appendable(assertion))
+        if copy.inputs or copy.restricted_by:
+            log.derivations.record(assertion, copy.inputs)
         if any(map(log.is_withdrawn, copy.inputs)):  # That happened while the crawl ran.
             notices.retract(db, identity, assertion.cid)
     rows = []
     for copy, sealed in pairs:
-        key = sealed.header.domain, place(copy.url)
+        key = domain, place(copy.url)
         signed = copy.signed and original(*copy.signed)
         rows.append((*key, copy.digest, copy.grade, sealed.cid, signed))
     Findings(db).put(rows)
