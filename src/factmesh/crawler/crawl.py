@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import trio
+from msgspec.structs import replace
 
 from factmesh.api.crawls import CrawlRequest, Report
 from factmesh.crawler.fetch.documents import CLAIMS, DocumentFetcher
@@ -221,7 +222,7 @@ class CrawlRun:
                 await trio.lowlevel.checkpoint()
         for node in met:
             node.withdrawn = node.withdrawn or PURGED
-            node.parsed = node.parsed and node.parsed._replace(notes=())
+            node.parsed = node.parsed and replace(node.parsed, notes=())
         if met:
             await database.write(partial(uncache, met))
             with trio.move_on_after(_ERASE_SECONDS):  # A backup may be reading the log.

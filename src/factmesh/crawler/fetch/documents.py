@@ -8,6 +8,7 @@ from operator import eq, or_
 from urllib.parse import quote, unquote
 
 import trio
+from msgspec.structs import replace
 
 from factmesh.crawler.fetch.ipfs import IpfsFetcher
 from factmesh.crawler.fetch.web import MOVED_TO, WebFetcher
@@ -92,7 +93,7 @@ class DocumentFetcher:
         self._spend(len(fetched.body))
         if has_cid(fetched.url):  # A redirect or an alternate has led to a gateway.
             found = await self._from_ipfs(node, as_iri(fetched.url))
-            return found._replace(landing=landing) if isinstance(found, FetchedDocument) else found
+            return replace(found, landing=landing) if isinstance(found, FetchedDocument) else found
         # A document that is cited by a non-ASCII IRI uses that IRI as its base.
         cited = not node.url.isascii() and str(read_url(node.url)) == fetched.url
         node.base, node.size = as_iri(node.url if cited else fetched.url), len(fetched.body)

@@ -7,7 +7,9 @@ and depths are recomputed whenever nothing is left to fetch, and no result depen
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from factmesh.api.crawls import Grade, Kind, Status
 from factmesh.assertion import Header, quads
@@ -17,7 +19,7 @@ from factmesh.ipfs import Cid
 _CHAIN_START, _CHAIN_END = 3, 12
 
 
-class ParsedDocument(NamedTuple):
+class ParsedDocument(Struct, frozen=True, gc=False):
     """A document's graph and links, and its header if it is a signed assertion."""
 
     kind: Kind
@@ -198,8 +200,11 @@ class CrawlGraph:
                     )
                 ]
                 note = f"{lost[0]} was written without percent-encoding, so its triples are dropped"
-                node.parsed = parsed._replace(
-                    text="".join(quads.lines(kept)), triples=len(kept), notes=(note, *parsed.notes)
+                node.parsed = replace(
+                    parsed,
+                    text="".join(quads.lines(kept)),
+                    triples=len(kept),
+                    notes=(note, *parsed.notes),
                 )
 
     def drop_copies(self) -> None:

@@ -5,8 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from factmesh.assertion.quads import PROV, RDF, TYPE, Quad
 from factmesh.errors import BadRequest
@@ -45,11 +49,12 @@ _GATEWAY_FORMS = [
 ]
 LOCATOR = re.compile("(?i)(https?|ipfs|ipns|dweb|file|s?ftp):")
 _HIERARCHICAL = re.compile("(?i)[a-z][a-z0-9+.-]*:/")
+_PREDICATE = itemgetter(1)
 _NIL = f"<{RDF}nil>"
 _NOT_IN_IRI = re.compile(r'[\x00-\x20\x7f-\x9f"<>\[\\\]^`{|}]|%(?![0-9A-Fa-f]{2})')
 
 
-class CustodyLink(NamedTuple):
+class CustodyLink(Struct, frozen=True, gc=False):
     """A link to another document. `custody` is false for a secondary link."""
 
     url: str
@@ -116,12 +121,13 @@ def as_iri(url: str) -> str:
     return host + _NOT_IN_IRI.sub(lambda match: quote(match[0]), rest)
 
 
-def with_members(graph: list[Quad], custody: frozenset[str]) -> Iterator[Quad]:
+def with_members(graph: list[Quad], custody: frozenset[str]) -> list[Quad]:
     """The graph, and a direct link to each member of a list or container that custody leads to."""
-    yield from graph
-    of_members = set(filter(MEMBER.fullmatch, {predicate for _, predicate, _, _ in graph}))
-    if not of_members:
-        return
+    of_members = set(filter(MEMBER.fullmatch, set(map(_PREDICATE, graph))))
+    return [*graph, *_to_members(graph, of_members, custody)] if of_members else graph
+
+
+def _to_members(graph: list[Quad], of_members: set[str], custody: frozenset[str]) -> Iterator[Quad]:
     members = defaultdict(list)
     for subject, predicate, value, _ in graph:
         if predicate in of_members:
@@ -169,5 +175,5 @@ def links_in(
         if predicate in PARTS and not (url.endswith("/") and is_web(url) and is_mutable(url)):
             parts.add(url)
     for url in parts:
-        links[url] = links[url]._replace(is_part=True)
+        links[url] = replace(links[url], is_part=True)
     return list(links.values())

@@ -27,7 +27,7 @@ def lost_in_graph(graph: list[Quad], custody: frozenset[str]) -> list[str]:
     return notes + [
         f"{predicate} is not followed. Define the prefix prov as {PROV}"
         for predicate in sorted({predicate for _, predicate, _, _ in graph} - custody)
-        if _NEARLY_PROV.sub(f"<{PROV}", predicate) in custody
+        if _NEARLY_PROV.match(predicate) and _NEARLY_PROV.sub(f"<{PROV}", predicate) in custody
     ]
 
 

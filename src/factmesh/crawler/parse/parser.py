@@ -6,6 +6,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
 from pyld.iri_resolver import resolve
 
 from factmesh.api.crawls import Kind
@@ -56,7 +58,7 @@ class Unreadable(Refused):
         return cls(f"Reading it failed ({type(error).__name__}). The daemon's log says more.")
 
 
-class FetchedDocument(NamedTuple):
+class FetchedDocument(Struct, frozen=True, gc=False):
     """A document's bytes, with its base IRI and its declared media type."""
 
     base: str
@@ -124,7 +126,7 @@ def _read(
     kind: Kind = "rdf" if graph else "file"
     parsed = ParsedDocument(kind, links, escaped=tuple(escaped), syntax=reading.syntax)
     if fetched.landing and not stands_for_link(fetched.landing, graph):
-        parsed = parsed._replace(other_page=fetched.landing.url)
+        parsed = replace(parsed, other_page=fetched.landing.url)
     return _with_graph(parsed, reading, custody)
 
 
@@ -179,12 +181,12 @@ def _is_linked_data(syntax: str, text: str) -> bool:
 def _with_graph(
     parsed: ParsedDocument, reading: _Reading, custody: frozenset[str]
 ) -> ParsedDocument:
-    lines = dict.fromkeys(quads.lines(relabelled(reading.graph, "b")))
+    lines = dict.fromkeys(quads.lines(reading.graph))
+    if "_:" in (text := "".join(lines)):
+        text = "".join(lines := dict.fromkeys(quads.lines(relabelled(reading.graph, "b"))))
     lost = reading.lost + lost_in_graph(reading.graph, custody)
     notes = tuple(lost + reading.notes)[:_MAX_NOTES]
-    return parsed._replace(
-        text="".join(lines), triples=len(lines), notes=notes, loses_links=bool(lost)
-    )
+    return replace(parsed, text=text, triples=len(lines), notes=notes, loses_links=bool(lost))
 
 
 def _of_page(worker: Worker, fetched: FetchedDocument, custody: frozenset[str]) -> _Reading:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from importlib import resources
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from factmesh.assertion import Quad, quads
 from factmesh.assertion.quads import TYPE
 from factmesh.exchange.workers.parse import relabelled
@@ -27,7 +29,7 @@ _FIXES = {
 _DEFAULT_FIX = "Change {value} so that it fits the shape."
 
 
-class DocumentGraph(NamedTuple):
+class DocumentGraph(Struct, frozen=True, gc=False):
     """One document's N-Quads, as input to validation."""
 
     base: str

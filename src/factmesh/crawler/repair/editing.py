@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from urllib.parse import unquote
 
+from msgspec.structs import replace
 from pyld.iri_resolver import resolve
 
 from factmesh.assertion import Quad, quads
@@ -79,7 +80,7 @@ def encoding_diff(
 
     with suppress(UnicodeError):
         after = _TURTLE_TOKEN.sub(encoded, before := source.data.decode())
-        (outcome,) = read_all(worker, [source._replace(data=after.encode())], custody, False)
+        (outcome,) = read_all(worker, [replace(source, data=after.encode())], custody, False)
         if edits and isinstance(outcome, ParsedDocument):
             return _unified(_file_name(source.base), before, after), list(edits)
     return "", []
@@ -137,7 +138,7 @@ class _Editor:
         return fits
 
     def _graph(self, text: str) -> set[Quad]:
-        document = self._source._replace(data=text.encode())
+        document = replace(self._source, data=text.encode())
         (outcome,) = read_all(self._worker, [document], self._custody, False)
         return set(quads.split(outcome.text)) if isinstance(outcome, ParsedDocument) else set()
 
