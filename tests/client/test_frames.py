@@ -22,11 +22,18 @@ def test_a_frame_is_sent_with_its_types(make):
     assert pq.read_table(io.BytesIO(frame_as_parquet(frame))).to_pydict() == COLUMNS
 
 
-def test_only_a_named_pandas_index_is_a_column():
+def test_a_named_pandas_index_is_a_column_and_row_numbers_are_not():
     frame = pd.DataFrame({"well": ["A", "B", "C"], 2027: [1, 2, 3]}).iloc[[2, 0]]
     for table in (frame, frame.set_index("well")):
         read = pq.read_table(io.BytesIO(frame_as_parquet(table))).to_pydict()
         assert read == {"well": ["C", "A"], "2027": [3, 1]}
+
+
+@pytest.mark.parametrize("labels", [["A", "B"], list(pd.date_range("2027-03-01", periods=2))])
+def test_an_unnamed_pandas_index_of_labels_is_not_lost(labels):
+    frame = pd.DataFrame({"level": [1, 2]}, index=labels)
+    read = pq.read_table(io.BytesIO(frame_as_parquet(frame))).to_pydict()
+    assert read == {"index": labels, "level": [1, 2]}
 
 
 def test_a_column_of_mixed_types_is_refused():

@@ -33,15 +33,15 @@ def is_frame(table: object) -> bool:
 
 
 def frame_as_parquet(table: Any) -> bytes:
-    """A frame as a file. A pandas index with a name becomes a column, and others are left out."""
+    """A frame as a file. A pandas index becomes a column, unless it is unnamed row numbers."""
     out, libraries = io.BytesIO(), _libraries(table)
     try:
         with _installed():
             if "polars" in libraries:
                 table.lazy().collect().write_parquet(out)
             elif "pandas" in libraries:
-                named = [name for name in table.index.names if name is not None]
-                table = table.reset_index(named) if named else table
+                levels = [at for at in range(table.index.nlevels) if _is_data(table.index, at)]
+                table = table.reset_index(levels) if levels else table
                 table.rename(columns=str).to_parquet(out, index=False, engine="pyarrow")
             else:
                 arrow = importlib.import_module("pyarrow").table(table)
@@ -50,6 +50,11 @@ def frame_as_parquet(table: Any) -> bytes:
         cause = "; ".join(map(str, error.args))
         raise Refused(f"The frame cannot be read as a table: {cause}") from None
     return out.getvalue()
+
+
+def _is_data(index: Any, at: int) -> bool:
+    level = index.get_level_values(at)
+    return level.name is not None or level.inferred_type not in ("integer", "empty")
 
 
 def frame_of_parquet(data: bytes, library: FrameLibrary) -> Any:
