@@ -185,3 +185,14 @@ def test_a_message_that_a_member_cannot_take_stops_it_once(nats, tmp_path):
         with pytest.raises(Unavailable, match=r"stored nothing.*differs"):
             a.client.publish(message(fresh()))
         assert a.output.read_text().count("differs from") == 1
+
+
+def test_a_member_leaves_without_nats_only_by_force(tmp_path):
+    settings = limits(quorum_seconds=1)
+    with Nats(tmp_path, 1) as nats, members(tmp_path, nats, settings=settings) as (a,):
+        nats.kill(0)
+        wait_for("the outage", lambda: a.client.cluster().reason)
+        refused(a.run("cluster", "leave"), "newer writes")
+        a.stop()
+        refused(a.run("cluster", "leave"), "newer writes")
+        done(a.run("cluster", "leave", "--force"))

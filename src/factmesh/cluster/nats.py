@@ -44,6 +44,10 @@ class Unanswered(NoQuorum):
     """NATS did not answer a request, which may still have had its effect."""
 
 
+class LostStream(NoQuorum):
+    """NATS answers, but no longer has the cluster's stream."""
+
+
 class NatsBus:
     """The connection to NATS, with encrypted announcements between members."""
 

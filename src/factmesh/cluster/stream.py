@@ -10,7 +10,7 @@ from nats.js.errors import NotFoundError
 
 from factmesh.cluster.changeset import packed
 from factmesh.cluster.commit_order import Chunk, CommitId
-from factmesh.cluster.nats import NatsBus, NoQuorum
+from factmesh.cluster.nats import LostStream, NatsBus, NoQuorum
 
 LEADER_SECONDS = 3
 """How long after it last heard from a follower a leader can rely on it. NATS elects after 4 s."""
@@ -88,7 +88,7 @@ class Stream:
         async def ask() -> api.StreamInfo:
             with suppress(NotFoundError):
                 return await self._bus.js.stream_info(self.name)
-            raise NoQuorum("NATS has lost the cluster's stream. Run `factmesh cluster recover`.")
+            raise LostStream("NATS has lost the cluster's stream. Run `factmesh cluster recover`.")
 
         info = await self._bus.do(ask)
         if not _has_quorum(info.cluster):

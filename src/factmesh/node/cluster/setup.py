@@ -1,6 +1,5 @@
 """Creates, joins and leaves a cluster, and writes the join file that new members need."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -12,7 +11,7 @@ from factmesh.cluster.commit_order import CommitId
 from factmesh.cluster.heartbeats import Bucket, Heartbeat, MemberList
 from factmesh.cluster.journal import Journal
 from factmesh.cluster.membership import Membership, member_name, path_of
-from factmesh.cluster.nats import NoQuorum, bus_for
+from factmesh.cluster.nats import LostStream, NoQuorum, bus_for
 from factmesh.cluster.replica import tip_of
 from factmesh.cluster.settings import FILES, nats_urls
 from factmesh.cluster.stream import Stream
@@ -84,15 +83,18 @@ async def leave_offline(home: Home) -> None:
     bus, limits = bus_for(home, membership, settings.cluster), settings.limits
     journal = Journal(bus, limits)
     members = MemberList(bus, lambda: Heartbeat(membership.member, VERSION), limits)
-    running = []
+    running, outage = [], None
     async with bus.connect(_CONNECT_SECONDS):
-        with suppress(NoQuorum):
+        try:
             await journal.poll()
             await members.read()
             if members.alive:  # A dead member seems alive until its lease has run out.
                 await trio.sleep(limits.lease_seconds)
                 await members.read()
             running = sorted(members.alive)
+        except NoQuorum as error:
+            outage = error
+    check_answered(outage)
     check_alone(running)
     if journal.last > (tip_of(home.log, membership.cluster) or CommitId()).sequence:
         raise Conflict(
@@ -100,6 +102,15 @@ async def leave_offline(home: Home) -> None:
             "leave while it runs. --force leaves without them."
         )
     leave(home)
+
+
+def check_answered(outage: Exception | None) -> None:
+    """Refuse to leave while NATS may hold writes that this member lacks."""
+    if isinstance(outage, NoQuorum) and not isinstance(outage, LostStream):
+        raise Conflict(
+            f"Other members may be running, or have newer writes. {outage} Try again when NATS "
+            "answers. If it never will, stop all members and give --force on the most advanced."
+        )
 
 
 def check_alone(running: list[str]) -> None:

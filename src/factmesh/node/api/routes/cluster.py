@@ -38,6 +38,7 @@ async def invite(call: Call) -> Response:
 @handles(api.LeaveCluster)
 async def leave(call: Call) -> None:
     cluster = await _member(call).status()
+    setup.check_answered(_member(call).journal.outage)
     others = [member for member in cluster.members if member.name != cluster.member]
     if any(member.state == "diverged" for member in others):
         raise Conflict(f"{cluster.reason} Or stop the other members, and `cluster forget` each.")
