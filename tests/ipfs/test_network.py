@@ -114,6 +114,14 @@ def test_a_provider_is_asked_by_bitswap_and_found_by_its_id(crawl, router):
         assert passed(crawl(str(cid), allow_hosts=[host]))
 
 
+def test_a_provider_is_found_by_its_id_beside_one_that_lacks_the_block(crawl, router, web):
+    record, root = by_http(web), web.block(unique())
+    router.put(f"/routing/v1/peers/{record['ID']}", {"Peers": [record]})
+    with serving() as empty:
+        announce(router, root, by_http(empty), record | {"Addrs": []})
+        assert passed(crawl(root, allow_hosts=[web.host, empty.host]))
+
+
 async def test_the_guard_refuses_a_private_provider(router, web):
     cid = Cid.read(web.block(unique()).removeprefix("ipfs://"))
     peer = by_bitswap(f"/dns/localhost/tcp/{web.server_port}/p2p/{NameKey().peer}")
@@ -137,6 +145,7 @@ async def test_addresses_are_read_and_an_endless_search_is_not_awaited(web):
     places = ["/dns4/a.example/tcp/443/https", "/dns/a.example/tcp/8/tls/sni/a.example/http"]
     places += ["/ip6/::1/tcp/9", "/dns6/b.example/tcp/9", "/dns/a.example/udp/1/quic-v1"]
     places += [f"/dns/a.example/tcp/7/p2p/{key.peer}/p2p-circuit"]
+    places += ["/dns/c.example/https", "/dns/c.example/http", "/dns/d.example"]
     line = json.dumps({"ID": str(key.cid), "Addrs": places}) + "\n"
     path = f"/routing/v1/providers/{cid}"
     web.put(path, line, "application/x-ndjson", Content_Length=9999)
@@ -144,6 +153,8 @@ async def test_addresses_are_read_and_an_endless_search_is_not_awaited(web):
         assert await ContentRouter(session, web.url).providers(cid) == [
             ProviderAddress("a.example", 443, "https"),
             ProviderAddress("a.example", 8, "https"),
+            ProviderAddress("c.example", 443, "https"),
+            ProviderAddress("c.example", 80, "http"),
             ProviderAddress("b.example", 9, peer=key.peer),
             ProviderAddress("::1", 9, peer=key.peer),
         ]
@@ -179,6 +190,19 @@ def test_a_name_is_followed_to_its_newest_record(crawl, site, router, web, tmp_p
         assert json.loads(cat(site, url))["title"] == f"{domain}new"
     with anyone(site) as http:
         assert http.get(f"/ipfs/ipns/{key.cid}").status_code == 400
+
+
+def test_an_outdated_source_does_not_turn_a_name_back(new_site, router, web):
+    site = new_site({"ipfs": {"routers": [router.url], "gateways": [web.url]}})
+    key, urls = NameKey(), [web.block(entity(title=str(number))) for number in range(3)]
+
+    def title_after(number, sequence):
+        return json.loads(cat(site, key.put(router, key.record(urls[number], sequence))))["title"]
+
+    assert [title_after(0, 0), title_after(1, 2**63), title_after(0, 0)] == ["0", "1", "1"]
+    site.stop()
+    site.start()
+    assert [title_after(0, 5), title_after(2, 2**63 + 1), title_after(1, 2**63)] == ["1", "2", "2"]
 
 
 async def test_the_highest_sequence_wins_whoever_answers_first(autojump_clock):

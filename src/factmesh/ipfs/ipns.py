@@ -17,6 +17,7 @@ from libp2p.records.ipns import IPNSValidator, ParsedIPNSRecord
 from factmesh.config import hosts
 from factmesh.errors import FactmeshError, NotFound, Refused, Unavailable, excerpt
 from factmesh.fetch.guard import ForbiddenAddress
+from factmesh.formats import times
 from factmesh.ipfs.cid import BadBlock, Cid
 from factmesh.ipfs.path import IpfsPath, IpnsPath, key_name
 
@@ -35,6 +36,14 @@ class NameSource(Protocol):
     name: str
 
     async def ipns_record(self, key: Cid) -> bytes: ...
+
+
+class RecordMemory(Protocol):
+    """The newest record of each key that earlier jobs have seen."""
+
+    def recall(self, key: str) -> bytes | None: ...
+
+    async def keep(self, key: str, record: bytes, sequence: int, expires: int) -> None: ...
 
 
 class DnsLinks:
@@ -76,7 +85,10 @@ class DnsLinks:
 class IpnsResolver:
     """Resolves each name once, so that one job sees one version of what the name points to."""
 
-    def __init__(self, sources: Sequence[NameSource], dns_links: DnsLinks) -> None:
+    def __init__(
+        self, sources: Sequence[NameSource], dns_links: DnsLinks, memory: RecordMemory | None = None
+    ) -> None:
+        self._memory = memory
         self._sources = sources
         self._dns_links = dns_links
         self._targets: dict[str, IpfsPath | IpnsPath] = {}
@@ -112,12 +124,13 @@ class IpnsResolver:
 
     async def _newest_value(self, key: Cid) -> bytes:
         """Ask every source, because one may hold a record that is valid but has been replaced."""
-        records: list[ParsedIPNSRecord] = []
+        records: dict[bytes, ParsedIPNSRecord] = {}
         failures: dict[str, FactmeshError] = {}
 
         async def ask(source: NameSource) -> None:
             try:
-                records.append(_verified(key, await source.ipns_record(key)))
+                data = await source.ipns_record(key)
+                records[data] = _verified(key, data)
             except FactmeshError as error:
                 failures[source.name] = error
             else:
@@ -128,7 +141,7 @@ class IpnsResolver:
             for source in self._sources:
                 nursery.start_soon(ask, source)
         if records:
-            value = max(records, key=lambda record: (record.sequence, record.validity)).value
+            value = (await self._newest(key, records)).value
             return value if isinstance(value, bytes) else str(value).encode()
         causes = " ".join(f"{name}: {error}" for name, error in sorted(failures.items()))
         forged = any(isinstance(error, BadRecord) for error in failures.values())
@@ -136,6 +149,17 @@ class IpnsResolver:
             f"No source gave a valid IPNS record for {key}. "
             + (causes or "This site has no source: see [ipfs] in node.toml.")
         )
+
+    async def _newest(self, key: Cid, records: dict[bytes, ParsedIPNSRecord]) -> ParsedIPNSRecord:
+        """The newest of these records and the remembered one, which it then replaces."""
+        if known := self._memory and self._memory.recall(str(key)):
+            with suppress(FactmeshError):  # It may have expired.
+                records = {known: _verified(key, known), **records}
+        data, newest = max(records.items(), key=lambda one: (one[1].sequence, one[1].validity))
+        if self._memory and data != known:
+            expires = int(newest.validity.timestamp() * times.SECOND)
+            await self._memory.keep(str(key), data, newest.sequence, expires)
+        return newest
 
 
 def _verified(key: Cid, data: bytes) -> ParsedIPNSRecord:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from factmesh.fetch import Fetcher, FetchSession
 from factmesh.fetch.wire import OnData
-from factmesh.ipfs.ipns import DnsLinks, IpnsResolver
+from factmesh.ipfs.ipns import DnsLinks, IpnsResolver, RecordMemory
 from factmesh.ipfs.providers import ContentRouter, PeerAt, Providers
 from factmesh.ipfs.race import Race
 from factmesh.ipfs.settings import IpfsSettings
@@ -22,6 +22,7 @@ class Sources:
     settings: IpfsSettings
     fetcher: Fetcher
     peer_at: PeerAt
+    records: RecordMemory | None = None
 
     def session(self, urls: Iterable[str], on_data: OnData | None = None) -> FetchSession:
         """A session that may reach Kubo and `urls`."""
@@ -67,6 +68,7 @@ class Network:
         self.names = IpnsResolver(
             [*self.kubo, *self.gateways, *self.routers],
             DnsLinks(settings.resolvers, seconds, public=public),
+            sources.records,
         )
 
     @property

@@ -33,7 +33,7 @@ PeerAt = Callable[[str], Source]
 _HTTP, _BITSWAP = "transport-ipfs-gateway-http", "transport-bitswap"
 _STREAM = "application/x-ndjson"
 _MULTIADDR = re.compile(
-    r"/(?:ip[46]|dns[46]?)/(?P<host>[A-Za-z0-9.:_-]{1,253})/tcp/(?P<port>[0-9]{1,5})"
+    r"/(?:ip[46]|dns[46]?)/(?P<host>[A-Za-z0-9.:_-]{1,253})(?:/tcp/(?P<port>[0-9]{1,5}))?"
     r"(?P<web>/http|/https|/tls(?:/sni/[\w.-]+)?/http)?(?:/p2p/\w+)?"
 )
 _ANSWER_BYTES = 1 << 20
@@ -62,10 +62,11 @@ class _Record(msgspec.Struct, rename="pascal"):
     def addresses(self) -> list["ProviderAddress"]:
         found = []
         for match in filter(None, map(_MULTIADDR.fullmatch, self.addrs or ())):
-            host, port, web = match["host"], int(match["port"]), match["web"]
+            host, port, web = match["host"], int(match["port"] or 0), match["web"]
             if web and self.offers(_HTTP):
-                found.append(ProviderAddress(host, port, "http" if web == "/http" else "https"))
-            elif not web and self.offers(_BITSWAP) and (key := key_name(self.id)):
+                scheme, usual = ("http", 80) if web == "/http" else ("https", 443)
+                found.append(ProviderAddress(host, port or usual, scheme))
+            elif port and not web and self.offers(_BITSWAP) and (key := key_name(self.id)):
                 peer = libipld.encode_multibase("z", key.multihash)[1:]
                 found.append(ProviderAddress(host, port, peer=peer))
         return sorted(found, key=lambda address: (address.is_private, not address.scheme))
@@ -99,8 +100,9 @@ class ContentRouter(OverHttp):
     async def providers(self, cid: Cid) -> list[ProviderAddress]:
         """The addresses of a block's providers, with each provider's best before any second."""
         records = await self._records(f"providers/{cid._replace(version=1)}")
-        if not any(record.addresses() for record in records):
-            keys = [key_name(record.id) for record in records if not record.addrs]
+        keys = [key_name(record.id) for record in records if not record.addrs]
+        has_others = any(record.addresses() for record in records)
+        with trio.move_on_after(_STRAGGLER_SECONDS if has_others else math.inf):
             for key in list(filter(None, keys))[:_MOST_PEER_LOOKUPS]:
                 with suppress(FactmeshError):
                     records += await self._records(f"peers/{key}")

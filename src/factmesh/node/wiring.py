@@ -42,6 +42,7 @@ from factmesh.p2p.bitswap import Bitswap
 from factmesh.p2p.multiaddrs import Address
 from factmesh.runtime.tasks import supervise
 from factmesh.store import Database, Index
+from factmesh.store.ipns_records import IpnsRecords
 from factmesh.store.retention.garbage import run_garbage_collector
 
 
@@ -92,7 +93,7 @@ async def open_site(
         bitswap = Bitswap(peers.connections, peers.connect, public_blocks.block, limits)
         for peer in settings.ipfs.peers:
             Address.read_dialable(peer)  # A mistyped address stops the start, and not each fetch.
-        sources = Sources(settings.ipfs, fetcher, bitswap.peer_at)
+        sources = Sources(settings.ipfs, fetcher, bitswap.peer_at, IpnsRecords(database))
         crawl_context = CrawlContext(
             exchange.context,
             sources,
