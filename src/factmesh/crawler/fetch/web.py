@@ -8,9 +8,9 @@ from typing import NamedTuple
 import httpx
 import msgspec
 import trio
-from protego import Protego
 
 from factmesh.config.limits import Limits
+from factmesh.crawler.fetch.robots import Robots
 from factmesh.crawler.model.links import as_iri
 from factmesh.crawler.parse.sniff import DATA, HTML, START_BYTES, may_hold_facts
 from factmesh.errors import FactmeshError, Refused, Unavailable
@@ -53,16 +53,6 @@ class _Page(NamedTuple):
         return Fetched(self.location, self.body, msgspec.json.decode(self.headers))
 
 
-class _Rules(NamedTuple):
-    parsed: Protego
-    size: int
-
-    async def allow(self, url: str) -> bool:
-        if self.size > _SHORT_ROBOTS_BYTES:  # Its thousands of patterns are tried one by one.
-            return await trio.to_thread.run_sync(self.parsed.can_fetch, url, AGENT)
-        return self.parsed.can_fetch(url, AGENT)
-
-
 class WebFetcher:
     """Fetches pages with conditional requests and a cache, and obeys robots.txt.
 
@@ -73,7 +63,7 @@ class WebFetcher:
         self._database = database
         self._session = session
         self._since = str(since)
-        self._robots: dict[Origin, _Rules | FactmeshError | trio.Event] = {}
+        self._robots: dict[Origin, Robots | FactmeshError | trio.Event] = {}
         self._unsaved: list[_Page] = []
         self._unsaved_bytes = 0
 
@@ -118,7 +108,7 @@ class WebFetcher:
 
     def forget_failures(self) -> None:
         self._robots = {
-            key: rules for key, rules in self._robots.items() if isinstance(rules, _Rules)
+            key: rules for key, rules in self._robots.items() if isinstance(rules, Robots)
         }
 
     async def _check_robots(self, target: Location) -> None:
@@ -135,10 +125,14 @@ class WebFetcher:
             self._robots[origin] = rules
         if isinstance(rules, FactmeshError):
             raise rules.with_traceback(None)
-        if rules.size and not await rules.allow(target.url):
+        if rules.size > _SHORT_ROBOTS_BYTES:  # Its thousands of patterns are tried one by one.
+            is_allowed = await trio.to_thread.run_sync(rules.allows, target.path.encode())
+        else:
+            is_allowed = not rules.size or rules.allows(target.path.encode())
+        if not is_allowed:
             raise ForbiddenAddress("The host's robots.txt forbids it.")
 
-    async def _fetch_robots(self, target: Location) -> _Rules | FactmeshError:
+    async def _fetch_robots(self, target: Location) -> Robots | FactmeshError:
         """Fetch robots.txt. By RFC 9309, a missing one allows all and an unreachable one none."""
 
         async def take(_: Location, response: HttpConnection) -> bytes:
@@ -155,9 +149,9 @@ class WebFetcher:
             return Unavailable(f"Its host's robots.txt cannot be fetched. {error}")
         except Refused:
             text = b""
-        rules = await trio.to_thread.run_sync(Protego.parse, text.decode("utf-8-sig", "replace"))
-        self._session.pace(target.origin).space(rules.crawl_delay(AGENT) or 0)
-        return _Rules(rules, len(text))
+        rules = await trio.to_thread.run_sync(Robots, text, AGENT)
+        self._session.pace(target.origin).space(rules.delay)
+        return rules
 
     async def _keep(self, url: str, fetched: Fetched) -> None:
         if "no-store" in fetched.headers.get("cache-control", "").lower():
