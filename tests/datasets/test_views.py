@@ -278,8 +278,13 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     wait_for("the recovery", lambda: not source.client.recovery().awaited)
     with pytest.raises(Conflict, match="was derived from"):
         source.client.confirm_recovery()
+    planned = source.run("dataset", "purge", "d/t", "--key", "p4", "--dry-run").stderr
+    assert "Would purge 2 in its versions" in planned
     result = source.client.purge_records("d/t", "p4")
-    assert (len(result.purged), result.warnings) == (2, ())
+    (warning,) = result.warnings
+    assert len(result.purged) == 2
+    assert warning.startswith("1 earlier rows of views cannot be traced")
+    assert warning in planned
     wait_for_version(partner, "d/t", result.version)
     wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")
 
@@ -291,6 +296,31 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
         )
 
     wait_for("the purge", lambda: "Z" not in histories())
+
+
+def test_recovery_names_a_purged_record_that_is_back_behind_views(new_site, tmp_path):
+    source, partner = some_sites(new_site, 2)
+    source.client.sync_dataset("d/t", PEOPLE, key="id")
+    source.client.view_dataset("inner/t", "d/t", columns=["id", "name"])
+    source.client.view_dataset("v/t", "inner/t", columns="name")
+    source.client.sync_dataset("d/t", PEOPLE.replace("51", "52"))
+    share(source, partner, "v")
+    wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")
+    done(source.run("backup", tmp_path / "backup"))
+    source.client.purge_records("d/t", "p2")
+    wait_for_table(partner, "v/t", "name\nAda\nCy\n")
+    lose_and_restore(source, tmp_path / "backup")
+    source.start().ready()
+    wait_for("the recovery", lambda: not source.client.recovery().awaited)
+    (step,) = re.findall("v/t was purged.*: factmesh (.*)", done(source.run("recovery")))
+    assert "A restore is not finished" in source.run("doctor").stdout
+    done(source.run(*step.split(), "--yes"))
+    for name in ("d/t", "inner/t", "v/t"):
+        for version in source.client.dataset_log(name):
+            text = table(source, name, version=version.cid)[0]
+            assert "Ada" in text
+            assert "Bob" not in text
+    assert source.client.recovery().restored_records == []
 
 
 def test_a_view_in_a_cluster(nats_program, view, tmp_path):  # noqa: F811

@@ -89,6 +89,7 @@ def test_a_look_alike_is_flagged_and_selects_no_site(sites, chain):
     assert (utility.client.end(offered.id).partner, len(offered.warnings)) == (lab.id, 1)
     shown = done(utility.run("partner", "list"))
     assert f"{lab.id} (North Lab)" in shown
+    assert "self" in next(line for line in shown.splitlines() if utility.id in line).split()
     assert f'{other.id} (LOOK-ALIKE, own claim: "North Lab")' in shown
     with pytest.raises(Conflict):
         utility.client.name_partner(other.id, "NORTH LAB")

@@ -71,6 +71,15 @@ class SettledFork(Struct, frozen=True):
     withdrawn: list[str]
 
 
+class RestoredRecord(Struct, frozen=True):
+    """A record that a backup has brought back, and whose row in a view was purged since."""
+
+    dataset: str
+    source: str
+    cid: str
+    view: str
+
+
 class Recovery(Struct, frozen=True):
     """What is left to do after the last restore."""
 
@@ -88,6 +97,8 @@ class Recovery(Struct, frozen=True):
     """Datasets with a lost branch whose records are not yet withdrawn."""
     confirmed: bool = False
     """Whether the restore is confirmed, so that a purge of older data can be complete."""
+    restored_records: list[RestoredRecord] = []
+    """Records to purge again, unless only their rows in the views were meant to go."""
 
 
 class Imported(Struct, frozen=True):

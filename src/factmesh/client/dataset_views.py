@@ -57,9 +57,11 @@ class DatasetViewCalls(Base):
         key: Texts = (),
         *,
         where: Texts = (),
+        record: str | None = None,
         source: str | None = None,
         dry_run: bool = False,
     ) -> api.RecordPurge:
-        """Purge the record with a key, or the rows that meet conditions, in versions and views."""
+        """Purge rows from all versions and views: by key, by conditions, or by a record's CID."""
         domain, name = split_name(dataset)
-        return self.call(api.PurgeRecords(domain, name, texts(key), texts(where), source, dry_run))
+        chosen = texts(key), texts(where)
+        return self.call(api.PurgeRecords(domain, name, *chosen, source, dry_run, record))

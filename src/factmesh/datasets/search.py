@@ -11,6 +11,7 @@ from factmesh.assertion import Assertion
 from factmesh.assertion.dataset import Version, row_id
 from factmesh.datasets import reading, versions
 from factmesh.datasets.conditions import Row, equals, row_filter
+from factmesh.datasets.restored_views import taken_along
 from factmesh.datasets.sources.json_lines import key_cells, key_fields
 from factmesh.datasets.sources.rdf_file import base_of
 from factmesh.datasets.versions import HeldVersion
@@ -93,6 +94,11 @@ def find_records(
         warnings.append(
             f"{len(lost):,} earlier records and versions of the dataset or its views were lost in "
             "a restore. They cannot be searched, so this purges them all, wherever they are held."
+        )
+    if dataset.source == worker.identity.site and (rows := taken_along(log, dataset)):
+        warnings.append(
+            f"{len(rows):,} earlier rows of views cannot be traced to their records since a "
+            "restore. Any may hold this record, so this purges them too, wherever they are held."
         )
     untraced = [
         cid for cid, header in orphans(log, worker.identity.site) if header.domain == dataset.domain

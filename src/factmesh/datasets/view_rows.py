@@ -171,17 +171,20 @@ def _purged_in(log: Log, name: DatasetName) -> set[str]:
     return {row.cid for row in map(log.row, positions) if row}
 
 
-def _barred(log: Log, view: DatasetName) -> set[str]:
-    """The records whose row in the view was purged, though none of that row's inputs was.
+def purged_alone(log: Log, view: DatasetName) -> Iterator[str]:
+    """The CIDs of the view's rows that were purged, though none of their inputs was.
 
     The operator has purged the row alone, or a restore has brought back a purged record.
     """
-    barred: set[str] = set()
     for cid in _purged_in(log, view):
         inputs = log.derivations.inputs_of(cid)
         if not any(log.is_purged(one) or log.has_purge_notice(one) for one in inputs):
-            barred.update(inputs)
-    return barred
+            yield cid
+
+
+def _barred(log: Log, view: DatasetName) -> set[str]:
+    """The records that stay out of the view, because their rows in it were purged."""
+    return {cid for row in purged_alone(log, view) for cid in log.derivations.inputs_of(row)}
 
 
 def _released(field: dict[str, Any]) -> Field:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from factmesh.api.datasets import Synced
 from factmesh.datasets import versions
 from factmesh.datasets.records import Sync
+from factmesh.datasets.restored_views import untraceable_rows
 from factmesh.datasets.service import DatasetService
 from factmesh.datasets.view_definitions import ViewDefinition, ViewDefinitions
 from factmesh.datasets.view_rows import (
@@ -240,7 +241,6 @@ class ViewKeeper:
         Any of those rows may hold what is purged later, so the next purge takes them all.
         """
         log, restore = Log(db), RecoveryState(db).restore()
-        if restore and log.datasets.last_purge(view.of.source, view.of.domain) > restore.at:
-            own = stored(log, view.own)
-            if cids := own and log.datasets.without_inputs(own.id):
-                purge(db, self._keyring.identity, cids)
+        is_due = restore and log.datasets.last_purge(view.of.source, view.of.domain) > restore.at
+        if is_due and (cids := untraceable_rows(log, view)):
+            purge(db, self._keyring.identity, cids)

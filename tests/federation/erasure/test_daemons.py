@@ -89,6 +89,25 @@ def test_a_records_purge_reaches_the_subscriber_of_a_partners_view(sites, domain
     wait_for_table(c, view, "name\nAda\n")
 
 
+def test_purges_whose_holders_are_alike_share_one_table(sites, domain):
+    a, b, *_ = sites
+    share(b, a, domain)
+    cids = [b.client.publish(message(fresh(), marker()), domain=domain) for _ in range(3)]
+    wait_for_state(a, cids[-1])
+    b.client.purge(*cids)
+    for cid in cids:
+        wait_for_states(b, cid, {b: "erased", a: "waiting"})
+    a.client.approve_erasure(cids[2])
+    wait_for_states(b, cids[2], {b: "erased", a: "erased"})
+    shown = b.run("purge", "--status", *cids)
+    assert done(shown).count("sent by") == 2
+    assert f"1 of 2 sites have confirmed the erasure of {cids[0]} and 1 more" in shown.stderr
+    assert f"2 of 2 sites have confirmed the erasure of {cids[2]}." in shown.stderr
+    a.client.approve_erasure(*cids[:2])
+    for cid in cids:
+        wait_for_states(b, cid, {b: "erased", a: "erased"})
+
+
 def test_an_operator_holds_releases_and_approves_a_request(sites, domain):
     (a, b, *_), secret = sites, marker()
     share(b, a, domain)

@@ -430,3 +430,12 @@ def test_rows_are_counted_as_they_are_read():
     with pytest.raises(Refused, match="Too many"):
         Table(b"a,b\n" + b"1,2\n" * 1_000_000, check_rows=check_rows)
     assert 0 < max(counts) < 100_000
+
+
+@pytest.mark.parametrize("odd", ["2009", "2001?", "unknown", "2027-02-30"])
+def test_a_cell_that_makes_a_column_of_dates_text_is_named(odd):
+    data = f"id,v / a,1957-03-04 / b,{odd} / c,2017-07-26 / d,2012-12-31"
+    (note,) = read(data)[0].notes
+    assert note.startswith(f"Line 3: {odd!r} is not a date, so the column 'v' is text")
+    assert read(data, na=(odd,))[0].schema.fields[1].type == "date"
+    assert not read(data, text=("v",))[0].notes

@@ -87,6 +87,10 @@ def test_the_commands_from_request_to_revocation(study, tmp_path):
         "/factmesh/commands/a: 2 rows on disk, 1 refused\n",
     )
     assert "rows.csv: row 2 (line 3): The time 'soon'" in done.stderr
+    (tmp_path / "wide.csv").write_text("time,note\n" + f"{stamp(NOON)},a,b\n" * 3)
+    done = study.site.run("ndn", "ingest", tmp_path / "wide.csv", "--stream", "wide--a")
+    assert done.stderr.count("It has 3 cells") == 1
+    assert "so too the rows 2, 3." in done.stderr
 
     (tmp_path / "request").write_text(reader("request", "/ann").stdout)
     (tmp_path / "policy").write_text(policy("/ann", section(["/commands"], ["/commands/gsp"])))

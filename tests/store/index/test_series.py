@@ -94,6 +94,12 @@ def test_the_command_and_the_route_give_the_same_csv_and_json(sites):
         assert "span" in problem(http.get("/v1/series/wells?every=often"), 400)
     assert done(site.run("series", "wells", "--format", "csv")).split() == table.split()
     assert json.loads(done(site.run("series", "wells", "--json"))) == document
+    for asked, reason in [
+        (["wels"], "no domain 'wels'"),
+        (["wells", "levle"], "The fields of wells are: "),
+        (["wells", "--tag", "well=none"], "none meets the options"),
+    ]:
+        assert reason in site.run("series", *asked).stderr
     rows = csv.DictReader(table.splitlines())
     assert sorted((row["time"], float(row["value"])) for row in rows) == points(READINGS)
 

@@ -79,6 +79,7 @@ def export(client: Client, name: str, file: Path, **chosen: Any) -> None:
     help="The value of each column of the key, in order, or an RDF subject's IRI.",
 )
 @_where_option
+@click.option("--record", metavar="CID", help="The row that has or had this record.")
 @source_option
 @click.option("--dry-run", is_flag=True, help="Only print what would be purged.")
 @yes_option
@@ -88,13 +89,18 @@ def purge(
     client: Client, name: str, dry_run: bool, yes: bool, as_json: bool, **chosen: Any
 ) -> None:
     """Remove a record permanently from all versions and views, and print the CIDs."""
-    if bool(chosen["key"]) == bool(chosen["where"]):
-        raise click.UsageError("Give either --key or --where.")
+    if sum(bool(chosen[option]) for option in ("key", "where", "record")) != 1:
+        raise click.UsageError("Give either --key or --where, or else --record.")
     result = client.purge_records(name, dry_run=True, **chosen)
     counts = (
         f"{len(result.purged):,} in its versions and {len(result.derived):,} derived or in views"
     )
-    if not dry_run:
+    foreseen = result.warnings
+    for warning in foreseen:
+        tell(f"warning: {warning}")
+    if dry_run:
+        tell(f"Would purge {counts}. Nothing was purged.")
+    else:
         confirm(f"Purge records of {name}, {counts}? It cannot be undone.", yes)
         result = client.purge_records(name, **chosen)
         tell(f"Purged {counts}. Backups and exports keep their copies, and partners hide theirs.")
@@ -102,7 +108,8 @@ def purge(
         if not result.scrubbed:
             tell("note: traces are still on disk, as while a backup runs. The daemon keeps trying.")
     for warning in result.warnings:
-        tell(f"warning: {warning}")
+        if warning not in foreseen:
+            tell(f"warning: {warning}")
     return say_json(result) if as_json else say("\n".join(result.purged + result.derived))
 
 

@@ -101,6 +101,12 @@ def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None
     when = " Once the waiting is over" if state.awaited else " To settle it"
     for name in state.forked_datasets:
         steps.append(f"{name} has two branches.{when}: factmesh dataset sync {name} FILE")
+    for record in state.restored_records:
+        name = record.dataset + (f" --source {record.source}" if record.source != own else "")
+        steps.append(
+            f"A row of {record.view} was purged after the backup, and its record is back. To erase "
+            f"that again: factmesh dataset purge {name} --record {record.cid}"
+        )
     if state.restored:
         say_record(state, "backup_taken restored taken_back", False)
     for fork in state.forks:
@@ -109,8 +115,8 @@ def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None
         say(f"{fork.name} was changed twice: {winner} has won over {loser}.")
     if state.restored and not state.confirmed:
         tell(
-            "note: a purge of older data cannot read complete yet. If no contract, public domain "
-            "or view is missing since the backup: factmesh recovery --confirm"
+            "note: until the restore is confirmed, no purge of older data counts as complete. If "
+            "no contract, public domain or view is missing, try: factmesh recovery --confirm"
         )
     quiet = "Nothing is left to do." if state.restored else "This site was never restored."
     return say_named("\n".join(steps) or quiet)

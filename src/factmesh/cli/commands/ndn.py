@@ -6,6 +6,7 @@ import io
 import sys
 import time
 from codecs import BOM_UTF8
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,8 +40,9 @@ _RESTORED = (
     "Repeat the revocations, purges and corrected places since the backup, and then grant again."
 )
 _UNLABELLED = (
-    "note: a row is unlabelled if no stay covers its time, or if neither its stream's name nor a "
-    "column named user says whose it is. Rename a column such as Id, and send the rows again."
+    "note: a row is unlabelled if no location interval covers its time, or if neither its "
+    "stream's name nor a column named user says whose it is. Send the missing intervals, or rename "
+    "a column such as Id and send the rows again."
 )
 
 
@@ -97,7 +99,7 @@ def status(client: Client, as_json: bool) -> None:
 @click.option(
     "--id",
     metavar="TEXT",
-    help="Under a new id, rows that came before count again, and so do stays that were corrected.",
+    help="Under a new id, rows that came before count again, and so do corrected places.",
 )
 @click.option(
     "--date-order",
@@ -115,8 +117,11 @@ def ingest(client: Client, file: Path, stream: str | None, as_json: bool, **keys
         result = client.ndn_ingest(_with_keys(payload, **keys))
     for warning in result.warnings:
         tell(f"note: {warning}")
-    for problem in result.problems:
-        tell(f"error: {name_of(file)}: row {problem.row} (line {problem.line}): {problem.error}")
+    for error, alike in groupby(result.problems, lambda problem: problem.error):
+        first, *others = alike
+        tell(f"error: {name_of(file)}: row {first.row} (line {first.line}): {error}")
+        if others:
+            tell(f"error: so too the rows {', '.join(str(problem.row) for problem in others)}.")
     if result.refused > len(result.problems):
         tell(f"error: and {result.refused - len(result.problems):,} more rows.")
     if result.refused and result.rows:

@@ -14,7 +14,7 @@ from factmesh.cli.arguments import blaming, text_of, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
 from factmesh.client.connection import Reply
-from factmesh.errors import FactmeshError
+from factmesh.errors import FactmeshError, excerpt
 from factmesh.formats import media_types
 from factmesh.formats.csv_output import write_csv
 
@@ -158,7 +158,22 @@ def series(
         return say_json(results)
     if style == "csv":
         return say_document(write_csv(*series_table(results)))
-    return say_table(*series_table(results)) if results else tell("No points.")
+    return say_table(*series_table(results)) if results else tell(_why_none(client, **options))
+
+
+def _why_none(client: Client, domain: str, field: str | None, **_: object) -> str:
+    """The message for an empty answer, with the name that is unknown if there is one."""
+    with suppress(FactmeshError):
+        domains = {holding.name for holding in client.domains()}
+        if domain not in domains:
+            return f"No points. There is no domain {domain!r} here. See `factmesh domain list`."
+        counted = client.series(domain, aggregate="count", by=())
+        if not (fields := sorted({one.field for one in counted})):
+            return f"No points. {domain} has no measurements. Publish them with --series."
+        if field and not client.series(domain, field, aggregate="count", by=()):
+            return f"No points. The fields of {domain} are: {excerpt(', '.join(fields), 1000)}."
+        return "No points. There are some, but none meets the options."
+    return "No points."
 
 
 @click.command()

@@ -85,7 +85,11 @@ def _gap_in_log(log: Log, site: str, restore: Restore, views: Container[str]) ->
                     plain.add(header.dataset)
             is_in_view = bool(header.dataset) and header.dataset not in plain
             if _lacks_inputs(log, entry, restore, is_in_view=is_in_view):
-                return f"This site lacks some of what {entry.assertion.cid} was derived from."
+                return (
+                    f"This site lacks some of what {entry.assertion.cid} in {header.domain} was "
+                    "derived from, as when a view has changed since the backup. Purges still work, "
+                    "and `purge --status` shows which known holders have erased their copies."
+                )
     return None
 
 

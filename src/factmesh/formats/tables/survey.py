@@ -157,6 +157,13 @@ class ColumnSurvey:
         return self.numbers >= max(others + 2 * self.counts["unit"], 1) and not self._has("code")
 
     @property
+    def odd_date(self) -> tuple[int, str] | None:
+        """The first line and cell that is no date, if most of the cells are dates."""
+        others = ("word", "unit", "limit", "boolean", "code", *_NUMBERS)
+        dates = self.counts["date"] + self.counts["datetime"]
+        return self.first(*others) if dates > sum(self.counts[kind] for kind in others) else None
+
+    @property
     def code_or_number(self) -> tuple[int, str] | None:
         """The first line and cell such as +49 or 555 123 456, if the column may hold codes.
 

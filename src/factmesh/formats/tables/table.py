@@ -342,6 +342,11 @@ class Table:
                 f"Line {word[0]}: {excerpt(word[1])!r} is not a number, so the column {name!r} is "
                 "text. If it means a missing value, say so with --na."
             )
+        elif field.is_text and (word := survey.odd_date):
+            self.records.note(
+                f"Line {word[0]}: {excerpt(word[1])!r} is not a date, so the column {name!r} is "
+                "text. If it means a missing value, say so with --na."
+            )
         elif not survey.non_number and (code := survey.code_or_number):
             self.records.note(
                 f"Line {code[0]}: {excerpt(code[1])!r} may be a code, so the column {name!r} is "

@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from factmesh.api.partners.directory import CATALOGUE_FORMATS, KnownSite
 from factmesh.cli.arguments import with_client
@@ -71,7 +72,9 @@ def _warn_of_look_alike(site: KnownSite) -> None:
 def list_partners(client: Client, as_json: bool) -> None:
     """Show the known sites, with how each name is known."""
     sites = client.partners()
-    say_records(sites, "id known_by url contact", as_json, "")
+    own = None if as_json else client.status().id
+    shown = [replace(site, known_by="self") if site.id == own else site for site in sites]
+    say_records(shown, "id known_by url contact", as_json, "")
     for site in sites:
         if site.known_by in ("claim", "host"):
             _warn_of_look_alike(site)

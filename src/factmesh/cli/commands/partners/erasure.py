@@ -3,7 +3,7 @@
 import click
 
 from factmesh.api.maintenance import MOST_PURGED
-from factmesh.api.partners.erasure import ErasureRequest, Holder
+from factmesh.api.partners.erasure import ErasureRequest, Holder, PurgeStatus
 from factmesh.cli.arguments import with_client
 from factmesh.cli.commands.maintenance import confirm, yes_option
 from factmesh.cli.terminal import json_option, say_json, say_table, tell
@@ -87,21 +87,36 @@ def say_purge_status(client: Client, cids: tuple[str, ...], as_json: bool) -> No
             "No purge of assertions is waiting for a holder's confirmation. This does not cover "
             "`ndn purge`, which no holder confirms."
         )
+    alike: dict[object, list[PurgeStatus]] = {}
     for status in statuses:
-        holders = status.holders
-        rows = [
-            (one.site, one.state, one.sender or "-", one.reported or "-", _detail(one))
-            for one in holders
-        ]
-        say_table(("site", "state", "sent by", "reported", "detail"), rows)
-        erased = sum(holder.state == "erased" for holder in holders)
-        tell(f"{erased} of {len(holders)} sites have confirmed the erasure of {status.cid}.")
-        for site in (holder.site for holder in holders if holder.unlisted):
-            tell(
-                f"note: other copies may remain. {site} cannot list all that it passed on, as "
-                "happens with a public domain or after a restore, until its `recovery --confirm`."
-            )
+        standing = frozenset((h.site, h.state, h.sender, h.reason) for h in status.holders)
+        alike.setdefault(standing, []).append(status)
+    for group in alike.values():
+        _say_holders(group)
+    for site in sorted({h.site for status in statuses for h in status.holders if h.unlisted}):
+        tell(
+            f"note: other copies may remain. {site} cannot list all that it passed on, as "
+            "happens with a public domain or after a restore that is not confirmed."
+        )
     return None
+
+
+def _say_holders(statuses: list[PurgeStatus]) -> None:
+    """Print one table for purges whose holders are in the same states, with the latest times."""
+    holders: dict[str, Holder] = {}
+    for holder in (holder for status in statuses for holder in status.holders):
+        known = holders.get(holder.site, holder)
+        holders[holder.site] = max(known, holder, key=lambda h: (h.due or "~", h.reported or ""))
+    rows = [
+        (one.site, one.state, one.sender or "-", one.reported or "-", _detail(one))
+        for one in holders.values()
+    ]
+    say_table(("site", "state", "sent by", "reported", "detail"), rows)
+    erased = sum(holder.state == "erased" for holder in holders.values())
+    others = f" and {len(statuses) - 1:,} more, which --json lists" * (len(statuses) > 1)
+    tell(
+        f"{erased} of {len(holders)} sites have confirmed the erasure of {statuses[0].cid}{others}."
+    )
 
 
 COMMANDS = [erasure]

@@ -29,7 +29,12 @@ def receipt(client: Client, id: str, at: str | None, cid: str | None) -> None:
 @json_option
 @with_client
 def audit(client: Client, id: str, as_json: bool) -> None:
-    """Compare what this site holds with the latest checkpoint. Exit 1 names what differs."""
+    """Compare what this site holds with the latest checkpoint. Exit 1 names what differs.
+
+    Only `missing` and `extra` are faults. `withheld` includes what was withdrawn before its turn.
+    `erased` was delivered and is purged here, `later` came after the checkpoint, and `uncovered`
+    came before its count began, as when the publisher was restored.
+    """
     result = client.audit(id)
     say_record(
         result, "at sent withheld expired held erased missing extra later uncovered", as_json

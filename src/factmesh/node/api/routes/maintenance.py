@@ -15,6 +15,7 @@ from starlette.responses import Response, StreamingResponse
 from factmesh.api import maintenance as api
 from factmesh.assertion import domain_name
 from factmesh.datasets.forks import unsettled
+from factmesh.datasets.restored_views import restored_records
 from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.errors import Conflict, Unavailable
 from factmesh.exchange.retention import expiry
@@ -128,6 +129,7 @@ async def recovery(call: Call) -> api.Recovery:
         forks=[api.SettledFork(*fork) for fork in Forks(db).settled()],
         forked_datasets=list(unsettled(call.site.log, call.site.id)),
         confirmed=bool(restore and restore.confirmed),
+        restored_records=restored_records(call.site.log),
     )
 
 

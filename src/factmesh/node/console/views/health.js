@@ -29,7 +29,9 @@ const SHOWN_RECEIVERS = 4;
 const isUnfinished = (recovery) =>
   recovery &&
   (recovery.key_outdated ||
-    ["awaited", "held_domains", "held_tokens"].some((name) => recovery[name].length));
+    ["awaited", "held_domains", "held_tokens", "restored_records"].some(
+      (name) => recovery[name].length,
+    ));
 
 function worries({ status, shared, recovery, cluster, waiting, erasures, free }) {
   const about = (one) =>
