@@ -17,7 +17,7 @@ from urllib.parse import quote
 import pyoxigraph as ox
 
 from factmesh.assertion.quads import RDF, XSD, literal, literal_parts
-from factmesh.sparql import regex
+from factmesh.formats import regex
 from factmesh.sparql import values as v
 from factmesh.sparql.casts import CASTS
 from factmesh.sparql.operators import calculate, compare, equal, is_true

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from factmesh.errors import BadRequest, QueryStopped, excerpt
-from factmesh.sparql import regex
+from factmesh.formats import regex
 from factmesh.sparql.sql import SqlStatement, sort_key
 from factmesh.store.index.manifest import damaged_files
 from factmesh.store.index.queries import Damaged
