@@ -34,6 +34,8 @@ class Actions:
         """The items whose CIDs are known."""
         self.tables = {domain: {} for domain in SHARED}
         """A's files: each key's markers, and whether it meets the views' condition."""
+        self.versions = []
+        """The domain, CID and rows of each version that A can revert to."""
         self.due_backups = []
         self.count = 0
 
@@ -171,7 +173,24 @@ class Actions:
                 email = self.marker() if self.maybe(0.4) else ""
                 table[f"k{key}"] = self.marker() if self.maybe() else value, email, in_view
         self._sync(domain)
+        self._sign_changes(domain)
         return f"{domain} {table}"
+
+    def revert(self):
+        if not (version := self.one_of(v for v in self.versions if v[2] != self.tables[v[0]])):
+            return None
+        domain, cid, table = version
+        self.api(self.a, "POST", f"/v1/datasets/{domain}/people/revert", {"version": cid})
+        self.tables[domain] = dict(table)
+        self._sign_changes(domain)
+        return f"{domain} {table}"
+
+    def drop(self):
+        if domain := self.one_of(filter(self.tables.get, SHARED)):
+            self.api(self.a, "DELETE", f"/v1/datasets/{domain}/people")
+            self.tables[domain] = {}
+            self._sign_changes(domain)
+        return domain
 
     def _sync(self, domain):
         table = self.tables[domain]
@@ -183,13 +202,17 @@ class Actions:
             params={"key": "id", "text": "email", "number": "n", "force": True, "format": "csv"},
         )
         assert reply.is_success, reply.text
+        self.versions.append((domain, reply.json()["cid"], dict(table)))
+
+    def _sign_changes(self, domain, *, anew=False):
+        """Make the model's records equal to A's file. With `anew`, none of them stays."""
         wanted = {
             (key, (("value", value), ("email", email))[: 1 + bool(email)]): in_view
-            for key, (value, email, in_view) in table.items()
+            for key, (value, email, in_view) in self.tables[domain].items()
         }
         for one in self._records(domain):
             is_kept = self.a.shows(one) and not one.is_withdrawn and (one.key, one.values) in wanted
-            if is_kept and wanted[one.key, one.values] == one.in_view:
+            if is_kept and not anew and wanted[one.key, one.values] == one.in_view:
                 del wanted[one.key, one.values]
             else:
                 one.retracted = True
@@ -207,7 +230,9 @@ class Actions:
             return None
         path = f"/v1/datasets/{chosen.domain}/people/purge"
         self.api(self.a, "POST", path, {"key": [chosen.key]})
-        self.tables[chosen.domain].pop(chosen.key, None)
+        for domain, _, table in [*self.versions, (chosen.domain, None, self.tables[chosen.domain])]:
+            if domain == chosen.domain:
+                table.pop(chosen.key, None)
         self.a.purge_untraceable(chosen.domain)
         for one in self._records(chosen.domain):
             one.purged |= one.key == chosen.key
@@ -381,6 +406,8 @@ class Actions:
         wait_for("the purge by age", lambda: not self.sites.unpurged(site.name, source, place[1]))
         self.api(site, "DELETE", path, source=source)
         site.age_out(place)
+        if site is self.a:
+            self.versions = [one for one in self.versions if one[0] != place[1]]
         self.back_up(site)
         return f"at {site.name}, {place}"
 
@@ -398,6 +425,18 @@ class Actions:
         """Publish so much that a site's index writes what it has to a file."""
         site = self.one_of([self.a, self.b, self.c])
         self.sites[site.name].publish({"filler": SEGMENT_FULL}, "filler")
+        return site.name
+
+    def rederive(self):
+        site = self.one_of([self.a, self.b])
+        _, domain = place = self.one_of(site.rules + site.windows)
+        self.api(site, "POST", f"/v1/rederive/{domain}", source=self.sites.ids["A"])
+        site.rederive(place)
+        return f"at {site.name}, {place}"
+
+    def check(self):
+        site = self.one_of([self.a, self.b, self.c])
+        assert not (damage := self.api(site, "POST", "/v1/check")["damage"]), damage
         return site.name
 
     def rotate(self):
@@ -439,10 +478,10 @@ class Actions:
             place = names[held["source"]], held["domain"]
             self._set_public(site, "PUT" if place in site.opened else "DELETE", place)
         wait_for("the partners", lambda: not daemon.api("GET", "/v1/recovery")["awaited"], 120)
+        returned = self._row_cids()
         self._repeat_lost_notices(site)
         if site is self.a:
-            for domain in filter(self.tables.get, SHARED):
-                self._sync(domain)
+            self._sync_again(returned)
         if site is self.b:
             self._grant_reader()
             self.api(self.a, "POST", f"/v1/contracts/{self.model.ndn_contract.id}/end")
@@ -452,6 +491,25 @@ class Actions:
             self._follow()
             self.back_up(self.a)
             self.back_up(self.b)
+
+    def _row_cids(self):
+        query = "SELECT ?g { GRAPH ?g { ?row a :people } }"
+        return {
+            domain: {cid for (cid,) in self.sites["A"].select(query, domain=domain)}
+            for domain in SHARED
+        }
+
+    def _sync_again(self, returned):
+        """A sync keeps no record unless the last version came back whole, which may be or not."""
+        self.versions = []
+        for domain in SHARED:
+            if self.tables[domain]:
+                self._sync(domain)
+            else:
+                reply = self.sites["A"].request("DELETE", f"/v1/datasets/{domain}/people")
+                assert reply.status_code in (200, 404), reply.text
+        for domain, cids in self._row_cids().items():
+            self._sign_changes(domain, anew=cids.isdisjoint(returned[domain]))
 
     def _repeat_lost_notices(self, site):
         """A partner that had an assertion must return its notice. No other need have it."""

@@ -260,6 +260,13 @@ class ModelSite:
         self.store.aged |= {one for one in old if self.stores(one)}
         self.store.erased |= old | derived
 
+    def rederive(self, place):
+        """Only a result that a restore has returned without some inputs differs now."""
+        days = {one.day for one in self.current([place]) if one.kind == "message"}
+        for one in self.own("result") if place in self.windows else ():
+            is_orphan = any(item not in self.store.held for item in one.inputs)
+            one.retracted |= is_orphan and one.domain == place[1] and one.day in days
+
     def purge_untraceable(self, domain):
         """Purge the withdrawn results whose inputs a restore has lost."""
         for one in self.own("inference", "result"):

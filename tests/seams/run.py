@@ -20,6 +20,7 @@ ROUND = {
     **dict.fromkeys(["purge_record", "view", "open_domain", "restore", "fill_index"], 2),
     **dict.fromkeys(["purge_copy", "purge_participant", "age_out", "approve", "rotate"], 1),
     **dict.fromkeys(["end", "subscribe", "close_domain", "limit_token"], 1),
+    **dict.fromkeys(["revert", "drop", "rederive", "check"], 1),
 }
 """How often each action comes up in a round."""
 PATIENCE = 120
