@@ -17,7 +17,7 @@ class MerkleTree:
     def extend(self, leaves: Iterable[bytes]) -> None:
         peaks = self.peaks
         for leaf in leaves:
-            node, carry = sha256(b"\0" + leaf).digest(), self.size
+            node, carry = leaf_hash(leaf), self.size
             while carry & 1:
                 node = sha256(b"\1" + peaks.pop() + node).digest()
                 carry >>= 1
@@ -36,6 +36,17 @@ def merkle_root(leaves: Iterable[bytes]) -> bytes:
     tree = MerkleTree()
     tree.extend(leaves)
     return tree.root()
+
+
+def leaf_hash(leaf: bytes) -> bytes:
+    return sha256(b"\0" + leaf).digest()
+
+
+def root_above(nodes: list[bytes]) -> bytes:
+    """The root over all nodes of one level of a tree, such as the hashes of its leaves."""
+    while len(nodes) > 1:
+        nodes = [*map(parent, nodes[::2], nodes[1::2]), *nodes[len(nodes) & ~1 :]]
+    return nodes[0] if nodes else sha256().digest()
 
 
 def parent(left: bytes, right: bytes) -> bytes:

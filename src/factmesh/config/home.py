@@ -28,6 +28,7 @@ class Home:
         self.data = self.path / "data"
         self.log = self.data / "log.sqlite"
         self.index = self.data / "index"
+        self.tables = self.data / "tables"
         self.scratch = self.data / "scratch"
         self._lock = self.path / "daemon.lock"
 

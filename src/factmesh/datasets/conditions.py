@@ -1,10 +1,12 @@
 """Comparing cells by the type of their column: for `--where`, and for sorting by key."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from itertools import count
 from typing import Any
 
 from factmesh.errors import BadRequest, excerpt
@@ -24,11 +26,12 @@ _ANY_CONDITION = re.compile(r'\s*+(?:"(.+?)"\s*+|([^<>=!]++))(?:[<>!]=|[<>=])[^=
 _QUOTED = re.compile(r"""(['"])((?:(?!\1).|\1\1)*+)\1""", re.DOTALL)
 _NEEDS_QUOTES = re.compile(r"""^['"]|[=<>]|&&|\|\||\s(?:and|or)\s""", re.IGNORECASE)
 _LIST = re.compile(r"[,;|&\t\n，、；]|\s(?:[/+]|nor)\s|^[(\[{]", re.IGNORECASE)
+_SHORT_NUMBER = 19
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def _number(text: str) -> int | Decimal:
-    if len(text) < 19 and text.isdigit():
+    if len(text) < _SHORT_NUMBER and text.isdigit():
         return int(text)
     if (number := Decimal(text)).is_nan():
         raise ValueError(text)
@@ -64,27 +67,71 @@ def _reader(field: Mapping[str, Any]) -> Callable[[str | None], Any]:
     return value
 
 
+def _cell_key(field: Mapping[str, Any]) -> Callable[[str | None], tuple[Any, ...]]:
+    """Orders cells by their values. Empty cells come first, and then those of another type."""
+    read = _reader(field)
+    return lambda cell: (
+        (False, 0, cell or "") if (value := read(cell)) is None else (True, value, cell)
+    )
+
+
+def key_indexes(schema: Mapping[str, Any]) -> list[int]:
+    """The columns by which rows are ordered: those of the key, or else all."""
+    names = [field["name"] for field in schema["fields"]]
+    return [*map(names.index, schema.get("primaryKey") or names)]
+
+
 def sort_key(schema: Mapping[str, Any]) -> Callable[[Row], tuple[Any, ...]]:
-    """Orders rows by the values of their key, or of all cells. Empty cells come first."""
-    fields = schema["fields"]
-    names = [field["name"] for field in fields]
-    indexes = map(names.index, schema.get("primaryKey") or names)
-    columns = [(index, _reader(fields[index])) for index in indexes]
+    """Orders rows by the cells of their `key_indexes`."""
+    columns = [(index, _cell_key(schema["fields"][index])) for index in key_indexes(schema)]
 
     def key(row: Row) -> tuple[Any, ...]:
         parts: tuple[Any, ...] = ()
-        for index, read in columns:
-            value = read(cell := row[index])
-            parts += (False, 0, cell or "") if value is None else (True, value, cell)
+        for index, cell_key in columns:
+            parts += cell_key(row[index])
         return parts
 
     return key
 
 
+def ranks(field: Mapping[str, Any], cells: Row) -> dict[str | None, int]:
+    """For each distinct cell of a column, a number that sorts as `sort_key` sorts the cell."""
+    key, read = _cell_key(field), _VALUES.get(field.get("type", "string"))
+    filled = [*filter(None, dict.fromkeys(cells))]
+    if read is _number:
+        is_exact = _sort_numbers(filled)
+    else:
+        filled.sort()
+        is_exact = read is None
+    if not is_exact:  # Values are slow to compare, but most are in order by now.
+        filled.sort(key=key)
+    found: dict[str | None, int] = dict(zip(filled, count(2)))
+    found |= {None: 0, "": int(key("") != key(None))}
+    return found
+
+
+def _sort_numbers(cells: list[str]) -> bool:
+    """Sort cells as floats, and return whether that order is certain to be exact."""
+    try:
+        cells.sort(key=float)
+    except ValueError:
+        return False
+    numbers = [*map(float, cells)]
+    is_strict = len(numbers) > 1 and all(map(operator.lt, numbers, numbers[1:]))
+    return is_strict and math.isfinite(sum(numbers)) and max(map(len, cells)) < _SHORT_NUMBER
+
+
+def cell_tests(
+    schema: Mapping[str, Any], conditions: Sequence[str]
+) -> list[tuple[int, Callable[[str | None], bool]]]:
+    """For each condition `COLUMN OP VALUE`: its column, and a test that no empty cell passes."""
+    return [_condition(schema["fields"], text) for text in conditions]
+
+
 def row_filter(schema: Mapping[str, Any], conditions: Sequence[str]) -> Callable[[Row], bool]:
-    """Whether a row meets all conditions, each `COLUMN OP VALUE`. An empty cell meets none."""
-    tests = [_condition(schema["fields"], text) for text in conditions]
-    return lambda row: all(test(row) for test in tests)
+    """Whether a row meets all conditions."""
+    tests = cell_tests(schema, conditions)
+    return lambda row: all(test(row[index]) for index, test in tests)
 
 
 def equals(column: str, value: str) -> str:
@@ -122,7 +169,9 @@ def unknown_column(names: Sequence[str], condition: str) -> str | None:
     return (match[1] or match[2].rstrip()) if match else None
 
 
-def _condition(fields: Sequence[Mapping[str, Any]], text: str) -> Callable[[Row], bool]:
+def _condition(
+    fields: Sequence[Mapping[str, Any]], text: str
+) -> tuple[int, Callable[[str | None], bool]]:
     if not (readings := _readings([field["name"] for field in fields], text)):
         raise BadRequest(
             f"{excerpt(text)!r} is no condition. Write COLUMN OP VALUE, with one of "
@@ -137,4 +186,4 @@ def _condition(fields: Sequence[Mapping[str, Any]], text: str) -> Callable[[Row]
             f"The column {field['name']} is of the type {field['type']}, which "
             f"{excerpt(written)!r} is not. Write numbers as 1234.5 and dates as 2027-03-01."
         )
-    return lambda row: (value := read(row[index])) is not None and compare(value, wanted)
+    return index, lambda cell: (value := read(cell)) is not None and compare(value, wanted)

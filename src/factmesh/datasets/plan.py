@@ -30,10 +30,8 @@ from factmesh.datasets.records import (
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import Conflict
 from factmesh.exchange.workers.process import Worker
-from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.datasets import DatasetMember, Role, StoredDataset
-from factmesh.store.visibility import Restrictions
 
 KEPT = "kept"
 CID_BYTES = 59
@@ -70,6 +68,8 @@ class Plan:
     """The version that the sync builds on, or None if it starts a branch and keeps no record."""
     start: int | None = None
     """The time of the first sync of the parent's branch, if that is known."""
+    replaced: list[int] | None = None
+    """The positions of `Contents.replaced`. `KEPT` then lists none of the other records."""
     old_versions: list[str] = field(default_factory=list)
     parts: list[Path] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -103,7 +103,7 @@ def make_plan(worker: Worker, sync: Sync, source: RecordSource) -> Plan:
         plan.old_versions = [old.cid for old in log.datasets.unremoved(base.id, Role.VERSION)]
     contents = source.read(worker, sync, previous and previous.version)
     with (sync.folder / KEPT).open("wb") as kept:
-        planner = _Planner(log, sync, plan, kept)
+        planner = _Planner(log, sync, plan, kept, contents and contents.replaced)
         if is_forgotten and sync.append and planner.holds_any():
             raise Conflict(f"{_FORGOTTEN} Sync the whole table once, without --append.")
         if contents:
@@ -141,7 +141,14 @@ class _Planner:
     So a record stays only if it is in the version that the sync builds on, and has no notice.
     """
 
-    def __init__(self, log: Log, sync: Sync, plan: Plan, kept: IO[bytes]) -> None:
+    def __init__(
+        self,
+        log: Log,
+        sync: Sync,
+        plan: Plan,
+        kept: IO[bytes],
+        replaced: list[DatasetMember] | None,
+    ) -> None:
         self._log, self._sync, self._plan, self._kept = log, sync, plan, kept
         self._keys: dict[bytes, bytes | int] = {}
         """For a key in the log, its content's hash and its CID. Once it is read, its line."""
@@ -152,7 +159,9 @@ class _Planner:
         self._fingerprints = Fingerprints(sync.iri)
         self._changes: list[tuple[object, ...]] = []
         self._size = 0
-        if plan.base:
+        if plan.previous and replaced is not None:
+            self._load_only(plan.previous, replaced)
+        elif plan.base:
             self._load(plan.base)
 
     def _issued(self, held: bytes) -> int:
@@ -161,8 +170,7 @@ class _Planner:
 
     def _load(self, base: StoredDataset) -> None:
         log, keys = self._log, cast("dict[bytes, bytes]", self._keys)
-        restricted = set(log.affected_by(Restrictions(), log.visibility.restrictions(times.now())))
-        restricted.update(log.derivations.with_derived(log.purged_by_sources(0)))  # In a view.
+        restricted = versions.restricted(log)
         others, count = {member.position for member in log.datasets.unremoved(base.id)}, 0
         for count, member in enumerate(self._current(base), 1):  # noqa: B007
             position, cid, fingerprint = member
@@ -183,6 +191,15 @@ class _Planner:
         self._surplus += (row.cid for row in map(log.row, sorted(others)) if row)
         self._plan.counts["held"] = len(keys)
         self._choose_parent(base, count)
+
+    def _load_only(self, previous: HeldVersion, members: list[DatasetMember]) -> None:
+        plan, held = self._plan, previous.version.records
+        for _, cid, fingerprint in members:
+            if fingerprint:
+                self._keys[fingerprint[:_HASH]] = fingerprint[_HASH:] + cid.encode()
+        plan.replaced = [member.position for member in members]
+        plan.counts.update(held=held, kept=held - len(members))
+        self._choose_parent(previous.dataset, held)
 
     def _current(self, base: StoredDataset) -> Iterator[DatasetMember]:
         previous = self._plan.previous
@@ -294,6 +311,6 @@ class _Planner:
         for cid in chain(() if append else self._unread(), self._purged, self._surplus):
             self._note("removed", (0, b"", None, (), cid))
         self._flush()
-        plan.counts["kept"] = self._kept.tell() // CID_BYTES
+        plan.counts["kept"] += self._kept.tell() // CID_BYTES
         if lost := plan.counts["lost"]:
             plan.warnings.append(f"{lost:,} of that version's records are purged, and stay out.")

@@ -68,6 +68,11 @@ def visible(log: Log, positions: Iterable[int]) -> Iterator[Assertion]:
             yield entry.assertion
 
 
+def visible_files(log: Log, positions: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+    """The same for ascending positions, as each position with its file, which costs less."""
+    return ((at, _intact(cid, data)) for at, cid, data in log.visible_files(positions))
+
+
 def _intact(cid: str, data: bytes) -> bytes:
     if file_cid(data) != cid:
         raise Unavailable(f"{cid} is damaged. Run `factmesh check`.")
@@ -116,11 +121,11 @@ class VersionRecords:
             self._count += 1
             yield record
 
-    def files(self) -> Iterator[tuple[int, bytes]]:
-        """The records' positions and files, which cost less than the records."""
-        for position, cid, data in self._log.visible_files(array("q", sorted(self._positions))):
+    def files(self) -> Iterator[bytes]:
+        """The records' files, which cost less than the records."""
+        for _, data in visible_files(self._log, array("q", sorted(self._positions))):
             self._count += 1
-            yield position, _intact(cid, data)
+            yield data
 
     def copy(self) -> api.DatasetCopy:
         records = self._held.version.records
@@ -148,7 +153,7 @@ def write_version(worker: Worker, held: HeldVersion, output: Output) -> api.Data
     schema = held.version.schema or {}
     read, meets = file_reader(held.dataset.domain, schema), output.row_test(schema)
     records = VersionRecords(Log(worker.db), held)
-    rows: Iterable[Row] = (read(data) for _, data in records.files())
+    rows: Iterable[Row] = map(read, records.files())
     rows = filter(meets, rows) if meets else rows
     with output.path.open("wb") as file:
         in_order = sorted_rows(rows, sort_key(schema), output.path.with_suffix(".rows"))

@@ -67,6 +67,11 @@ class Contents(NamedTuple):
     warnings: Iterable[str] = ()
     """Like `columns`, it is read after `records`."""
     read_as: Mapping[str, str | int] = {}
+    replaced: list[DatasetMember] | None = None
+    """If given, `records` replace only these, and the other current records stay unread.
+
+    The log must hold exactly the current version, all visible, and nothing of another branch.
+    """
 
 
 class Sync(NamedTuple):

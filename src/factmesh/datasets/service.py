@@ -17,6 +17,7 @@ from factmesh.assertion.dataset import Version
 from factmesh.datasets import signing, versions
 from factmesh.datasets.plan import Plan, make_plan
 from factmesh.datasets.records import Contents, RecordSource, Sync
+from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import Conflict, FactmeshError, NotFound, Unavailable
 from factmesh.exchange.context import ExchangeContext
 from factmesh.exchange.core import notices
@@ -70,9 +71,17 @@ class DatasetService:
         self._context = context
         self._scratch = scratch
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
+        self._described: dict[int, tuple[HeldVersion, api.DatasetInfo]] = {}
         # A worker stays free for messages.
         self._long_jobs = trio.Semaphore(max(1, context.workers.count - 1))
         shutil.rmtree(scratch, ignore_errors=True)
+
+    def described(self, log: Log, held: HeldVersion) -> api.DatasetInfo:
+        """Describe a current version. Its records are counted once for each state of a dataset."""
+        known = self._described.get(held.dataset.id)
+        if known is None or known[0] != held:
+            self._described[held.dataset.id] = known = held, versions.described(log, held)
+        return known[1]
 
     @asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:

@@ -13,10 +13,14 @@ from factmesh.assertion import Assertion, Header, Quad, new_nonce, quads, seal
 from factmesh.assertion.dataset import NOTHING, ROW, VERSION_KIND, Description, Version, root_of
 from factmesh.assertion.rows import SELF, RowSealer
 from factmesh.assertion.signed import Annotation
+from factmesh.datasets.cache.files import CacheFiles
+from factmesh.datasets.cache.key_order import members_of
+from factmesh.datasets.cache.record_tree import RecordTree
 from factmesh.datasets.plan import CID_BYTES, KEPT, PendingChange, Plan, read_part
 from factmesh.datasets.records import BadLine, BadLines, Sync
 from factmesh.errors import Refused
 from factmesh.exchange.workers.process import Worker
+from factmesh.store import Log
 from factmesh.store.annotations import FIRST_SYNC, PARENT_SYNC, of_time
 from factmesh.store.log import prepacked
 
@@ -85,7 +89,7 @@ def sign_version(worker: Worker, sync: Sync, plan: Plan, issued: int) -> list[As
     signed, previous = [], plan.previous
     if plan.description:
         files = [sync.folder / KEPT, *(part.with_suffix(".cids") for part in plan.parts)]
-        root = root_of(cid for file in files for cid in _cids_in(file))
+        root = _root(worker, plan, (cid for file in files for cid in _cids_in(file)))
         fields = {name: getattr(plan.description, name) for name in Description.__struct_fields__}
         if previous and is_unchanged(plan) and previous.version.root == root:
             return []
@@ -107,6 +111,16 @@ def sign_version(worker: Worker, sync: Sync, plan: Plan, issued: int) -> list[As
         link = of_time(PARENT_SYNC, plan.base.committed)
         notices.append(_notice(worker, header, parent, cid, [*start, *link]))
     return [*notices, *signed, _notice(worker, header, NOTHING, cid, start)]
+
+
+def _root(worker: Worker, plan: Plan, cids: Iterator[str]) -> str:
+    if plan.replaced is None or plan.previous is None:
+        return root_of(cids)
+    log, previous = Log(worker.db), plan.previous
+    tree = RecordTree(CacheFiles(worker.home, log, previous.dataset.id))
+    if tree.root != previous.version.root:
+        tree.follow(members_of(log, previous))
+    return tree.root_with([*cids], plan.replaced)
 
 
 def is_unchanged(plan: Plan) -> bool:

@@ -10,6 +10,7 @@ from factmesh.exchange.core.notices import bare_cid
 from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.datasets import NEVER, DatasetMember, Role, StoredDataset
+from factmesh.store.visibility import Restrictions
 
 
 class HeldVersion(NamedTuple):
@@ -26,11 +27,10 @@ class HeldVersion(NamedTuple):
 
     def members(self, log: Log, rows: Iterable[str] | None = None) -> Iterator[DatasetMember]:
         """Its records, or only those of the rows with these ids."""
-        members = log.datasets.members(self.dataset.id, self.at)
         if rows is None:
-            return members
-        ids = set(rows)
-        return (one for one in members if one.fingerprint and one.fingerprint[:16].hex() in ids)
+            return log.datasets.members(self.dataset.id, self.at)
+        found = log.datasets.members_with(self.dataset.id, self.at, ids := set(rows))
+        return (one for one in found if one.fingerprint and one.fingerprint[:16].hex() in ids)
 
     def info(self, *, lost: bool = False) -> VersionInfo:
         version = self.version
@@ -87,6 +87,12 @@ def current(log: Log, dataset: StoredDataset | None) -> HeldVersion | None:
     if (held := next(history(log, dataset), None)) is None:
         return None
     return held._replace(at=dataset.committed, is_outdated=held.cid != cid)
+
+
+def restricted(log: Log) -> set[int]:
+    """The positions of all entries that distrust, an age limit or a source's purge may hide."""
+    found = set(log.affected_by(Restrictions(), log.visibility.restrictions(times.now())))
+    return found.union(log.derivations.with_derived(log.purged_by_sources(0)))
 
 
 def can_build_on(log: Log, dataset: StoredDataset, held: HeldVersion | None, records: int) -> bool:

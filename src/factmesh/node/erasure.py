@@ -13,6 +13,7 @@ from factmesh.cluster.member import LocalMember
 from factmesh.cluster.replica import last_trim
 from factmesh.config.home import Home
 from factmesh.config.limits import Limits
+from factmesh.datasets.cache.files import remove_purged
 from factmesh.errors import Unavailable
 from factmesh.exchange.retention.scrub import wait_until_scrubbed
 from factmesh.federation.erasure.holders import Holders
@@ -183,4 +184,5 @@ class ErasureService:
         while purges_applied(self._home.index) < purges:  # noqa: ASYNC110
             await trio.sleep(_PAUSE_SECONDS)
         await self._ndn.wait_until_purged()
+        await remove_purged(self._database)
         await self._database.erase_traces()

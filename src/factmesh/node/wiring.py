@@ -13,6 +13,7 @@ from factmesh.cluster.offload import SharedIndex, SharedWorkers
 from factmesh.config.home import Home
 from factmesh.crawler.crawl import CrawlContext
 from factmesh.crawler.service import Crawler
+from factmesh.datasets.cache.keeper import CacheKeeper
 from factmesh.datasets.forks import ForkKeeper
 from factmesh.datasets.pages import RowPages
 from factmesh.datasets.service import DatasetService
@@ -118,6 +119,9 @@ async def open_site(
         nursery.start_soon(supervise, "A view", partial(database.leases.hold, "views", views.run))
         forks = ForkKeeper(database, datasets, keyring.identity.site)
         nursery.start_soon(supervise, "A fork", partial(database.leases.hold, "forks", forks.run))
+        cache = CacheKeeper(home, database, datasets)
+        for follow in (cache.follow_purges, cache.follow_versions):
+            nursery.start_soon(supervise, "The cache of tables", follow)
         ndn_offers = GrantOffers(keyring, database, ndn, admin, exchange)
         nursery.start_soon(supervise, "An NDN grant under a contract", ndn_offers.run)
         if ndn.enabled and ndn.is_member:

@@ -196,6 +196,27 @@ class Datasets(Repository):
         yield from self._members(_UNREMOVED, _values(dataset, branch, role))
         yield from self.reinstated(dataset, branch, role)
 
+    def member_positions(self, dataset: int, at: int) -> str:
+        """The positions of a sync's `members`, joined by commas. That costs a tenth as much."""
+        query = f"""SELECT group_concat(position) FROM dataset_entries AS entries WHERE {_UNREMOVED}
+            UNION ALL SELECT group_concat(position) {_ENTRIES} WHERE {_REINSTATED}"""
+        values = _values(dataset, self.syncs.branch(dataset, at))
+        return ",".join(filter(None, self._column(query, values)))
+
+    def members_with(self, dataset: int, at: int, hashes: Iterable[str]) -> Iterator[DatasetMember]:
+        """Those of a sync's `members` that have one of these hashes, in hex, of key or content."""
+        listed = "IN (SELECT upper(value) FROM json_each(:hashes))"
+        has = f"(hex(substr(fingerprint, 1, 16)) {listed} OR hex(substr(fingerprint, 17)) {listed})"
+        values = _values(dataset, self.syncs.branch(dataset, at))
+        for condition in (_UNREMOVED, _REINSTATED):
+            yield from self._members(
+                f"{condition} AND {has}", values | {"hashes": json.dumps([*hashes])}
+            )
+
+    def count_unremoved(self, dataset: int) -> int:
+        query = "SELECT count(*) FROM dataset_entries WHERE (dataset, role, removed) = (?, ?, ?)"
+        return self._value(query, (dataset, Role.RECORD, times.FOREVER)) or 0
+
     def unremoved(self, dataset: int, role: Role = Role.RECORD) -> Iterator[DatasetMember]:
         """The records that no sync has removed, of all branches, and committed or not."""
         return self._members(_UNREMOVED, _values(dataset, Branch(times.FOREVER - 1), role))

@@ -394,6 +394,11 @@ class Log(Repository):
             matches.append(last)
         return matches
 
+    def cids_at(self, positions: Sequence[int]) -> list[str]:
+        """The CIDs at these positions."""
+        query = "SELECT cid FROM json_each(?) CROSS JOIN log ON position = value"
+        return self._column(query, (json.dumps(positions),))
+
     def position_of(self, cid: str) -> int | None:
         return self._value("SELECT position FROM log WHERE cid = ?", (cid,))
 

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from factmesh.assertion.dataset import Version
 from factmesh.datasets import reading, versions
+from factmesh.datasets.cache.key_order import CachedTable
 from factmesh.datasets.records import BadLine, Contents, Fingerprints, SourceRecord, Sync
 from factmesh.datasets.rows import TableRecords
+from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import BadRequest, Conflict, Refused, excerpt
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats.tables import Field, Schema
@@ -46,7 +49,8 @@ class Correction(NamedTuple):
         schema = msgspec.convert(stored, Schema)
         if self.column not in schema.names:
             raise BadRequest(f"The table has no column {excerpt(self.column)!r}.")
-        positions = (one.position for one in held.members(log) if one.cid == self.record)
+        table, position = CachedTable(worker, held), log.position_of(self.record) or 0
+        positions = [position] if position in table.positions else []
         if (old := next(reading.visible(log, positions), None)) is None:
             raise Conflict(
                 "Nothing was changed, as that row has been changed or removed since you looked. "
@@ -57,16 +61,11 @@ class Correction(NamedTuple):
         maker = TableRecords(worker, sync, replace(schema, fields=tuple(fields)))
         if maker.description.properties != tuple(sorted(held.version.properties)):
             raise Conflict("The domain's context has changed. Sync the whole table once.")
-
-        def others() -> Iterator[DatasetMember]:
-            return (one for one in held.members(log) if one.cid != self.record)
-
-        read = reading.row_reader(sync.domain, stored)
-        row = list(read(old))
+        row = list(reading.row_reader(sync.domain, stored)(old))
         row[index] = cell = _cell(fields[index], self.value)
         if cell and index in maker.unique:
-            rest = reading.visible(log, (one.position for one in others()))
-            if any(read(record)[index] == cell for record in rest):
+            rest = table.cells.blocks(np.sort(table.positions[table.positions != position]))
+            if any(cell in block.column(index) for block in rest):
                 raise Refused(f"{excerpt(self.column)!r} must be unique, and another row has that.")
         (new,) = maker.records([0], [[one] for one in row])
         if isinstance(new, BadLine):
@@ -74,7 +73,33 @@ class Correction(NamedTuple):
         description = held.version
         if fields[index] != schema.fields[index]:
             description = replace(description, schema=maker.description.schema)
-        return Contents(description, _with(new, others(), sync))
+        if table.copy.partial or not _is_alone(log, held):
+            others = (one for one in held.members(log) if one.position != position)
+            return Contents(description, _with(new, others, sync))
+        own = DatasetMember(position, old.cid, bytes.fromhex(old.header.record or ""))
+        alike = _alike(log, held, own, new, sync)
+        return Contents(description, _with(new, iter(alike), sync), replaced=[own, *alike])
+
+
+def _is_alone(log: Log, held: HeldVersion) -> bool:
+    """Whether the records that no sync has removed are just those of a whole current version."""
+    dataset = held.dataset
+    return (
+        dataset.latest == dataset.committed
+        and not log.datasets.has_reinstated(dataset)
+        and log.datasets.count_unremoved(dataset.id) == held.version.records
+    )
+
+
+def _alike(
+    log: Log, held: HeldVersion, own: DatasetMember, new: SourceRecord, sync: Sync
+) -> list[DatasetMember]:
+    """The other records that have the new record's key or content."""
+    key, digest, _ = Fingerprints(sync.iri).of(new)
+    if new.key is not None and (own.fingerprint or b"").startswith(key):
+        return []
+    found = log.datasets.members_with(held.dataset.id, held.at, [key.hex(), digest.hex()])
+    return [one for one in found if one != own]
 
 
 def _with(

@@ -14,8 +14,8 @@ from factmesh.api.tables import read_options
 from factmesh.assertion import domain_name
 from factmesh.datasets import reading, versions
 from factmesh.datasets.graph_output import write_graphs
-from factmesh.datasets.pages import Selection
 from factmesh.datasets.records import RecordSource, Sync
+from factmesh.datasets.selection import Selection
 from factmesh.datasets.service import Drop, Revert
 from factmesh.datasets.sources.any_file import AnyFile
 from factmesh.datasets.sources.correction import Correction
@@ -186,7 +186,7 @@ async def list_datasets(call: Call) -> list[api.DatasetInfo]:
         with closing(connect(call.site.home.log)) as db:
             log = Log(db)
             return [
-                versions.described(log, held)
+                call.site.datasets.described(log, held)
                 for dataset in log.datasets.all()
                 if call.rights.covers(dataset.source, dataset.domain)
                 if (held := versions.current(log, dataset))
