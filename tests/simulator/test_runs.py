@@ -28,6 +28,10 @@ def test_a_checkpoint_follows_when_only_the_pending_count_has_fallen():
     assert simulate(3131)["checkpoints"]
 
 
+def test_a_session_signs_nothing_for_a_run_that_a_newer_one_has_replaced():
+    assert simulate(201233, 250)["checkpoints"]
+
+
 def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
     def divide(seed):
         require(seed != 1, "It is one")

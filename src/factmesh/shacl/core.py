@@ -7,9 +7,9 @@ from functools import partial
 
 from factmesh.assertion.quads import TYPE, literal_parts
 from factmesh.errors import Refused, excerpt
+from factmesh.formats import regex
 from factmesh.shacl.document import SH, SUPERCLASSES, ShapesGraph, ill_formed
 from factmesh.shacl.shape import Check, ConstraintFailure, Shape, Test, ValidationRun
-from factmesh.formats import regex
 from factmesh.sparql import values
 from factmesh.sparql.functions import language_matches, text_of
 from factmesh.sparql.operators import compare

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from factmesh.errors import BadRequest, excerpt
-from factmesh.sparql import algebra as a
 from factmesh.formats import regex
+from factmesh.sparql import algebra as a
 from factmesh.sparql import values as v
 from factmesh.sparql.functions import FUNCTIONS, plain, resolve
 from factmesh.sparql.graph import Graph

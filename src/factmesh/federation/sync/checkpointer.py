@@ -76,6 +76,11 @@ class Checkpointer:
             schedule.credit = min(_BURST, schedule.credit + max(0, elapsed) / self._interval)
             if self._is_due(schedule, now) and (record := self._record(contract)):
                 is_changed, schedule.signed_at = self._is_changed(schedule), now
+                stored = Runs(self._db).named(contract, schedule.run.id)
+                if stored is None:  # A newer session has replaced the run.
+                    continue
+                if record.offer.open:  # Only the latest root of its tree can be computed.
+                    schedule.run = stored
                 if is_changed or record.in_force(now):
                     frames.append(self._sign(schedule, record, now))
         return frames
@@ -142,8 +147,6 @@ class Checkpointer:
         return True
 
     def _sign(self, schedule: _Schedule, record: ContractRecord, now: int) -> CheckpointOffered:
-        if record.offer.open:  # Only the latest root of its tree can be computed.
-            schedule.run = Runs(self._db).named(record.id, schedule.run.id) or schedule.run
         statement = publisher.sign_checkpoint(self._db, self._identity, record, schedule.run, now)
         schedule.unanswered, schedule.counts = statement, schedule.run.counts
         schedule.pending = statement.read(Checkpoint).pending
