@@ -16,15 +16,22 @@ from factmesh.api import datasets as api
 from factmesh.assertion.dataset import row_id
 from factmesh.config.limits import Limits
 from factmesh.datasets import reading
-from factmesh.datasets.selection import Selected, Selection, select, shown_columns
+from factmesh.datasets.selection import Selected, Selection, shown_columns
 from factmesh.datasets.service import DatasetService
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import Conflict
+from factmesh.exchange.workers.process import Worker
 from factmesh.store import Database, Log, connect
 
 _KEPT_LISTS = 32
 _KEPT_POSITIONS = 8_000_000
 _ATTEMPTS = 3
+
+
+def _select(worker: Worker, held: HeldVersion, wanted: Selection, recheck: bool) -> Selected:
+    from factmesh.datasets.cache.select_rows import select  # noqa: PLC0415 (It loads NumPy.)
+
+    return select(worker, held, wanted, recheck)
 
 
 class RowPages:
@@ -73,7 +80,7 @@ class RowPages:
         orders = self._orders
         async with self._locks.setdefault(name, trio.Lock()):
             order = orders.pop(name, None) or await self._datasets.in_worker(
-                select, held, wanted, recheck
+                _select, held, wanted, recheck
             )
             while orders and (
                 len(orders) >= _KEPT_LISTS

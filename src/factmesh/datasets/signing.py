@@ -13,14 +13,10 @@ from factmesh.assertion import Assertion, Header, Quad, new_nonce, quads, seal
 from factmesh.assertion.dataset import NOTHING, ROW, VERSION_KIND, Description, Version, root_of
 from factmesh.assertion.rows import SELF, RowSealer
 from factmesh.assertion.signed import Annotation
-from factmesh.datasets.cache.files import CacheFiles
-from factmesh.datasets.cache.key_order import members_of
-from factmesh.datasets.cache.record_tree import RecordTree
 from factmesh.datasets.plan import CID_BYTES, KEPT, PendingChange, Plan, read_part
 from factmesh.datasets.records import BadLine, BadLines, Sync
 from factmesh.errors import Refused
 from factmesh.exchange.workers.process import Worker
-from factmesh.store import Log
 from factmesh.store.annotations import FIRST_SYNC, PARENT_SYNC, of_time
 from factmesh.store.log import prepacked
 
@@ -116,11 +112,9 @@ def sign_version(worker: Worker, sync: Sync, plan: Plan, issued: int) -> list[As
 def _root(worker: Worker, plan: Plan, cids: Iterator[str]) -> str:
     if plan.replaced is None or plan.previous is None:
         return root_of(cids)
-    log, previous = Log(worker.db), plan.previous
-    tree = RecordTree(CacheFiles(worker.home, log, previous.dataset.id))
-    if tree.root != previous.version.root:
-        tree.follow(members_of(log, previous))
-    return tree.root_with([*cids], plan.replaced)
+    from factmesh.datasets.cache.key_order import tree_of  # noqa: PLC0415 (It loads NumPy.)
+
+    return tree_of(worker, plan.previous).root_with([*cids], plan.replaced)
 
 
 def is_unchanged(plan: Plan) -> bool:

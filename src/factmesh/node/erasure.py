@@ -13,7 +13,7 @@ from factmesh.cluster.member import LocalMember
 from factmesh.cluster.replica import last_trim
 from factmesh.config.home import Home
 from factmesh.config.limits import Limits
-from factmesh.datasets.cache.files import remove_purged
+from factmesh.datasets.cache.folder import remove_purged
 from factmesh.errors import Unavailable
 from factmesh.exchange.retention.scrub import wait_until_scrubbed
 from factmesh.federation.erasure.holders import Holders

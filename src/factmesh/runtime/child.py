@@ -80,6 +80,7 @@ def spawn(
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", program],
             stdin=subprocess.PIPE,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Or NumPy starts one for each core.
             pass_fds=[theirs.fileno()],
             start_new_session=True,
         )

@@ -6,8 +6,7 @@ import trio
 
 from factmesh.config.home import Home
 from factmesh.datasets import versions
-from factmesh.datasets.cache.files import CacheFiles, remove_purged
-from factmesh.datasets.cache.key_order import CachedTable
+from factmesh.datasets.cache.folder import remove_dataset, remove_purged
 from factmesh.datasets.service import DatasetService
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import FactmeshError
@@ -23,6 +22,8 @@ _LONG_ROWS = 20_000
 
 
 def _fill(worker: Worker, held: HeldVersion) -> None:
+    from factmesh.datasets.cache.key_order import CachedTable  # noqa: PLC0415 (It loads NumPy.)
+
     CachedTable(worker, held).complete()
 
 
@@ -56,7 +57,7 @@ class CacheKeeper:
     async def _follow(self, log: Log, dataset: StoredDataset) -> None:
         held = versions.current(log, dataset)
         if held is None or held.version.schema is None:
-            await trio.to_thread.run_sync(CacheFiles(self._home, log, dataset.id).remove)
+            await trio.to_thread.run_sync(remove_dataset, self._home, dataset.id)
         elif held.version.records >= _LONG_ROWS:
             try:
                 await self._datasets.in_worker(_fill, held)

@@ -27,6 +27,14 @@ def members_of(log: Log, held: HeldVersion) -> Positions:
     return np.sort(np.fromstring(listed, np.int64, sep=","))
 
 
+def tree_of(worker: Worker, held: HeldVersion) -> RecordTree:
+    """The Merkle tree of a current version that is whole here."""
+    tree = RecordTree(CacheFiles(worker.home, log := Log(worker.db), held.dataset.id))
+    if tree.root != held.version.root:
+        tree.follow(members_of(log, held))
+    return tree
+
+
 class CachedTable:
     """A version that is a table. `positions` has its visible rows, in the order of their key.
 
@@ -88,6 +96,11 @@ class CachedTable:
             return False
         (tree := RecordTree(self._files, self._tree_name)).follow(members)
         return tree.root == self._held.version.root
+
+    def others_have(self, position: int, index: int, cell: str) -> bool:
+        """Whether a row other than the one at `position` has this cell in a column."""
+        others = self.cells.blocks(np.sort(self.positions[self.positions != position]))
+        return any(cell in block.column(index) for block in others)
 
     def complete(self) -> None:
         """Store the cells of all rows, and remove the files that this version does not need."""

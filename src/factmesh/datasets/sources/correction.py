@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from factmesh.assertion.dataset import Version
 from factmesh.datasets import reading, versions
-from factmesh.datasets.cache.key_order import CachedTable
 from factmesh.datasets.records import BadLine, Contents, Fingerprints, SourceRecord, Sync
 from factmesh.datasets.rows import TableRecords
 from factmesh.datasets.versions import HeldVersion
@@ -41,6 +39,8 @@ class Correction(NamedTuple):
     value: str
 
     def read(self, worker: Worker, sync: Sync, previous: Version | None) -> Contents:
+        from factmesh.datasets.cache.key_order import CachedTable  # noqa: PLC0415 (It loads NumPy.)
+
         log = Log(worker.db)
         dataset = versions.find(log, sync.domain, sync.name, {sync.source}, own=True)
         held = versions.version_of(log, dataset, None)
@@ -63,10 +63,8 @@ class Correction(NamedTuple):
             raise Conflict("The domain's context has changed. Sync the whole table once.")
         row = list(reading.row_reader(sync.domain, stored)(old))
         row[index] = cell = _cell(fields[index], self.value)
-        if cell and index in maker.unique:
-            rest = table.cells.blocks(np.sort(table.positions[table.positions != position]))
-            if any(cell in block.column(index) for block in rest):
-                raise Refused(f"{excerpt(self.column)!r} must be unique, and another row has that.")
+        if cell and index in maker.unique and table.others_have(position, index, cell):
+            raise Refused(f"{excerpt(self.column)!r} must be unique, and another row has that.")
         (new,) = maker.records([0], [[one] for one in row])
         if isinstance(new, BadLine):
             raise Refused(new.text)

@@ -19,7 +19,6 @@ from factmesh.rdf.json_text import decode_text
 from factmesh.rdf.literals import check_literals
 from factmesh.rdf.problems import Problems
 from factmesh.rdf.rdf_text import SYNTAXES
-from factmesh.rdf.subject_records import split_subjects
 
 RDF = {"records": "subjects"}
 """The `reading` of a dataset that was made from RDF."""
@@ -42,6 +41,8 @@ class RdfFile(NamedTuple):
         return Contents(Description(reading=RDF), self._records(worker, sync))
 
     def _records(self, worker: Worker, sync: Sync) -> Iterator[SourceRecord | BadLine]:
+        from factmesh.rdf.subject_records import split_subjects  # noqa: PLC0415 (It loads NumPy.)
+
         limits, base = worker.limits, base_of(sync.iri)
         with unpacked(self.path, limits) as file:
             syntax = SYNTAXES.get(self.media_type, ox.RdfFormat.N_QUADS)

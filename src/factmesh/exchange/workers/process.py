@@ -1,6 +1,5 @@
 """A worker process, which parses, validates, derives and signs, and never writes."""
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -119,7 +118,6 @@ class Worker:
 
 def main(daemon: Parent, home: Home, limits: Limits) -> None:
     """Answer the calls of `WorkerPool`. A call's state is the revision of the stored models."""
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each core.
     sys.setrecursionlimit(1000 + 10 * limits.message_depth)
     worker, loaded = Worker(home, limits), 0
     while call := daemon.receive():

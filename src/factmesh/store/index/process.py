@@ -63,7 +63,6 @@ def main(
     daemon: Parent, log_path: Path, folder: Path, limits: Limits, only: frozenset[str]
 ) -> None:
     """Answer calls, and send the position that the index has reached whenever that changes."""
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each core.
     try:
         index = OpenIndex(log_path, folder, limits, only)
     except (OSError, sqlite3.Error) as error:
