@@ -1,6 +1,7 @@
 """The fetcher, against a server of the test's own on loopback. Nothing else is ever contacted."""
 
 import gzip
+import ssl
 import threading
 import tracemalloc
 import zlib
@@ -14,8 +15,9 @@ from hypothesis import strategies as st
 
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused, TooLarge, Unavailable
-from factmesh.fetch import Fetcher, FetchSettings, is_public
+from factmesh.fetch import Fetcher, FetchSettings, is_public, wire
 from factmesh.fetch.location import Location
+from tests.node.certificates import certify
 from tests.support import QuietHandler, WebServer
 
 
@@ -107,6 +109,34 @@ async def test_an_allowed_host_is_fetched(server):
     assert (fetched.url, fetched.media_type, fetched.body) == (url, "application/json", b"[1]")
     assert fetched.links == [{"url": "/context", "rel": "alternate"}]
     assert (server.requests[0]["Accept"], server.requests[0]["Host"]) == ("a/b", server.host)
+
+
+@pytest.mark.parametrize(
+    ("headers", "says_goodbye", "is_whole"),
+    [({}, True, True), ({}, False, False), ({"Content_Length": "2"}, False, True)],
+)
+async def test_only_a_length_or_tls_can_end_an_https_body(
+    tmp_path, monkeypatch, headers, says_goodbye, is_whole
+):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certify(tmp_path)))
+    monkeypatch.setattr(wire, "_tls", wire._tls.__wrapped__)  # The cached one trusts no test's key.
+    server, tls = Server(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+
+    def shut_down(connection):
+        with connection, suppress(OSError):
+            if says_goodbye:
+                connection.unwrap()
+
+    server.shutdown_request = shut_down
+    with server.serving():
+        url = server.page(**headers).replace("http", "https")
+        if is_whole:
+            assert (await server.get(url)).body == b"{}"
+        else:
+            with pytest.raises(Unavailable, match="hung up"):
+                await server.get(url)
 
 
 async def test_a_host_may_be_allowed_on_every_port(server):

@@ -1,5 +1,6 @@
 """HTTP requests with address checks, rate limits, redirects and connection reuse."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,9 @@ AGENT = "factmesh"
 _DEFAULT_HEADERS = {"User-Agent": AGENT, "Accept-Encoding": "identity"}
 _REDIRECTS = (301, 302, 303, 307, 308)
 _PERMANENT = (301, 308)
+_WHOLE = (200, 203)
+_TEMPORARY = (202, 408, 429)
+_RANGE_FROM_START = re.compile(r"(?i)bytes 0-(?P<last>[0-9]{1,20})/(?P<size>[0-9]{1,20})")
 _DENIALS = (401, 403, 451)
 _IDLE_CONNECTIONS = 128
 _KNOWN_HOSTS = 10_000
@@ -118,7 +122,7 @@ class FetchSession:
             raise Unavailable(f"It cannot be reached: {error}.") from None
 
     async def whole(self, target: Location, response: HttpConnection) -> Fetched:
-        check_status(response.status)
+        check_status(response)
         too_large = partial(self.limits.exceeded, "fetch_bytes", "It")
         body = await response.body(self.limits.fetch_bytes, too_large)
         return Fetched(target.url, body, response.headers)
@@ -232,9 +236,15 @@ class FetchSession:
         return None
 
 
-def check_status(status: int) -> None:
-    if not 200 <= status < 300:
-        temporary = status >= 500 or status in (408, 429)
+def check_status(response: HttpConnection) -> None:
+    """Raise unless the body is the whole document. Not every status of success promises that."""
+    status = response.status
+    if status == httpx.codes.PARTIAL_CONTENT:
+        covered = _RANGE_FROM_START.fullmatch(response.headers.get("content-range", ""))
+        if not covered or int(covered["last"]) + 1 != int(covered["size"]):
+            raise Unavailable("It answers 206, with only a part.")
+    elif status not in _WHOLE:
+        temporary = status >= 500 or status in _TEMPORARY
         permanent = ForbiddenAddress if status in _DENIALS else NotFound
         raise (Unavailable if temporary else permanent)(f"It answers {status}.")
 

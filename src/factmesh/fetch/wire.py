@@ -11,17 +11,23 @@ import trio
 
 from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.fetch.guard import Origin
-from factmesh.fetch.response import HEAD_BYTES, ResponseParser
+from factmesh.fetch.response import HEAD_BYTES, BadResponse, ResponseParser
 
 FAILURES = (OSError, trio.BrokenResourceError)
 
 _READ_BYTES = 64 << 10
 """Each read allocates this much. From 128 KiB on, that takes system calls."""
 _HEAD = re.compile(r"[A-Z]++ [!-~]++ HTTP/1\.1\r\n(?:[\w-]++: [^\0\r\n]*+\r\n)*+\r\n")
-_tls: Callable[[], ssl.SSLContext] = cache(httpx.create_ssl_context)
 
 OnData = Callable[[int], None]
 """Is told the size of each part of a body, and may raise to stop the download."""
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    context.options &= ~getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)  # Set up to Python 3.11.4.
+    return context
 
 
 def media_type_in(headers: dict[str, str]) -> str:
@@ -66,9 +72,7 @@ class HttpConnection:
                 continue
         stream = stream or await trio.open_tcp_stream(last, origin.port)
         if origin.scheme == "https":
-            stream = trio.SSLStream(
-                stream, _tls(), server_hostname=origin.host, https_compatible=True
-            )
+            stream = trio.SSLStream(stream, _tls(), server_hostname=origin.host)
         return cls(stream, on_data)
 
     @property
@@ -83,7 +87,7 @@ class HttpConnection:
         self._peeked, self._response = b"", (response := ResponseParser())
         await self._stream.send_all(request)
         while not response.status:
-            response.feed(await self._stream.receive_some(_READ_BYTES))
+            response.feed(await self._receive())
         self.status, self.headers = response.status, response.headers
 
     async def read(self) -> bytes:
@@ -93,11 +97,20 @@ class HttpConnection:
             return data
         response = self._response
         while not (response.parts or response.is_complete):
-            response.feed(await self._stream.receive_some(_READ_BYTES))
+            response.feed(await self._receive())
         if data := b"".join(response.parts):
             response.parts.clear()
             self._on_data(len(data))
         return data
+
+    async def _receive(self) -> bytes | bytearray:
+        """By RFC 9112, section 9.8, only TLS's closure alert ends a body that has no length."""
+        try:
+            return await self._stream.receive_some(_READ_BYTES)
+        except trio.BrokenResourceError as error:
+            if isinstance(error.__cause__, ssl.SSLEOFError):
+                raise BadResponse("it hung up without ending TLS") from None
+            raise
 
     async def peek(self, size: int) -> bytes:
         """Return the body's first `size` bytes or more, which `read` will return again."""

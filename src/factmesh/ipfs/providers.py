@@ -122,7 +122,7 @@ async def _read_records(_: Location, response: HttpConnection) -> list[_Record]:
     if response.status == httpx.codes.NOT_FOUND:
         await response.skip()
         return []
-    check_status(response.status)
+    check_status(response)
     if response.media_type == _STREAM and "content-encoding" not in response.headers:
         return await _read_stream(response)
     body = await response.body(_ANSWER_BYTES, lambda: TooLarge("It answers too much."))

@@ -67,12 +67,12 @@ class OverHttp:
         self._session = session
 
     async def _block(self, _: Location, response: HttpConnection) -> bytes:
-        check_status(response.status)
+        check_status(response)
         return await response.body(BLOCK_BYTES, lambda: TooLarge("It sent over 2 MiB."))
 
     async def _ipns_record(self, path: str) -> bytes:
         async def take(_: Location, response: HttpConnection) -> bytes:
-            check_status(response.status)
+            check_status(response)
             if response.media_type != RECORD_TYPE:  # A router says so with status 200.
                 raise NotFound("It has no record.")
             return await response.body(_RECORD_BYTES, lambda: TooLarge("It sent over 10 KiB."))
@@ -85,7 +85,7 @@ class OverHttp:
         """Stream a CAR with no time limit. The caller must detect a stall."""
 
         async def take(_: Location, response: HttpConnection) -> None:
-            check_status(response.status)
+            check_status(response)
             reader = CarReader()
             while data := await response.read():
                 if (blocks := list(reader.feed(data))) and not await keep(blocks):

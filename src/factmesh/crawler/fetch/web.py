@@ -86,7 +86,7 @@ class WebFetcher:
             if old and len(headers) > 1 and response.status == httpx.codes.NOT_MODIFIED:
                 await response.read()
                 return old
-            check_status(response.status)
+            check_status(response)
             if "content-encoding" not in response.headers:
                 start, most = await response.peek(START_BYTES), self._session.limits.fetch_bytes
                 large = int(response.headers.get("content-length", 0)) > most
@@ -136,7 +136,7 @@ class WebFetcher:
         """Fetch robots.txt. By RFC 9309, a missing one allows all and an unreachable one none."""
 
         async def take(_: Location, response: HttpConnection) -> bytes:
-            check_status(response.status)
+            check_status(response)
             try:
                 return await _start_of_robots(response, self._session.limits)
             except Refused as error:  # There are rules, though we cannot tell which.
