@@ -12,6 +12,7 @@ from factmesh.crawler.fetch.robots import Robots
         ("Disallow: /|User-agent: fact|Allow: /|User-agent: factmesh-x|Allow: /", "", "/a"),
         ("Disallow: /a|User-agent: FactMesh/2|User-agent: other|Disallow: /b", "/a", "/b"),
         ("Disallow: /|User-agent: factmesh", "/a", ""),
+        ("Disallow: /a|User-agent: *bot|Disallow: /b|Allow: /a", "/b", "/a"),
         ("Disallow: /a|User-agent: other|Disallow: /b|User-agent: *|Disallow: /c", "/b", "/a /c"),
         ("Sitemap: /map||User-agent: other|Disallow: /a # /b|Disallow:", "/b /A", "/a /ab"),
         ("Crawl-delay: 1|User-agent: other|Disallow: /", "/a", ""),

@@ -10,7 +10,7 @@ _LINE = re.compile(
     rb"\s*:(?P<value>[^#]*)",
     re.IGNORECASE,
 )
-_PRODUCT_TOKEN = re.compile(rb"[\w-]+|\*|")
+_PRODUCT_TOKEN = re.compile(rb"[\w-]+|\*(?!\S)|")
 _SECONDS = re.compile(rb"[0-9]*\.?[0-9]+")
 _KEPT_ESCAPES = re.compile(rb"(%2[5F]|%3F)", re.IGNORECASE)
 
