@@ -294,7 +294,7 @@ def test_a_restore_is_confirmed_only_when_the_inputs_are_back(chain):
     settle(a, b, c)
     restore(b, backup, c)
     settle(b, c)
-    with pytest.raises(Conflict, match=f"what {derived} was derived from"):
+    with pytest.raises(Conflict, match=f"lacks some of what {derived}"):
         b.confirm_restore()
     connect(a, b)
     settle(a, b, c)
@@ -309,7 +309,7 @@ def test_a_restore_is_not_confirmed_if_a_crawled_copy_has_come_back(chain):
     settle(a, b, c)
     restore(a, backup, b)
     settle(a, b, c)
-    with pytest.raises(Conflict, match=f"what {found} was derived from"):
+    with pytest.raises(Conflict, match=f"lacks some of what {found}"):
         a.confirm_restore()
 
 
@@ -382,6 +382,23 @@ def test_a_result_that_is_dated_before_the_backup_is_not_overlooked(
             b.confirm_restore()
     assert purge_and_wait(wait, cid, a, b, c).complete == is_returned
     assert c.content() == set()
+
+
+def test_a_crawled_copy_that_is_dated_before_the_backup_is_not_overlooked(chain, wait, monkeypatch):
+    """A crawl seals a copy when it reads the document, and stores it when it ends."""
+    a, b, c, _ = chain
+    issued, now = times.now(), times.now() + 2 * recovery.CLOCK_MARGIN
+    while times.now() < now:
+        wait()
+    backup = b.backup()
+    with monkeypatch.context() as patch:
+        patch.setattr(times, "now", lambda: issued)
+        copy = b.publish("water", about(), kind="found")
+    settle(a, b, c)
+    restore(b, backup, a, c)
+    settle(a, b, c)
+    with pytest.raises(Conflict, match=f"lacks some of what {copy.cid}"):
+        b.confirm_restore()
 
 
 @pytest.mark.parametrize("closed", ["before the backup", "after the restore", "never"])

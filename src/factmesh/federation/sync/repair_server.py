@@ -13,7 +13,7 @@ from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Entry, Log, Objects
 from factmesh.store.datasets import NEVER
-from factmesh.store.derivations import RESULT_KINDS, may_be_derived
+from factmesh.store.derivations import AGEING_KINDS, may_be_derived
 from factmesh.store.restore_record import Restore
 
 _STEP_POSITIONS = 5000
@@ -55,7 +55,7 @@ def answer(context: SyncContext, peer: Peer, request: Recall | Want, now: int) -
                 break
     if isinstance(request, Want) or request.since is None or not _remembers(log, request.since):
         return Copies(files, list(objects.values()), more)
-    older = _older_results(log, peer.site, request.since, request.after, more or times.FOREVER)
+    older = _older_derived(log, peer.site, request.since, request.after, more or times.FOREVER)
     return Copies(files, list(objects.values()), more, [*omitted, *older])
 
 
@@ -65,13 +65,14 @@ def _remembers(log: Log, since: int) -> bool:
     return restore is None or restore.at < since
 
 
-def _older_results(log: Log, site: str, since: int, after: int, until: int) -> list[str]:
-    """The CIDs of a site's results of rules and pipelines that are dated before a time.
+def _older_derived(log: Log, site: str, since: int, after: int, until: int) -> list[str]:
+    """The CIDs of a site's results and crawled copies that are dated before a time.
 
-    They may have been made after it, since such a result has the date of its input.
+    They may have been stored after it. The result of a rule or a pipeline has the date of its
+    input, and a crawl stores its copies only when it ends.
     """
     positions = log.positions(site, after=after, until=until, notices=False, issued=(NEVER, since))
-    return [cid for cid, header in log.headers(positions) if header.kind in RESULT_KINDS]
+    return [cid for cid, header in log.headers(positions) if header.kind in AGEING_KINDS]
 
 
 def _recalled(context: SyncContext, site: str, recall: Recall) -> Iterator[Step]:
