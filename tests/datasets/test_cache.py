@@ -5,11 +5,14 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from factmesh.assertion.merkle import leaf_hash, merkle_root, root_above
+from factmesh.datasets.cache.cells import Cells
 from factmesh.datasets.conditions import ranks, sort_key
+from factmesh.errors import Refused
 from tests.datasets.steps import wait_for_version, whole
 from tests.datasets.test_pages import cells, correct, page, sync
 from tests.node.maintenance.steps import lose_and_restore
@@ -42,6 +45,11 @@ def test_ranks_order_cells_as_rows_are_ordered(kind, column):
     field = {"name": "a", "type": kind}
     key, rank = sort_key({"fields": [field]}), ranks(field, column)
     assert sorted(column, key=rank.get) == sorted(column, key=lambda cell: key([cell]))
+
+
+def test_a_partners_schema_with_no_columns_is_refused():
+    with pytest.raises(Refused, match="schema cannot be used"):
+        Cells(None, "d", {})
 
 
 def test_the_daemon_does_not_load_numpy():

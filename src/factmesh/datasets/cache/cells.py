@@ -55,8 +55,8 @@ class Cells:
     """Reads the records at ascending positions as rows of a table with this schema."""
 
     def __init__(self, files: CacheFiles, domain: str, schema: dict[str, Any]) -> None:
+        self._read = reading.file_reader(domain, schema)  # It checks the schema.
         self._files, self._fields = files, schema["fields"]
-        self._read = reading.file_reader(domain, schema)
         self.name = name_for([*reading.properties_of(domain, schema).values()])
 
     def ranges(self, positions: Positions) -> Iterator[tuple[str, Positions]]:
