@@ -201,7 +201,7 @@ def test_an_outdated_source_does_not_turn_a_name_back(new_site, router, web):
 
     assert [title_after(0, 0), title_after(1, 2**63), title_after(0, 0)] == ["0", "1", "1"]
     site.stop()
-    site.start()
+    site.start().ready()
     assert [title_after(0, 5), title_after(2, 2**63 + 1), title_after(1, 2**63)] == ["1", "2", "2"]
 
 
