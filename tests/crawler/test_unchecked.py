@@ -234,6 +234,13 @@ def test_parts_are_counted_in_the_verdict_or_else_required(crawl, web):
     assert not crawl(web.put("/crate", crate), secondary=True).complete
 
 
+def test_dead_secondary_links_do_not_crowd_out_a_missing_part(crawl, web):
+    dead = [{"@id": f"dead{number}"} for number in range(30)]
+    crate = entity(see=dead, **{"http://schema.org/hasPart": {"@id": "zinc.csv"}})
+    lines = list(text_of(crawl(web.put("/crate", crate), secondary=True)))
+    assert (lines[0], lines[-1]) == (f"Missing: {web.url}/zinc.csv", "Incomplete.")
+
+
 @pytest.mark.parametrize("status", [200, 403, 404])
 def test_a_web_folder_is_read_by_its_crate_metadata(crawl, web, status):
     folder = web.put("/rain/", "<html>Index of /rain/", "text/html", status)

@@ -126,7 +126,10 @@ def test_an_operator_holds_releases_and_approves_a_request(sites, domain):
     done(a.run("erasure", "hold", cid, "--reason", "Court order\x1b[2J\n7"))
     wait_for_states(b, cid, {b: "erased", a: "held"})
     assert "Court order\\u001B[2J\\n7" in done(b.run("purge", "--status", cid))
-    assert done(a.run("erasure", "approve", "--all")) == ""
+    skipped = a.run("erasure", "approve", "--all")
+    assert done(skipped) == ""
+    assert "leaves out 1 request on hold" in skipped.stderr
+    assert "No erasure request" not in skipped.stderr
     assert a.client.purged_by_source() == []
     assert a.client.hold_erasure(cid, reason=None)[0].due == due
     assert files_holding(a, secret)
@@ -139,6 +142,30 @@ def test_an_operator_holds_releases_and_approves_a_request(sites, domain):
         problem(http.post(hold, json={"cids": [cid], "reason": "Too late"}), 409)
         problem(http.post(hold, json={"cids": [cid], "reason": " "}), 400)
         problem(http.post(hold, json={"cids": [UNKNOWN_CID], "reason": "None"}), 404)
+
+
+@pytest.mark.parametrize("way", ["approve", "purge", "record"])
+def test_held_content_is_deleted_only_by_its_cid_and_with_confirmation(sites, domain, way):
+    (a, b, *_), secret, name = sites, marker(), f"{domain}/people"
+    share(b, a, domain)
+    synced = b.client.sync_dataset(name, f"id,name\n1,{secret}\n2,Bo\n".encode(), key="id")
+    wait_for_version(a, name, synced.cid)
+    (cid,) = b.client.purge_records(name, "1").purged
+    request(a, cid)
+    a.client.hold_erasure(cid, reason="Court order")
+    for choice in (("--key", "1"), ("--where", "id < 9")):
+        refused(a.run("dataset", "purge", name, *choice, "--yes"), cid, "is on hold")
+    deletion = {
+        "approve": ("erasure", "approve", f"<ipfs://{cid}>"),
+        "purge": ("purge", f"ipfs://{cid}"),
+        "record": ("dataset", "purge", name, "--record", cid),
+    }[way]
+    refused(a.run(*deletion, stdin=""), "Court order", "--yes")
+    assert request(a, cid).state == "held"
+    assert files_holding(a, secret)
+    done(a.run(*deletion, "--yes"))
+    wait_for_states(b, cid, {b: "erased", a: "erased"})
+    assert files_holding(a, secret) == []
 
 
 def test_content_that_a_restore_brings_back_is_reported_and_erased_again(

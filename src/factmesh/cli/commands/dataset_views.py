@@ -8,6 +8,7 @@ import click
 from factmesh.cli.arguments import with_client
 from factmesh.cli.commands.datasets import dataset, name_argument, report, source_option
 from factmesh.cli.commands.maintenance import confirm, yes_option
+from factmesh.cli.holds import check_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_records, tell
 from factmesh.client import Client
 from factmesh.errors import Refused
@@ -92,19 +93,21 @@ def purge(
     if sum(bool(chosen[option]) for option in ("key", "where", "record")) != 1:
         raise click.UsageError("Give either --key or --where, or else --record.")
     result = client.purge_records(name, dry_run=True, **chosen)
-    counts = (
-        f"{len(result.purged):,} in its versions and {len(result.derived):,} derived or in views"
-    )
+    named = [chosen["record"]] if chosen["record"] else []
+    check_holds(client, result.purged + result.derived, named=named, agreed=yes or dry_run)
+    records = f"{len(result.purged):,} record{'s' * (len(result.purged) != 1)}"
+    counts = f"{records} in the versions of {name}, and {len(result.derived):,} derived or in views"
     foreseen = result.warnings
     for warning in foreseen:
         tell(f"warning: {warning}")
     if dry_run:
         tell(f"Would purge {counts}. Nothing was purged.")
     else:
-        confirm(f"Purge records of {name}, {counts}? It cannot be undone.", yes)
+        confirm(f"Purge {counts}? It cannot be undone.", yes)
         result = client.purge_records(name, **chosen)
-        tell(f"Purged {counts}. Backups and exports keep their copies, and partners hide theirs.")
-        tell("note: remove the record from your file too, or the next sync adds it again.")
+        tell(f"Purged {counts}. Backups and exports keep their copies.")
+        tell("A source's purge asks partners to erase theirs. See `factmesh purge --status`.")
+        tell("note: remove the record from the source file too, or the next sync adds it again.")
         if not result.scrubbed:
             tell("note: traces are still on disk, as while a backup runs. The daemon keeps trying.")
     for warning in result.warnings:

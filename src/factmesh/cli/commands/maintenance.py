@@ -10,6 +10,7 @@ import click
 
 from factmesh.api.maintenance import MOST_PURGED, Checkup, Purge
 from factmesh.cli.arguments import blaming, with_client
+from factmesh.cli.holds import check_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_named, say_record, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
@@ -213,10 +214,7 @@ def purge(
     if result.earlier_versions:
         stay = " ".join(result.earlier_versions)
         tell(f"note: earlier versions stay, unless you add --with-earlier-versions: {stay}")
-    on_hold = {request.cid for request in client.erasures() if request.state == "held"}
-    for cid in sorted(on_hold.intersection(result.purged + result.derived)):
-        if cid not in cids:
-            raise Refused(f"That would purge {cid}, which is on hold. Release or approve it first.")
+    check_holds(client, result.purged + result.derived, named=cids, agreed=yes or dry_run)
     if not dry_run:
         confirm(f"Purge {counts}? It cannot be undone.", yes)
         result = client.purge(*cids, with_earlier_versions=versions)

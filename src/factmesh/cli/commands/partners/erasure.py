@@ -6,6 +6,7 @@ from factmesh.api.maintenance import MOST_PURGED
 from factmesh.api.partners.erasure import ErasureRequest, Holder, PurgeStatus
 from factmesh.cli.arguments import with_client
 from factmesh.cli.commands.maintenance import confirm, yes_option
+from factmesh.cli.holds import check_holds
 from factmesh.cli.terminal import json_option, say_json, say_table, tell
 from factmesh.client import Client
 
@@ -35,10 +36,19 @@ def approve(client: Client, cids: tuple[str, ...], every: bool, yes: bool, as_js
     if bool(cids) == every:
         raise click.UsageError("Give either CIDs or --all.")
     if every:
-        waiting = (one for one in client.erasures() if one.state == "waiting")
-        cids = tuple(one.cid for one in waiting if not one.unproven)
+        pending = [one for one in client.erasures() if one.state in ("waiting", "held")]
+        cids = tuple(one.cid for one in pending if one.state == "waiting" and not one.unproven)
+        if left := len(pending) - len(cids):
+            tell(
+                f"note: --all leaves out {_requests(left)} on hold or unproven. "
+                "See `factmesh erasure list`."
+            )
+            if not cids and not as_json:
+                return
+    else:
+        check_holds(client, cids, named=cids, agreed=yes)
     if cids:
-        confirm(f"Delete the content of {len(cids):,} requests? It cannot be undone.", yes)
+        confirm(f"Delete the content of {_requests(len(cids))}? It cannot be undone.", yes)
     parts = (cids[start : start + MOST_PURGED] for start in range(0, len(cids), MOST_PURGED))
     _say_requests([request for part in parts for request in client.approve_erasure(*part)], as_json)
 
@@ -56,6 +66,10 @@ def hold(
     if bool(reason and reason.strip()) == release:
         raise click.UsageError("Give either --reason or --release.")
     _say_requests(client.hold_erasure(*cids, reason=None if release else reason), as_json)
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)}"
 
 
 def _detail(item: ErasureRequest | Holder) -> str:
