@@ -81,6 +81,7 @@ class PurgeRecords(Operation[RecordPurge], frozen=True):
 
     `key` has a value for each column of the dataset's key, or the IRI of an RDF subject.
     `record` names a row by the CID of one of its records. With no key, that takes all equal rows.
+    A record under an erasure hold is refused, unless `record` is the CID of the held request.
     """
 
     route = Route("POST", f"{_PATH}/purge")

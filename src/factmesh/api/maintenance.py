@@ -51,6 +51,8 @@ class Purge(Struct, frozen=True):
     """Earlier versions of the purged assertions, which are kept."""
     scrubbed: bool = False
     """Whether the last trace has left the disk. If not, the daemon keeps trying."""
+    on_hold: tuple[str, ...] = ()
+    """What partners derived from the purged assertions, and an erasure hold keeps."""
 
 
 class AgeLimit(Struct, frozen=True):
@@ -119,7 +121,10 @@ class CheckStore(Operation[Checkup], frozen=True):
 
 
 class PurgeAssertions(Operation[Purge], frozen=True):
-    """Permanently remove the content of assertions, and of what was derived from them."""
+    """Permanently remove the content of assertions, and of what was derived from them.
+
+    Content under an erasure hold is refused, unless `cids` has the CID of the held request.
+    """
 
     route = Route("POST", "/v1/purge")
     cids: Annotated[list[str], Meta(min_length=1, max_length=MOST_PURGED)]

@@ -1,4 +1,4 @@
-"""The check that a command does not delete content under an erasure hold by accident."""
+"""What the commands that delete content say of erasure holds. The daemon enforces the holds."""
 
 import sys
 from collections.abc import Iterable
@@ -8,25 +8,18 @@ from factmesh.client import Client
 from factmesh.errors import Refused
 
 
-def check_holds(
-    client: Client, deleted: Iterable[str], *, named: Iterable[str], agreed: bool
+def warn_of_holds(
+    client: Client, named: Iterable[str], warnings: Iterable[str] = (), *, agreed: bool
 ) -> None:
-    """Refuse to delete held content, unless the user `named` its CID and confirms.
+    """Print the daemon's `warnings`, and the holds that deleting the `named` CIDs would end.
 
-    `agreed` means that no confirmation is needed. Otherwise the caller asks on the terminal.
+    Ending a hold takes a confirmation. Unless that is `agreed`, the caller asks on the terminal.
     """
-    reasons = {one.cid: one.reason for one in client.erasures() if one.state == "held"}
-    held = reasons.keys() & _bare(deleted)
-    if unnamed := held - _bare(named):
-        raise Refused(
-            f"That would purge {min(unnamed)}, which is on hold. Release or approve it first."
-        )
-    for cid in sorted(held):
-        tell(f"warning: {cid} is on hold: {reasons[cid]}")
+    cids = {cid.strip().strip("<>").lower().removeprefix("ipfs://") for cid in named}
+    requests = client.erasures() if cids else []
+    held = [one for one in requests if one.state == "held" and one.cid in cids]
+    holds = (f"{one.cid} is on hold: {one.reason}" for one in held)
+    for warning in dict.fromkeys([*warnings, *holds]):
+        tell(f"warning: {warning}")
     if held and not agreed and not sys.stdin.isatty():
         raise Refused("Nothing was deleted. To delete what is on hold, confirm with --yes.")
-
-
-def _bare(cids: Iterable[str]) -> set[str]:
-    """The CIDs as the daemon reads them. A user may give the IRI that a query shows."""
-    return {cid.strip().strip("<>").lower().removeprefix("ipfs://") for cid in cids}

@@ -26,6 +26,7 @@ from factmesh.datasets.view_rows import (
 from factmesh.errors import Conflict, Refused, Unavailable, excerpt
 from factmesh.exchange.retention.purge import purge
 from factmesh.federation.contracts.release_check import ReleaseCheck
+from factmesh.federation.erasure.content import held_content
 from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import times
 from factmesh.keys import Keyring
@@ -243,4 +244,4 @@ class ViewKeeper:
         log, restore = Log(db), RecoveryState(db).restore()
         is_due = restore and log.datasets.last_purge(view.of.source, view.of.domain) > restore.at
         if is_due and (cids := untraceable_rows(log, view)):
-            purge(db, self._keyring.identity, cids)
+            purge(db, self._keyring.identity, cids, held=held_content(db))

@@ -5,6 +5,7 @@ import json
 import msgspec
 import pytest
 
+from factmesh.errors import Refused
 from factmesh.federation.erasure.report import SignedReport
 from factmesh.keys import Statement
 from tests.datasets.steps import wait_for_version
@@ -155,6 +156,10 @@ def test_held_content_is_deleted_only_by_its_cid_and_with_confirmation(sites, do
     a.client.hold_erasure(cid, reason="Court order")
     for choice in (("--key", "1"), ("--where", "id < 9")):
         refused(a.run("dataset", "purge", name, *choice, "--yes"), cid, "is on hold")
+    with pytest.raises(Refused, match=f"{cid}, which is on hold"):
+        a.client.purge_records(name, "1")
+    planned = a.client.purge_records(name, record=cid, dry_run=True)
+    assert planned.warnings == (f"{cid} is on hold: Court order",)
     deletion = {
         "approve": ("erasure", "approve", f"<ipfs://{cid}>"),
         "purge": ("purge", f"ipfs://{cid}"),
@@ -165,6 +170,51 @@ def test_held_content_is_deleted_only_by_its_cid_and_with_confirmation(sites, do
     assert files_holding(a, secret)
     done(a.run(*deletion, "--yes"))
     wait_for_states(b, cid, {b: "erased", a: "erased"})
+    assert files_holding(a, secret) == []
+
+
+def test_a_hold_keeps_an_earlier_version_and_a_views_row(sites, domain):
+    (a, b, *_), secret, name = sites, marker(), f"{domain}/people"
+    share(b, a, domain, allow_forwarding=True)
+    old = b.client.publish(message(fresh(), marker()), domain=domain)
+    new = b.client.publish(message(fresh(), "new"), domain=domain, supersedes=old)
+    synced = b.client.sync_dataset(name, f"id,name\n1,{secret}\n2,Bo\n".encode(), key="id")
+    wait_for_version(a, name, synced.cid)
+    a.client.view_dataset(f"{domain}-out/names", name, columns="name")
+    planned = a.client.purge_records(name, "1", dry_run=True)
+    (record,), (row,) = planned.purged, planned.derived
+    b.client.purge(old, record)
+    for cid in (old, record):
+        request(a, cid)
+    a.client.hold_erasure(old, record, reason="Court order")
+
+    with pytest.raises(Refused, match=f"purge {old}, which is on hold"):
+        a.client.purge(new, with_earlier_versions=True)
+    with pytest.raises(Refused, match=f"{row}, derived from {record}, which is on hold"):
+        a.client.purge(row, old)
+    assert not {old, record, row} & {*a.client.purged_by_source()}
+    assert a.client.purge(old, row, record).purged == (old, row, record)
+    assert files_holding(a, secret) == []
+
+
+def test_the_purge_of_an_input_leaves_a_partners_held_result(sites, domain):
+    (a, b, *_), secret = sites, marker()
+    share(a, b, domain, allow_forwarding=True)
+    share(b, a, domain, share_derived=True)
+    cid = a.client.publish(message(fresh(), secret), domain=domain)
+    wait_for_state(b, cid)
+    wait_for_state(a, copy := b.client.republish(cid))
+    b.client.purge(copy)
+    request(a, copy)
+    assert a.client.purge(cid, dry_run=True).derived == (copy,)
+    a.client.hold_erasure(copy, reason="Court order")
+
+    purged = a.run("purge", cid, "--yes")
+    assert done(purged).split() == [cid]
+    assert f"{copy} is derived from it, and stays on hold" in purged.stderr
+    assert request(a, copy).state == "held"
+    assert files_holding(a, secret)
+    a.client.approve_erasure(copy)
     assert files_holding(a, secret) == []
 
 

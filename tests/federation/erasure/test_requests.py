@@ -15,6 +15,7 @@ from factmesh.federation.erasure.steps import ErasureSteps
 from factmesh.federation.sync import recovery, wire
 from factmesh.formats import times
 from factmesh.keys import Statement
+from factmesh.node.cluster.merge import merge_logs
 from factmesh.store import Log
 from tests.federation.erasure.scenes import agree, restore, settle, states
 from tests.simulator.erasure import ErasingSite
@@ -68,6 +69,29 @@ def test_a_restore_restarts_the_grace_period_so_that_a_lost_hold_can_be_repeated
     wait()
     settle(a, b, c)
     assert purge_status(a.db, a.id, cid).complete
+
+
+def test_a_hold_outlasts_a_merge_with_a_member_that_has_erased(chain):
+    a, b, c, cid = chain
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    (twin := ErasingSite(c.name)).restore(c.backup())
+    twin.step(ErasureSteps.approve, [cid])
+    c.step(ErasureSteps.hold, [cid], "A court order")
+    c.write(lambda db: merge_logs(c.identity, [twin.db], db))
+    assert (c.content(), ErasureRequests(c.db).held()) == ({cid}, [cid])
+
+
+def test_held_content_ages_out(chain, wait):
+    a, b, c, cid = chain
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    c.step(ErasureSteps.hold, [cid], "A court order")
+    Log(c.db).visibility.set_age_limit(a.id, "water", 1)
+    wait()
+    c.write(lambda db: purge.purge_aged([Log(db).position_of(cid)], db))
+    settle(a, b, c)
+    assert (states(a, cid), c.content()) == (["erased"] * 3, set())
 
 
 def test_a_copy_that_comes_late_by_another_route_is_not_stored(wait):

@@ -8,7 +8,7 @@ import click
 from factmesh.cli.arguments import with_client
 from factmesh.cli.commands.datasets import dataset, name_argument, report, source_option
 from factmesh.cli.commands.maintenance import confirm, yes_option
-from factmesh.cli.holds import check_holds
+from factmesh.cli.holds import warn_of_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_records, tell
 from factmesh.client import Client
 from factmesh.errors import Refused
@@ -94,12 +94,10 @@ def purge(
         raise click.UsageError("Give either --key or --where, or else --record.")
     result = client.purge_records(name, dry_run=True, **chosen)
     named = [chosen["record"]] if chosen["record"] else []
-    check_holds(client, result.purged + result.derived, named=named, agreed=yes or dry_run)
+    warn_of_holds(client, named, result.warnings, agreed=yes or dry_run)
     records = f"{len(result.purged):,} record{'s' * (len(result.purged) != 1)}"
     counts = f"{records} in the versions of {name}, and {len(result.derived):,} derived or in views"
     foreseen = result.warnings
-    for warning in foreseen:
-        tell(f"warning: {warning}")
     if dry_run:
         tell(f"Would purge {counts}. Nothing was purged.")
     else:

@@ -10,7 +10,7 @@ import click
 
 from factmesh.api.maintenance import MOST_PURGED, Checkup, Purge
 from factmesh.cli.arguments import blaming, with_client
-from factmesh.cli.holds import check_holds
+from factmesh.cli.holds import warn_of_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_named, say_record, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
@@ -214,7 +214,8 @@ def purge(
     if result.earlier_versions:
         stay = " ".join(result.earlier_versions)
         tell(f"note: earlier versions stay, unless you add --with-earlier-versions: {stay}")
-    check_holds(client, result.purged + result.derived, named=cids, agreed=yes or dry_run)
+    kept = (f"A partner's {cid} is derived from it, and stays on hold." for cid in result.on_hold)
+    warn_of_holds(client, cids, kept, agreed=yes or dry_run)
     if not dry_run:
         confirm(f"Purge {counts}? It cannot be undone.", yes)
         result = client.purge(*cids, with_earlier_versions=versions)

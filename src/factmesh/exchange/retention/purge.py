@@ -1,7 +1,7 @@
 """Purging: choosing the assertions, retracting the site's own, and erasing them from the log."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 
 from factmesh.api.maintenance import Purge
 from factmesh.assertion import Assertion, Header
@@ -15,8 +15,18 @@ from factmesh.store.purges import erase
 from factmesh.store.sqlite.tables import OWNERS
 
 
-def plan(db: sqlite3.Connection, site: str, cids: list[str], *, versions: bool = False) -> Purge:
-    """What `purge` would do."""
+def plan(
+    db: sqlite3.Connection,
+    site: str,
+    cids: list[str],
+    *,
+    versions: bool = False,
+    held: Container[str] = (),
+) -> Purge:
+    """What a purge of these assertions removes. With `versions`, their earlier versions go too.
+
+    So does what partners have derived from them and have purged, unless its CID is `held`.
+    """
     log = Log(db)
     asked: dict[str, None] = {}
     for text in cids:
@@ -32,7 +42,7 @@ def plan(db: sqlite3.Connection, site: str, cids: list[str], *, versions: bool =
     if versions:
         asked, earlier = asked | dict.fromkeys(earlier), []
     headers = {item.assertion.cid: item.assertion.header for item in _with_derived(db, list(asked))}
-    while copies := _purged_by_partners(log, headers):
+    while copies := [cid for cid in _purged_by_partners(log, headers) if cid not in held]:
         headers |= {item.assertion.cid: item.assertion.header for item in _with_derived(db, copies)}
     sharers = {cid for owner in OWNERS if owner.sharers for cid in owner.sharers(db, headers)}
     return Purge(
@@ -43,17 +53,15 @@ def plan(db: sqlite3.Connection, site: str, cids: list[str], *, versions: bool =
         ),
         sharing_files=tuple(sorted(sharers - headers.keys())),
         earlier_versions=tuple(cid for cid in earlier if cid not in headers),
+        on_hold=tuple(_purged_by_partners(log, headers)) if held else (),
     )
 
 
 def purge(
-    db: sqlite3.Connection, identity: Identity, cids: list[str], *, versions: bool = False
+    db: sqlite3.Connection, identity: Identity, cids: list[str], *, held: Container[str] = ()
 ) -> Purge:
-    """Purge assertions and all that this site has derived from them, and retract its own.
-
-    With `versions`, their earlier versions go too.
-    """
-    done = plan(db, identity.site, cids, versions=versions)
+    """Purge assertions and all that this site has derived from them, and retract its own."""
+    done = plan(db, identity.site, cids, held=held)
     purge_exactly(db, identity, [*done.purged, *done.derived])
     return done
 
@@ -85,17 +93,16 @@ def purge_aged(positions: list[int], db: sqlite3.Connection) -> None:
     erase(db, _with_derived(db, cids, AGEING_KINDS), aged=True)
 
 
-def purged_by_source(db: sqlite3.Connection, held: Iterable[str] = ()) -> list[str]:
+def purged_by_source(db: sqlite3.Connection, held: Container[str] = ()) -> list[str]:
     """The CIDs of what is still stored, though its source or an input's source has purged it.
 
-    The CIDs that are `held` are left out, with what was derived from them.
+    The CIDs that are `held` are left out.
     """
     log = Log(db)
     hidden = log.derivations.with_derived(log.purged_by_sources(0))
-    kept = log.derivations.with_derived(list(filter(None, map(log.position_of, held))))
-    stored = sorted(set(hidden).difference(log.positions(purged=True), kept))
+    stored = sorted(set(hidden).difference(log.positions(purged=True)))
     assertions = (entry.assertion for entry in log.each(stored))
-    return [assertion.cid for assertion in assertions if not assertion.header.is_notice]
+    return [one.cid for one in assertions if not one.header.is_notice and one.cid not in held]
 
 
 def _purged_by_partners(log: Log, inputs: dict[str, Header]) -> list[str]:

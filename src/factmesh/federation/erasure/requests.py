@@ -62,6 +62,9 @@ class ErasureRequests(Repository):
     def held(self) -> list[str]:
         return self._column(f"SELECT cid FROM erasure_requests WHERE {_OPEN} AND state = 'held'")
 
+    def on_hold(self) -> list[StoredRequest]:
+        return self._rows(f"WHERE {_OPEN} AND state = 'held' ORDER BY cid")
+
     def counts(self, site: str) -> dict[str, int]:
         """How many open requests of other sources than `site` are in each state."""
         query = f"SELECT state, count(*) FROM erasure_requests WHERE {_OPEN} AND source != ?"

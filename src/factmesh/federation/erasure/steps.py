@@ -22,6 +22,7 @@ from factmesh.federation.contracts.key_trust import KeyHistories, key_denial_rea
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.release_check import ReleaseCheck
 from factmesh.federation.contracts.repository import ContractRecord, ContractRepository
+from factmesh.federation.erasure.content import covered, derived_directly
 from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.report import MOST_RECIPIENTS, Erasure, SignedReport, SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests, StoredRequest
@@ -172,24 +173,13 @@ class ErasureSteps:
         header = self._log.header(request.cid)
         return header is None or (header.source == request.source and not header.is_notice)
 
-    def _derived(self, request: StoredRequest) -> list[str]:
-        """The CIDs of this site's assertions that are made directly from the requested one."""
-        derivations = self._log.derivations
-        dependents = derivations.dependents(request.cid, request.source)
-        return sorted({*dependents, *derivations.of(request.cid)})
-
     def _content(self, request: StoredRequest) -> list[str]:
         """The CIDs that must still be purged for a request."""
         if not self._is_genuine(request):
             return []
         log = self._log
-        roots = filter(None, map(log.position_of, [request.cid, *self._derived(request)]))
-        rows = filter(None, map(log.row, log.derivations.with_derived(list(roots))))
-        return [
-            row.cid
-            for row in rows
-            if not (log.is_purged(row.cid) and log.has_purge_notice(row.cid))
-        ]
+        cids = covered(log, request)
+        return [cid for cid in cids if not (log.is_purged(cid) and log.has_purge_notice(cid))]
 
     def _is_automatic(self, request: StoredRequest) -> bool:
         """Whether the request is proven to be the source's, and a contract obliges this site."""
@@ -223,7 +213,8 @@ class ErasureSteps:
             and release.judge(record, notice).denial_reason in (None, delay)
         }
         copies = [SiteHolding(site, request.source, request.cid) for site in sorted(sites)]
-        return copies + [SiteHolding(self._site, self._site, cid) for cid in self._derived(request)]
+        derived = derived_directly(self._log, request)
+        return copies + [SiteHolding(self._site, self._site, cid) for cid in derived]
 
     def _may_have_lost_permission(self, request: StoredRequest) -> bool:
         """Whether a restore may have lost the forwarding permission, and with it the recipients.

@@ -23,6 +23,7 @@ from factmesh.federation.contracts.key_trust import KeyHistories
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.directory.profiles import Profiles
+from factmesh.federation.erasure.content import held_content
 from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.report import SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
@@ -258,8 +259,9 @@ class _Merge:
         return self._ours.is_purged(cid) and not self._ours.visibility.has_aged_out(cid)
 
     def _purge(self, cids: list[str]) -> None:
-        if cids:
-            purge.purge(self._db, self._identity, cids)
+        held = held_content(self._db)
+        if due := [cid for cid in cids if cid not in held]:
+            purge.purge(self._db, self._identity, due, held=held)
 
     def _restrictions(self) -> None:
         ours, theirs = self._ours.visibility, self._theirs.visibility

@@ -23,6 +23,7 @@ from factmesh.federation.admin import FederationAdmin
 from factmesh.federation.contracts.contract import Ticket, check_offer, contract_id
 from factmesh.federation.contracts.criteria import Criteria
 from factmesh.federation.contracts.repository import ContractRepository
+from factmesh.federation.erasure.content import held_content
 from factmesh.formats import media_types, times
 from factmesh.ndn.consumer.follow_step import FollowStep
 from factmesh.ndn.process import follow
@@ -275,4 +276,4 @@ class GrantFollows:
             await trio.lowlevel.checkpoint()
 
     def _purge_cids(self, cids: list[str], db: sqlite3.Connection) -> None:
-        purge(db, self._context.keyring.identity, cids)
+        purge(db, self._context.keyring.identity, cids, held=held_content(db))

@@ -15,6 +15,7 @@ from factmesh.datasets.view_definitions import DatasetName, ViewDefinition, View
 from factmesh.datasets.views import refuse_view
 from factmesh.errors import BadRequest, Conflict, FactmeshError, NotFound, excerpt
 from factmesh.exchange.retention import purge as purging
+from factmesh.federation.erasure.content import check_holds, held_content
 from factmesh.node.api.handlers import handles
 from factmesh.node.api.request import Call
 from factmesh.node.api.routes.datasets import check_recovered, own_dataset, readable_dataset
@@ -78,19 +79,30 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
     if not (cids or lost):
         missing = f"No version of {op.domain}/{op.name} has such a record, or it is purged already."
         raise NotFound(" ".join([missing, *warnings]))
+
+    def plan(db: sqlite3.Connection) -> tuple[Purge, list[str]]:
+        ended = check_holds(db, cids, named=[op.record] if op.record else [])
+        planned = purging.plan(db, site.id, cids, held=held_content(db))
+        kept = (
+            f"A partner's {cid} is derived from it, and stays on hold." for cid in planned.on_hold
+        )
+        return planned, [*warnings, *ended, *kept]
+
     if op.dry_run:
-        planned = purging.plan(site.database.reader, site.id, cids)
+        planned, warnings = plan(site.database.reader)
         return api.RecordPurge(planned.purged, planned.derived, None, tuple(warnings))
 
-    def purge(db: sqlite3.Connection) -> Purge:
+    def purge(db: sqlite3.Connection) -> tuple[Purge, list[str]]:
         if Log(db).datasets.find(dataset.source, dataset.domain, dataset.iri) != dataset:
             raise Conflict(
                 "The dataset changed during the search, so nothing was purged. Repeat it."
             )
+        done, notes = plan(db)
         purging.purge_lost(db, site.keyring.identity, lost)
-        return purging.purge(db, site.keyring.identity, cids)
+        purging.purge_exactly(db, site.keyring.identity, [*done.purged, *done.derived])
+        return done, notes
 
-    done, version = await site.database.write(purge), None
+    (done, warnings), version = await site.database.write(purge), None
     try:
         version = await _version_without(call, dataset)
         warnings += await site.views.follow(dataset.iri)

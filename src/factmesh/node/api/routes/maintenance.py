@@ -22,7 +22,7 @@ from factmesh.exchange.retention import expiry
 from factmesh.exchange.retention import purge as purging
 from factmesh.exchange.retention.scrub import wait_until_scrubbed
 from factmesh.federation.contracts.public_domains import PublicDomains
-from factmesh.federation.erasure.requests import ErasureRequests
+from factmesh.federation.erasure.content import check_holds, held_content
 from factmesh.federation.sync import restore_gaps
 from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.formats import media_types, times
@@ -67,12 +67,21 @@ async def check(call: Call) -> api.Checkup:
 @handles(api.PurgeAssertions)
 async def purge(call: Call, op: api.PurgeAssertions) -> api.Purge:
     site = call.site
-    cids, versions = op.cids, op.with_earlier_versions
+
+    def plan(db: sqlite3.Connection) -> api.Purge:
+        versions, held = op.with_earlier_versions, held_content(db)
+        planned = purging.plan(db, site.id, op.cids, versions=versions, held=held)
+        check_holds(db, planned.purged, named=op.cids)
+        return planned
+
+    def carry_out(db: sqlite3.Connection) -> api.Purge:
+        done = plan(db)
+        purging.purge_exactly(db, site.keyring.identity, [*done.purged, *done.derived])
+        return done
+
     if op.dry_run:
-        return purging.plan(site.database.reader, site.id, cids, versions=versions)
-    purged = await site.database.write(
-        lambda db: purging.purge(db, site.keyring.identity, cids, versions=versions)
-    )
+        return plan(site.database.reader)
+    purged = await site.database.write(carry_out)
     return replace(purged, scrubbed=await is_scrubbed(site))
 
 
@@ -88,7 +97,7 @@ async def is_scrubbed(site: Site) -> bool:
 async def purged_by_source(call: Call) -> list[str]:
     def listed() -> list[str]:
         with closing(connect(call.site.home.log)) as db:
-            return purging.purged_by_source(db, ErasureRequests(db).held())
+            return purging.purged_by_source(db, held_content(db))
 
     return await trio.to_thread.run_sync(listed)
 
