@@ -279,7 +279,7 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     with pytest.raises(Conflict, match="was derived from"):
         source.client.confirm_recovery()
     planned = source.run("dataset", "purge", "d/t", "--key", "p4", "--dry-run").stderr
-    assert "Would purge 2 records in the versions of d/t" in planned
+    assert "Would purge 2 records in the versions of d/t, and 1 derived or in views" in planned
     result = source.client.purge_records("d/t", "p4")
     (warning,) = result.warnings
     assert len(result.purged) == 2

@@ -17,11 +17,15 @@ def untraceable_rows(log: Log, view: ViewDefinition) -> list[str]:
     return log.datasets.without_inputs(own.id) if own else []
 
 
+def views_of_domain(log: Log, dataset: StoredDataset) -> list[ViewDefinition]:
+    """The views of this dataset and of the others in its domain."""
+    domain = dataset.source, dataset.domain
+    return [v for v in ViewDefinitions(log.db).all() if (v.of.source, v.of.domain) == domain]
+
+
 def taken_along(log: Log, dataset: StoredDataset) -> set[str]:
     """The untraceable rows that go with any purge of a record of this site's dataset."""
-    domain = dataset.source, dataset.domain
-    views = (v for v in ViewDefinitions(log.db).all() if (v.of.source, v.of.domain) == domain)
-    return {cid for view in views for cid in untraceable_rows(log, view)}
+    return {cid for view in views_of_domain(log, dataset) for cid in untraceable_rows(log, view)}
 
 
 def restored_records(log: Log) -> list[RestoredRecord]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from factmesh.api.datasets import Synced
 from factmesh.datasets import versions
 from factmesh.datasets.records import Sync
-from factmesh.datasets.restored_views import untraceable_rows
+from factmesh.datasets.restored_views import untraceable_rows, views_of_domain
 from factmesh.datasets.service import DatasetService
 from factmesh.datasets.view_definitions import ViewDefinition, ViewDefinitions
 from factmesh.datasets.view_rows import (
@@ -32,6 +32,7 @@ from factmesh.formats import times
 from factmesh.keys import Keyring
 from factmesh.runtime.tasks import Signal
 from factmesh.store import Database, Log
+from factmesh.store.datasets import StoredDataset
 
 _logger = logging.getLogger(__name__)
 
@@ -126,6 +127,16 @@ class ViewKeeper:
             if error:
                 warnings.append(f"The view {view.own} is not in step. {error}")
         return warnings
+
+    async def trace_rows(self, dataset: StoredDataset) -> None:
+        """After a restore, sync the views whose untraceable rows a purge in `dataset` would take.
+
+        The rows that partners return have no inputs until a sync links those that are current.
+        """
+        log = Log(self._database.reader)
+        if RecoveryState(log.db).restore():
+            for iri in dict.fromkeys(view.of.iri for view in views_of_domain(log, dataset)):
+                await self.follow(iri)
 
     async def define(self, view: ViewDefinition, *, dry_run: bool, force: bool) -> Synced:
         """Make or change a view, with its first sync. If that is refused, nothing changes."""

@@ -73,6 +73,7 @@ async def export_dataset(call: Call, op: api.ExportDataset) -> Response:
 async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
     site, dataset = call.site, readable_dataset(call, op.domain, op.name, op.source)
     refuse_view(site.database.reader, dataset.iri)
+    await site.views.trace_rows(dataset)
     cids, warnings, lost = await site.datasets.in_worker(
         find_records, dataset, op.key, op.where, op.record
     )
