@@ -83,6 +83,23 @@ def test_a_folder_conforms_once_its_patch_is_applied(crawl, site, web, tmp_path,
     assert values(site, domain, "wasAttributedTo") == agents
 
 
+def test_a_crates_moved_part_and_other_secondary_links_are_patched(crawl, web, tmp_path, domain):
+    def crate(rows, notes):
+        described = {"@id": rows, "http://schema.org/name": "Rows"}
+        root = entity(see=notes, **{"http://schema.org/hasPart": {"@id": rows}})
+        return {"@context": root.pop("@context"), "@graph": [root, described]}
+
+    files = {"ro-crate-metadata.json": json.dumps(crate("rows.csv", "notes.txt"), indent=2)}
+    files |= {"data/rows.csv": domain, "doc/notes.txt": domain}
+    report = crawl(web.folder(folder := tmp_path / "crate", files), secondary=True, repair=True)
+    (patch,) = report.patches
+    assert not report.complete
+    apply(patch.diff, folder)
+    mended = json.loads((folder / "ro-crate-metadata.json").read_text())
+    assert mended == crate("data/rows.csv", "doc/notes.txt")
+    assert crawl(web.add(folder), secondary=True).complete
+
+
 def test_links_on_the_web_are_moved_only_where_that_is_clear(crawl, web, tmp_path):
     for path in ("/new/a", "/new/b", "/new/c.csv", "/one/d.csv", "/two/d.csv", "/new/e.csv"):
         web.put(path, "rows", "text/plain")

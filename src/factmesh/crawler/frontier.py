@@ -87,14 +87,12 @@ class Frontier:
         graph, bounds = self._graph, self._bounds
         with bounds.scope:
             await self._exhaust([graph.root])
-            if request.repair and (missing := self._missing()):
-                before_repair()
-                await self._exhaust(missing)
-                for node in self._missing():
-                    if node.is_absent:
-                        node.moved_to = await self._fetcher.namesake(node)
+            if request.repair:
+                await self._repair(before_repair, secondary=False)
             if request.secondary:
                 await self._exhaust(await trio.to_thread.run_sync(graph.expand_secondary))
+                if request.repair:
+                    await self._repair(before_repair, secondary=True)
         if bounds.scope.cancelled_caught:
             bounds.cut_off("seconds")
             await trio.to_thread.run_sync(graph.settle)
@@ -103,8 +101,21 @@ class Frontier:
         await trio.to_thread.run_sync(graph.drop_unconfirmed)
         await trio.to_thread.run_sync(graph.drop_copies)
 
-    def _missing(self) -> list[CrawlNode]:
-        nodes = self._graph.nodes.values()
+    async def _repair(self, before: Callable[[], None], *, secondary: bool) -> None:
+        """Retry the missing documents that fail the crawl, and look for any that have moved."""
+        missing = self._missing(secondary)
+        if secondary and missing:
+            parts = await trio.to_thread.run_sync(self._graph.parts)
+            missing = [node for node in missing if node.url in parts or node.status == "corrupt"]
+        if missing:
+            before()
+            await self._exhaust(missing)
+        for node in self._missing(secondary):
+            if node.is_absent:
+                node.moved_to = await self._fetcher.namesake(node)
+
+    def _missing(self, secondary: bool) -> list[CrawlNode]:
+        nodes = (n for n in self._graph.nodes.values() if (n.grade == "secondary") == secondary)
         return [node for node in nodes if node.status in ("missing", "corrupt")]
 
     async def _exhaust(self, nodes: list[CrawlNode]) -> None:
