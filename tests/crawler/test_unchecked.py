@@ -237,8 +237,21 @@ def test_parts_are_counted_in_the_verdict_or_else_required(crawl, web):
 def test_dead_secondary_links_do_not_crowd_out_a_missing_part(crawl, web):
     dead = [{"@id": f"dead{number}"} for number in range(30)]
     crate = entity(see=dead, **{"http://schema.org/hasPart": {"@id": "zinc.csv"}})
-    lines = list(text_of(crawl(web.put("/crate", crate), secondary=True)))
-    assert (lines[0], lines[-1]) == (f"Missing: {web.url}/zinc.csv", "Incomplete.")
+    crate["http://schema.org/mainEntity"] = crate["http://schema.org/about"] = {"@id": "zinc.csv"}
+    report, part = crawl(web.put("/crate", crate), secondary=True), f"{web.url}/zinc.csv"
+    assert [one.url for one in report.documents if one.fails_crawl] == [part]
+    assert report.summary[:2] == ["Incomplete.", f"At fault: {part} (missing)."]
+    lines = list(text_of(report))
+    assert (lines[0], lines[-1]) == (f"Missing: {part}", "Incomplete.")
+
+
+def test_a_missing_part_that_is_also_an_agent_is_no_mere_name(crawl, web):
+    crate = entity("zero", by="tool", **{"http://schema.org/hasPart": {"@id": "tool"}})
+    report = crawl(web.put("/crate", crate), secondary=True)
+    assert (report.summary[1], report.names) == (
+        f"At fault: {web.url}/tool (missing), and 1 more.",
+        [],
+    )
 
 
 @pytest.mark.parametrize("status", [200, 403, 404])

@@ -39,6 +39,8 @@ class Document(Struct, omit_defaults=True):
     left_out: bool = False
     stored: str | None = None
     """The CID of the assertion that stores the document."""
+    fails_crawl: bool = False
+    """Whether the document makes the crawl incomplete."""
 
 
 class Violation(Struct):

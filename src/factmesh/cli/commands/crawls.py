@@ -148,7 +148,7 @@ def text_of(report: Report) -> Iterator[str]:
         yield from aligned([(doc.grade, doc.status, doc.url) for doc in documents])
         yield ""
     remarkable = [doc for doc in documents if doc.status != "ok" or doc.withdrawn]
-    remarkable.sort(key=_urgency)
+    remarkable.sort(key=lambda doc: not doc.fails_crawl)
     sound = [doc for doc in documents if doc.status == "ok" and not doc.withdrawn]
     remarkable += [doc for doc in sound if doc.notes and doc.kind != "copy"]
     remarkable += [doc for doc in sound if doc.reason and (not doc.notes or doc.kind == "copy")]
@@ -164,16 +164,6 @@ def text_of(report: Report) -> Iterator[str]:
     yield from _section("suggestions", len(report.patches), patches)
     yield from report.summary[1:]
     yield report.summary[0]
-
-
-def _urgency(doc: Document) -> int:
-    """A sort key, so that dead secondary links do not crowd out what fails the crawl."""
-    if doc.grade != "secondary" or doc.status == "corrupt":
-        return 0
-    if (doc.link or "").endswith("hasPart"):
-        return 1
-    # A part may be reported under another of its links, such as mainEntity.
-    return 2 if doc.parent and doc.url.split("/")[:3] == doc.parent.split("/")[:3] else 3
 
 
 def _section(name: str, count: int, items: Iterator[_Item]) -> Iterator[str]:

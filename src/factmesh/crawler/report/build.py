@@ -32,18 +32,24 @@ class _Counts(NamedTuple):
 
 
 def is_complete(graph: CrawlGraph, cut_off: str | None) -> bool:
-    """Whether the chain of custody and every part that was followed were read, with no corruption.
+    """Whether no limit stopped the crawl, and no document fails it."""
+    return not cut_off and not _failing(graph)
+
+
+def _failing(graph: CrawlGraph) -> set[CrawlNode]:
+    """The corrupt documents, and the unread ones that are parts or in the chain of custody.
 
     Other secondary documents are not required.
     """
     failed = [node for node in graph.nodes.values() if node.status != "ok"]
     parts = graph.parts() if failed else set()
-    return not cut_off and all(
-        (node.grade == "secondary" or node.is_name)
-        and node.status != "corrupt"
-        and node.url not in parts
+    return {
+        node
         for node in failed
-    )
+        if not (node.grade == "secondary" or node.is_name)
+        or node.status == "corrupt"
+        or node.url in parts
+    }
 
 
 def report_of(
@@ -63,7 +69,8 @@ def report_of(
 
     `retracted` counts the stored copies whose originals the crawl found to be withdrawn.
     """
-    chain, nodes = graph.chains(), graph.in_order()
+    chain, nodes, failing = graph.chains(), graph.in_order(), _failing(graph)
+    names = {node for node in nodes if node.is_name} - failing
 
     def violation(fault: DocumentViolation) -> Violation:
         node = checked[fault.part] if checked else graph.root
@@ -90,11 +97,15 @@ def report_of(
         cut_off=cut_off,
         checked=verdict.checked,
         summary=[],
-        documents=[_document(node, citers.get(node.url, [])) for node in nodes if not node.is_name],
+        documents=[
+            _document(node, citers.get(node.url, []), node in failing)
+            for node in nodes
+            if node not in names
+        ],
         violations=list(map(violation, verdict.violations)),
         violation_count=verdict.total,
         warnings=list(map(violation, verdict.warnings)),
-        names=[Name(node.url, node.reason or "") for node in nodes if node.is_name],
+        names=[Name(node.url, node.reason or "") for node in nodes if node in names],
         requests=requests,
         stored=merged.stored if merged else 0,
         unchanged=merged.unchanged if merged else 0,
@@ -122,7 +133,7 @@ def _mend(node: CrawlNode) -> str | None:
     return _FIXES.get((node.status, has_cid(node.url)))
 
 
-def _document(node: CrawlNode, citers: list[str]) -> Document:
+def _document(node: CrawlNode, citers: list[str], fails_crawl: bool) -> Document:
     status, parsed = node.status or "refused", node.parsed
     return Document(
         node.url,
@@ -142,6 +153,7 @@ def _document(node: CrawlNode, citers: list[str]) -> Document:
         withdrawn=node.withdrawn,
         left_out=node.left_out,
         stored=node.stored,
+        fails_crawl=fails_crawl,
     )
 
 
@@ -157,6 +169,10 @@ def _summary(report: Report, merged: Merged | None, counts: _Counts) -> list[str
         lines[0] += f" It did not follow {parts} (hasPart), which --secondary checks."
     if report.cut_off:
         lines.append(f"The crawl was cut off: {report.cut_off}.")
+    elif failing := [document for document in documents if document.fails_crawl]:
+        # The verdict names no URL, because it is kept when a purge removes the report.
+        more = f", and {len(failing) - 1:,} more" if failing[1:] else ""
+        lines.append(f"At fault: {failing[0].url} ({failing[0].status}){more}.")
     lines.append(f"Read {_count(grades.total(), 'document')}{_tally(grades)}.")
     if failed:
         lines.append(f"Could not use {_count(failed.total(), 'document')}{_tally(failed)}.")

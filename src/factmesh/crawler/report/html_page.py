@@ -75,7 +75,7 @@ def _fault(fault: Violation) -> str:
 def _table(report: Report, labels: Mapping[str, str]) -> str:
     faulty = {violation.document for violation in report.violations}
     rows = [(problem_of(doc, faulty), number, doc) for number, doc in enumerate(report.documents)]
-    rows.sort(key=lambda row: not row[0])
+    rows.sort(key=lambda row: (not row[2].fails_crawl, not row[0]))
     body = "".join(_row(*row, labels) for row in rows[:_MAX_ROWS])
     rest = len(rows) - _MAX_ROWS
     more = f'<p class="faint">The JSON report has {rest:,} more.</p>' if rest > 0 else ""

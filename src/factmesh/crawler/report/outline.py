@@ -51,7 +51,8 @@ def _chosen(documents: list[Document], faulty: set[str]) -> dict[int, list[tuple
     """Choose the documents to draw. Maps each to its drawn children and the levels skipped."""
     numbers = {doc.url: number for number, doc in enumerate(documents)}
     parents = [numbers.get(doc.parent or "", 0) for doc in documents]
-    troubled = [n for n, doc in enumerate(documents) if problem_of(doc, faulty)][:_MAX_TROUBLES]
+    troubled = [n for n, doc in enumerate(documents) if problem_of(doc, faulty)]
+    troubled = sorted(troubled, key=lambda n: not documents[n].fails_crawl)[:_MAX_TROUBLES]
     shown, siblings = {0}, defaultdict[int, int](int)
     for number, doc in enumerate(documents[1:], 1):
         near = siblings[parents[number]] < _MAX_SIBLINGS and doc.depth <= _MAX_LEVELS

@@ -99,7 +99,9 @@ function reported(report, outline) {
           ? "withdrawn"
           : null;
   const [verdict, ...summary] = report.summary;
-  const worstFirst = report.documents.toSorted((a, b) => !troubleOf(a) - !troubleOf(b));
+  const worstFirst = report.documents.toSorted(
+    (a, b) => !a.fails_crawl - !b.fails_crawl || !troubleOf(a) - !troubleOf(b),
+  );
   const rows = table(["Document", "Grade", "Status", "Stored as"], worstFirst, (one) => [
     h("code", { title: one.url }, shortUrl(one.url)),
     h("span.whole", capital(one.grade)),
