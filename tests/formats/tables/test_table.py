@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import tracemalloc
 from datetime import date, timedelta
 
@@ -153,11 +154,26 @@ def test_a_column_has_one_type_and_its_cells_keep_their_digits(cells, datatype, 
         'a,b / x,"1,234" / y,n.a.',
         "a;b / x;1.234",
         "a;b / 1.5;2,5",
+        'id,x,y / a,1.5,2 / b,2.5,"2,2"',
+        'id,x,y / a,0,2 / b,"0,2","2,2"',
     ],
 )
-def test_an_ambiguous_number_refuses_the_file_with_both_readings(data):
-    with pytest.raises(Refused, match=r"Line \d: .* is ambiguous.*--decimal \..*--decimal ,"):
+def test_an_ambiguous_number_refuses_the_file_and_names_just_the_options_that_work(data):
+    def works(**options):
+        return not any(isinstance(row, str) for row in rows(data, **options))
+
+    with pytest.raises(Refused, match=r"Line \d: .* is ambiguous") as refusal:
         read(data)
+    text = str(refusal.value)
+    assert re.findall("--decimal (.)", text) == [mark for mark in ".," if works(decimal=mark)]
+    assert works(text=tuple(re.findall(r"--text '(\w+)'", text)))
+
+
+def test_the_option_for_a_point_works_against_a_schemas_decimal_comma():
+    field = {"type": "number", "decimalChar": ","}
+    with pytest.raises(Refused, match=r"Give --decimal \."):
+        column("1.234", field=field)
+    assert column("1.234", field=field, decimal=".") == ("decimal", ["1.234"])
 
 
 def test_the_earliest_cells_are_the_examples():

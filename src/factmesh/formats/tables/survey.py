@@ -7,9 +7,10 @@ numbers has a few dozen shapes, so nothing here runs for each cell.
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.numbers import is_accounting, narrow, read_number, split_unit
@@ -29,6 +30,7 @@ _CODE_LENGTHS = range(6, 16)
 _BARE_EXPONENT = re.compile("[0-9]+[eE][0-9]+")
 _SHAPE = str.maketrans("\x01012345678", "0999999999")
 _SAMPLES = 3
+_MOST_NAMED = 10
 _ENOUGH_WORDS = 100
 """With more different words or units than this, a column is text whatever follows."""
 
@@ -205,10 +207,36 @@ def find_decimal(columns: Iterable[ColumnSurvey], separator: str, numeric: set[s
     `numeric` names the columns that are known to hold numbers, so that 2,5 cannot be a list.
     """
     columns = list(columns)
+    if not (doubt := _ambiguous(columns, separator, numeric)):
+        return "," if _first(columns, *_COMMA) else "." if _first(columns, *_FRACTIONS) else None
+    line, cell = doubt
+    other = _first(columns, *(_COMMA if "." in cell and "," not in cell else _POINT))
+    beside = f" beside {excerpt(other[1])} on line {other[0]}" if other else ""
+    # A mark is offered only if it leaves no cell of these columns unreadable.
+    readings = " or ".join(
+        f"{read_number(cell, mark)} (--decimal {mark})"
+        for mark, unreadable in ((".", _COMMA), (",", _POINT))
+        if not _first(columns, *unreadable)
+    )
+    advice = f"It may be {readings}." if readings else "No one decimal mark fits both."
+    names = [*islice(_ambiguous_columns(columns, separator, numeric), _MOST_NAMED + 1)]
+    options = " ".join(f"--text {excerpt(name)!r}" for name in names[:_MOST_NAMED])
+    more = ", and likewise for further columns" if names[_MOST_NAMED:] else ""
+    raise Refused(
+        f"Line {line}: {excerpt(cell)} is ambiguous{beside}. {advice} "
+        f"To keep it as written, give {options}{more}."
+    )
 
-    def first(*kinds: str) -> tuple[int, str] | None:
-        return min(filter(None, (column.first(*kinds) for column in columns)), default=None)
 
+def _first(columns: list[ColumnSurvey], *kinds: str) -> tuple[int, str] | None:
+    return min(filter(None, (column.first(*kinds) for column in columns)), default=None)
+
+
+def _ambiguous(
+    columns: list[ColumnSurvey], separator: str, numeric: set[str]
+) -> tuple[int, str] | None:
+    """The line and cell that leave the decimal mark of these columns in doubt, if any do."""
+    first = partial(_first, columns)
     if comma := first(*_COMMA):
         # A point is dropped as a group's mark only if some number proves that use of it.
         doubt = first(*_POINT) and comma
@@ -225,21 +253,24 @@ def find_decimal(columns: Iterable[ColumnSurvey], separator: str, numeric: set[s
         doubt = None if first("1,234.5") else min(filter(None, mixed), default=None)
     else:
         doubt = first("1,234") or (first("1.234") if separator == ";" else None)
-    if doubt:
-        line, cell = doubt
-        readings = (f"{read_number(cell, mark) or 'no number'} (--decimal {mark})" for mark in ".,")
-        other = first(*(_COMMA if "." in cell and "," not in cell else _POINT))
-        beside = f" beside {excerpt(other[1])} on line {other[0]}" if other else ""
-        name = next(column.name for column in columns if doubt in map(column.first, _FRACTIONS))
-        raise Refused(
-            f"Line {line}: {excerpt(cell)} is ambiguous{beside}. It may be "
-            f"{' or '.join(readings)}. To keep it as written, give --text {excerpt(name)!r}."
-        )
-    return "," if comma else "." if first(*_FRACTIONS) else None
+    return doubt
 
 
-def overrides_comma(columns: Iterable[ColumnSurvey], separator: str) -> bool:
-    """Whether columns that are said to have decimal commas plainly have points, as in an export."""
+def _ambiguous_columns(
+    columns: list[ColumnSurvey], separator: str, numeric: set[str]
+) -> Iterator[str]:
+    """The names of the columns that must be text for the others to have a clear decimal mark."""
+    while doubt := _ambiguous(columns, separator, numeric):
+        column = next(one for one in columns if doubt in map(one.first, _FRACTIONS))
+        yield column.name
+        columns = [one for one in columns if one is not column]
+
+
+def overrides_comma(columns: Iterable[ColumnSurvey], separator: str, option: str | None) -> bool:
+    """Whether columns that are said to have decimal commas plainly have points, as in an export.
+
+    `option` is the mark that the user has given, which settles a cell such as 1.234.
+    """
     columns = list(columns)
     if any(column.first(*_COMMA, "1,234") for column in columns):
         return False
@@ -247,6 +278,8 @@ def overrides_comma(columns: Iterable[ColumnSurvey], separator: str) -> bool:
         return True
     doubt = min(filter(None, (column.first("1.234") for column in columns)), default=None)
     if doubt and separator not in ";\t|":
+        if option == ".":
+            return True
         raise Refused(
             f"Line {doubt[0]}: {doubt[1]} is ambiguous, as no number has the decimal comma that is "
             "expected. Give --decimal . or, if points group thousands, save it with semicolons."

@@ -280,7 +280,9 @@ class Table:
         separator = self.records.separator
         pairs = zip(self.surveys, fields, strict=True)
         marks = {one: field.decimal_char or mark for one, field in pairs if field.is_numeric}
-        self._has_points = overrides_comma((one for one in marks if marks[one] == ","), separator)
+        self._has_points = overrides_comma(
+            (one for one in marks if marks[one] == ","), separator, mark
+        )
         certain = {name for name, field in self._given.items() if field.is_numeric}
         found = find_decimal((one for one in marks if not marks[one]), separator, certain)
         return "." if self._has_points else mark or found
