@@ -149,8 +149,11 @@ class PeerProtocol:
             elif record.id in self._subscribed or record.id in self._served:
                 self._tell_of_ending(record)
 
-    def next_frame(self, now: int) -> Frame | None:
-        """The next frame to send. Raises `Refused` if the peer's key is retired or distrusted."""
+    def next_frame(self, now: int, *, gathering: bool = False) -> Frame | None:
+        """The next frame to send, which is no batch while the session is `gathering` entries.
+
+        Raises `Refused` if the peer's key is retired or distrusted.
+        """
         KeyHistories(self._context.db).check_current(self.peer.history)
         self._replies += self.checkpointer.due(now)
         if about := self.about.next_frame(now):
@@ -159,7 +162,7 @@ class PeerProtocol:
             return self._replies.popleft()
         if self._recall or self._context.recovery.waits(now):
             return None
-        return self.inquiries.next_frame() or self.sender.next_batch(now)
+        return self.inquiries.next_frame() or (None if gathering else self.sender.next_batch(now))
 
     def receive(self, frame: Frame | CheckedBatch, now: int) -> Write | None:
         """Handle a frame. This or the `Write` raises `Refused` if the peer breaks the protocol."""

@@ -30,6 +30,7 @@ from factmesh.federation.sync.wire import BATCH_BYTES, DATASETS, WINDOW, Ack, Ba
 from factmesh.store import Cursor, Entry, Hidden, Inspection, Log, Objects
 
 _STEP_ENTRIES = 1000
+_FEW_COPIES = 100
 _KEPT_OBJECTS = 10_000
 
 # What a public subscriber's step costs beside the bytes that it reads, counted as bytes.
@@ -146,6 +147,11 @@ class Sender:
     def throttled(self) -> bool:
         """Whether a feed waits only for the public rate limit or for recovery."""
         return bool(self._ready) and len(self._unacknowledged) < WINDOW
+
+    def is_trickle(self, batch: Batch) -> bool:
+        """Whether the batch that was just built shows that entries come fast, but few at once."""
+        is_busy = len(batch.copies) > 1 or len(self._unacknowledged) > 1
+        return is_busy and 0 < len(batch.copies) < _FEW_COPIES and not batch.behind
 
     def caught_up(self, record: ContractRecord) -> bool:
         """Whether all is sent and `record` has the last acknowledgement and final counts."""

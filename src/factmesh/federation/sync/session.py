@@ -19,6 +19,8 @@ from factmesh.p2p.yamux_patch import ConnectionLost
 from factmesh.runtime.tasks import Signal
 from factmesh.store import Database
 
+_GATHER_SECONDS = 0.05
+"""The pause between small batches of a busy feed. Each costs both sites a sync of the log."""
 _THROTTLE_SECONDS = 0.05
 
 
@@ -121,16 +123,20 @@ class PeerSession:
 
     async def _send(self) -> None:
         pause = min(wire.PING_SECONDS, self._limits.peer_silence_seconds / 3)
-        ping_at = trio.current_time() + pause
+        ping_at, gathered_at = trio.current_time() + pause, 0.0
         can_compress = wire.ZSTD in self.protocol.peer.hello.features
         while True:
             await self._database.barrier(recent=True)
             wakeup = self._wakeup.next_event
-            frame = self.protocol.next_frame(times.now())
-            if frame is None and trio.current_time() < ping_at:
-                with trio.move_on_at(min(ping_at, trio.current_time() + self._longest_wait())):
+            gathering = (now := trio.current_time()) < gathered_at
+            frame = self.protocol.next_frame(times.now(), gathering=gathering)
+            if frame is None and now < ping_at:
+                due_at = gathered_at if gathering else now + self._longest_wait()
+                with trio.move_on_at(min(ping_at, due_at)):
                     await wakeup.wait()
                 continue
+            if isinstance(frame, wire.Batch) and self.protocol.sender.is_trickle(frame):
+                gathered_at = now + _GATHER_SECONDS
             # Most of a batch is repeated IRIs. One assertion alone is sent sooner as it is.
             compress = can_compress and isinstance(frame, wire.Batch) and len(frame.copies) > 1
             await self._channel.send(frame or wire.Ping(), compress=compress)
