@@ -23,3 +23,9 @@ def warn_of_holds(
         tell(f"warning: {warning}")
     if held and not agreed and not sys.stdin.isatty():
         raise Refused("Nothing was deleted. To delete what is on hold, confirm with --yes.")
+
+
+def check_no_new_hold(client: Client, chosen: Iterable[str]) -> None:
+    """Refuse CIDs that a command has chosen, if one was put on hold while the user was asked."""
+    if held := {one.cid for one in client.erasures() if one.state == "held"}.intersection(chosen):
+        raise Refused(f"Nothing was deleted, as {min(held)} has just been put on hold.")

@@ -1,6 +1,10 @@
 """Erasure between real daemons. `a` waits a week, and the others hardly at all."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -171,6 +175,28 @@ def test_held_content_is_deleted_only_by_its_cid_and_with_confirmation(sites, do
     done(a.run(*deletion, "--yes"))
     wait_for_states(b, cid, {b: "erased", a: "erased"})
     assert files_holding(a, secret) == []
+
+
+@pytest.mark.parametrize("line", ["erasure approve --all", "purge --purged-by-source"])
+def test_a_hold_that_is_placed_during_the_question_counts(sites, domain, line):
+    a, b, *_ = sites
+    share(b, a, domain)
+    wait_for_state(a, cid := b.client.publish(message(fresh(), marker()), domain=domain))
+    b.client.purge(cid)
+    request(a, cid)
+    keyboard, terminal = pty.openpty()
+    words = [sys.executable, "-m", "factmesh", "--home", a.home.path, *line.split()]
+    with subprocess.Popen(words, stdin=terminal, stderr=subprocess.PIPE) as process:
+        said = b""
+        while b"undone" not in said and (more := process.stderr.read1()):
+            said += more
+        a.client.hold_erasure(cid, reason="Court order")
+        os.write(keyboard, b"y\n")
+        assert b"has just been put on hold" in process.stderr.read()
+    for descriptor in (keyboard, terminal):
+        os.close(descriptor)
+    assert request(a, cid).state == "held"
+    a.client.approve_erasure(cid)
 
 
 def test_a_hold_keeps_an_earlier_version_and_a_views_row(sites, domain):

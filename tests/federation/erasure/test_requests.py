@@ -82,6 +82,22 @@ def test_a_hold_outlasts_a_merge_with_a_member_that_has_erased(chain):
     assert (c.content(), ErasureRequests(c.db).held()) == ({cid}, [cid])
 
 
+def test_a_purge_that_returns_after_a_restore_leaves_a_partners_held_result(chain):
+    a, b, c, cid = chain
+    agree(b, a)
+    result = b.publish("water", about(), derived_from=(cid,)).cid
+    settle(a, b, c)
+    b.do(purge.purge, [result])
+    settle(a, b, c)
+    a.step(ErasureSteps.hold, [result], "A court order")
+    backup = a.backup()
+    a.do(purge.purge, [cid])
+    settle(a, b, c)
+    restore(a, backup, b)
+    settle(a, b, c)
+    assert a.content() == {result}
+
+
 def test_held_content_ages_out(chain, wait):
     a, b, c, cid = chain
     a.do(purge.purge, [cid])

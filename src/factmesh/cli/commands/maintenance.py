@@ -10,7 +10,7 @@ import click
 
 from factmesh.api.maintenance import MOST_PURGED, Checkup, Purge
 from factmesh.cli.arguments import blaming, with_client
-from factmesh.cli.holds import warn_of_holds
+from factmesh.cli.holds import check_no_new_hold, warn_of_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_named, say_record, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
@@ -218,6 +218,8 @@ def purge(
     warn_of_holds(client, cids, kept, agreed=yes or dry_run)
     if not dry_run:
         confirm(f"Purge {counts}? It cannot be undone.", yes)
+        if purged_by_source:
+            check_no_new_hold(client, cids)
         result = client.purge(*cids, with_earlier_versions=versions)
         tell(f"Purged {counts}. Backups and exports keep their copies.")
         if result.retracted:

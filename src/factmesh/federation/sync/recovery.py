@@ -13,6 +13,7 @@ from factmesh.federation.contracts import commands
 from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
+from factmesh.federation.erasure.content import held_content
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.sync.wire import Copies, Recall
 from factmesh.formats import times
@@ -195,7 +196,7 @@ def admit(
     # No erasure request follows for the site's own input, so what was derived from it goes now.
     purged += [one.cid for one in late if _has_own_purged_input(log, one)]
     if purged:
-        purge.purge(db, identity, purged)
+        purge.purge(db, identity, purged, held=held_content(db))
     for assertion in late:
         if not log.has_purge_notice(assertion.cid):
             log.append([notices.notice_for(identity, assertion, times.now(), purged=True)])

@@ -6,7 +6,7 @@ from factmesh.api.maintenance import MOST_PURGED
 from factmesh.api.partners.erasure import ErasureRequest, Holder, PurgeStatus
 from factmesh.cli.arguments import with_client
 from factmesh.cli.commands.maintenance import confirm, yes_option
-from factmesh.cli.holds import warn_of_holds
+from factmesh.cli.holds import check_no_new_hold, warn_of_holds
 from factmesh.cli.terminal import json_option, say_json, say_table, tell
 from factmesh.client import Client
 
@@ -49,6 +49,8 @@ def approve(client: Client, cids: tuple[str, ...], every: bool, yes: bool, as_js
         warn_of_holds(client, cids, agreed=yes)
     if cids:
         confirm(f"Delete the content of {_requests(len(cids))}? It cannot be undone.", yes)
+    if every:
+        check_no_new_hold(client, cids)
     parts = (cids[start : start + MOST_PURGED] for start in range(0, len(cids), MOST_PURGED))
     _say_requests([request for part in parts for request in client.approve_erasure(*part)], as_json)
 
