@@ -35,7 +35,7 @@ def test_a_kill_leaves_a_whole_version_and_a_new_index_agrees(new_site, domain, 
 
 
 def test_limits(new_site, name):
-    text = numbered(5, 1)
+    text = numbered(20_000, 1)  # A worker could finish a few rows before the daemon looks.
     site = new_site({"limits": {"dataset_bytes": len(text), "dataset_seconds": 1e-6}})
     for rows, limit in ((f"{text}\n", "dataset_bytes"), (text, "dataset_seconds")):
         with pytest.raises(TooLarge, match=limit):

@@ -32,6 +32,10 @@ def test_a_session_signs_nothing_for_a_run_that_a_newer_one_has_replaced():
     assert simulate(201233, 250)["checkpoints"]
 
 
+def test_a_restored_site_asks_a_partner_again_whose_thief_has_answered():
+    assert simulate(204169, 250)["steal"]
+
+
 def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
     def divide(seed):
         require(seed != 1, "It is one")

@@ -5,6 +5,7 @@ from factmesh.errors import Refused
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.keys import KeyHistory
 from factmesh.store import Repository, own_tables, signer_of
+from factmesh.store.recovery.answers import RecallAnswers
 from factmesh.store.visibility import Visibility
 
 
@@ -38,7 +39,9 @@ class KeyHistories(Repository):
             (shown.site, shown.data),
         )
         if known and shown.stolen != known.stolen:
-            ContractRepository(self._db).rewind(shown.site)  # A thief may have moved our cursors.
+            # A thief may have moved our cursors, or answered a recall in the site's place.
+            ContractRepository(self._db).rewind(shown.site)
+            RecallAnswers(self._db).forget([shown.site])
         return shown
 
     def check_current(self, shown: KeyHistory) -> None:

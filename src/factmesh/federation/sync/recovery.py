@@ -19,7 +19,8 @@ from factmesh.federation.sync.wire import Copies, Recall
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity
-from factmesh.store import Derivations, Log, Objects, Repository, own_tables, signer_of
+from factmesh.store import Derivations, Log, Objects, Repository, signer_of
+from factmesh.store.recovery.answers import RecallAnswers
 from factmesh.store.recovery.forks import Forks
 from factmesh.store.recovery.returned import ReturnedMessages
 from factmesh.store.restore_record import Restore
@@ -42,7 +43,7 @@ class RecoveryState(Repository):
         elif last:
             restore = restore._replace(earlier=last.last_unconfirmed)
         restore.save(self._db)
-        self._db.execute("DELETE FROM heard")
+        RecallAnswers(self._db).forget(self.answers())
         Forks(self._db).forget()
         PublicDomains(self._db).hold_all()
         return restore
@@ -53,19 +54,19 @@ class RecoveryState(Repository):
     def recall_for(self, site: str) -> Recall | None:
         """The `Recall` to send, if any. Public subscribers are asked only for notices."""
         restore = self.restore()
-        if not restore or self._exists("SELECT 1 FROM heard WHERE site = ?", (site,)):
+        if not restore or RecallAnswers(self._db).has(site):
             return None
         partner = ContractRepository(self._db).is_partner(site)
         return Recall(since=max(0, restore.taken - CLOCK_MARGIN) if partner else None)
 
     def note_heard(self, site: str, *, whole: bool = False) -> None:
-        self._db.execute("INSERT OR IGNORE INTO heard (site, whole) VALUES (?, ?)", (site, whole))
+        RecallAnswers(self._db).add(site, whole=whole)
         former = set(self.answers()).difference(ContractRepository(self._db).parties())
-        self._db.executemany("DELETE FROM heard WHERE site = ?", zip(former))
+        RecallAnswers(self._db).forget(former)
 
     def answers(self) -> dict[str, bool]:
         """The peers that have answered, and whether each answer was `is_whole` on every page."""
-        return dict(self._db.execute("SELECT site, whole FROM heard"))
+        return RecallAnswers(self._db).all()
 
     def awaited(self) -> list[str]:
         """The partners under the backup's contracts that have yet to answer."""
@@ -211,6 +212,3 @@ def _has_own_purged_input(log: Log, derived: Assertion) -> bool:
     inputs = filter(log.has_purge_notice, derived.header.derived_from)
     sources = (header.source for header in map(log.header, inputs) if header)
     return derived.header.source in sources
-
-
-own_tables(__name__, "heard", on_purge=None)
