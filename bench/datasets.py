@@ -2,8 +2,8 @@
 
     python -m bench.datasets [--rows N] [--columns N] [--alone]
 
-Each figure is CPU time over all processes of both sites, until the partner can query the result.
-Memory is the most that the publisher's processes held together.
+Each figure is CPU time over all processes of both sites, until the partner can query the result
+and both are idle. Memory is the most that the publisher's processes held together.
 """
 
 import argparse
@@ -82,6 +82,14 @@ def wait_for_rows(site, night, count):
     assert client.query(query) == [{"n": count}]
 
 
+def wait_until_idle(sites):
+    """Wait for what the sites do afterwards, such as filling the cache of tables."""
+    before = -1
+    while (spent := sum(used(sites).values())) - before > 0.1:
+        before = spent
+        time.sleep(1)
+
+
 def factmesh_steps(folder, files, rows, alone):
     with ExitStack() as stack:
         names = ["publisher"] if alone else ["publisher", "partner"]
@@ -104,6 +112,7 @@ def factmesh_steps(folder, files, rows, alone):
                 run()
                 for site in reversed(sites.values()) if step != "get" else ():
                     wait_for_rows(site, number, rows)
+                wait_until_idle(sites)
             finally:
                 done.set()
             spent = {part: now - before.get(part, 0) for part, now in used(sites).items()}
