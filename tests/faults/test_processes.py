@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from factmesh.errors import NoDaemon, Unavailable
+from factmesh.errors import NoDaemon, Suspended, Unavailable
 from tests.crawler.mocks import serving
 from tests.faults.load import PATIENCE, SETTINGS, Mesh, patiently, size
 from tests.faults.oracle import judge
@@ -49,7 +49,9 @@ def revive(site):
 
 def save_index(site):
     """Have the index write a segment."""
-    patiently(site.client.publish, {"padding": SEGMENT_FULL}, domain="padding")
+    with suppress(Suspended):  # Its worker may have been killed just now.
+        patiently(site.client.publish, {"padding": SEGMENT_FULL}, domain="padding")
+    wait_for("the suspended messages", lambda: not patiently(site.client.suspended), PATIENCE)
     patiently(site.client.ask, "ASK {}")
 
 

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from factmesh.federation.contracts.release_check import ReleaseCheck, Verdict
+from factmesh.federation.erasure import steps
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.steps import ErasureSteps
 from factmesh.federation.sync.inquiries import Inquiries
@@ -35,7 +36,7 @@ FAULTS = {
     "a forwarder holds back an erasure": (ReleaseCheck, "judge", _withheld_and_concealed),
     "a notice is lost on its way": (_BatchBuilder, "add", _not_sent),
     "a forwarder passes on no report": (Inquiries, "_concerns", lambda s, h, _: h.site == s._site),
-    "derived assertions are not followed": (ErasureSteps, "_derived", lambda *_: []),
+    "derived assertions are not followed": (steps, "derived_directly", lambda *_: []),
     "a confirmation precedes the scrub": (
         ErasureRequests,
         "progress",
@@ -76,6 +77,6 @@ def test_no_site_does_wrong_in_a_rare_run(run):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, monkeypatch):
-    monkeypatch.setattr(*FAULTS[fault], raising=False)
+    monkeypatch.setattr(*FAULTS[fault], raising="_grace" not in FAULTS[fault])
     with pytest.raises(Breach):
         list(map(simulate, range(100)))

@@ -203,6 +203,7 @@ def test_a_hold_keeps_an_earlier_version_and_a_views_row(sites, domain):
     (a, b, *_), secret, name = sites, marker(), f"{domain}/people"
     share(b, a, domain, allow_forwarding=True)
     old = b.client.publish(message(fresh(), marker()), domain=domain)
+    wait_for_state(a, old)
     new = b.client.publish(message(fresh(), "new"), domain=domain, supersedes=old)
     synced = b.client.sync_dataset(name, f"id,name\n1,{secret}\n2,Bo\n".encode(), key="id")
     wait_for_version(a, name, synced.cid)
