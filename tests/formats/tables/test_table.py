@@ -318,7 +318,7 @@ def test_a_title_that_may_be_the_header_is_left_to_the_user():
         ('a,b / 1,2 / "3,4 / ', "line 3"),
         ("a,b\nSüd,1".encode("cp1252"), "Line 2 .* --encoding windows-1252 it reads 'Süd,1'"),
         ("a,b\nx,1".encode("utf-16-le"), "--encoding utf-16-le"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
     ],
 )
 def test_an_unreadable_file_is_refused_with_its_cause(data, cause):
