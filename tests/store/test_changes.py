@@ -93,3 +93,20 @@ def test_a_watch_that_comes_during_a_commit_hears_of_it(database):
 
     trio.run(database.write, work)
     assert calls == ["late"]
+
+
+async def test_gathered_writes_share_a_commit_and_hold_up_no_other(database):
+    commits = []
+    database.on_change({"partners"}, lambda: commits.append(sites()))
+
+    def sites():
+        return "".join(site for (site,) in database.reader.execute("SELECT site FROM partners"))
+
+    async def write(site):
+        await database.write(lambda db: db.execute(PUT, (site, b"")).close(), gather=site != "a")
+        assert site in sites()
+
+    async with trio.open_nursery() as nursery:
+        for site in "bca":
+            nursery.start_soon(write, site)
+    assert commits == ["a", "abc"]

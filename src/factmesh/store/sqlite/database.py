@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -36,6 +36,7 @@ _ERASE_PAGES = 2048
 _READER_SECONDS = 2
 _CURRENT_RETRY_SECONDS = 0.25
 _LARGE_BYTES = 16 << 20
+_GATHER_SECONDS = 0.02
 
 Result = TypeVar("Result")
 
@@ -78,6 +79,7 @@ class Write:
     result: outcome.Outcome[Any] | None = None
     unannounced: int = 0
     """The log's last position after this write, if its commit was large."""
+    ended: trio.Event = field(default_factory=trio.Event)
 
 
 class Database:
@@ -119,6 +121,7 @@ class Database:
         is indexed before it is announced there, or acknowledged."""
         self._head = self._stored = head_of(self._writer)
         self._waiting: list[Write] = []
+        self._gathering: list[Write] = []
         self._committing = trio.StrictFIFOLock()
 
     @property
@@ -126,14 +129,18 @@ class Database:
         """The position of the last assertion that is on disk and announced."""
         return self._head
 
-    async def write(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+    async def write(
+        self, work: Callable[[sqlite3.Connection], Result], *, gather: bool = False
+    ) -> Result:
         """Run `work` in a transaction, on another thread, and return once that is on disk.
 
         Writes that arrive during a commit share the next one. If `work` raises, only its own
-        changes are undone. Once begun, a write cannot be cancelled.
+        changes are undone. Once begun, a write cannot be cancelled. With `gather`, for what nobody
+        waits for, it first waits a moment for other such writes.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await self._write(work, self._waiting, self._commit_group)
+        waiting = self._gathering if gather else self._waiting
+        return await self._write(work, waiting, self._commit_group)
 
     async def _write(
         self,
@@ -144,10 +151,18 @@ class Database:
         """Add a write to those that are `waiting`, and return its result once they commit."""
         waiting.append(write := Write(work))
         with trio.CancelScope(shield=True):
-            async with self._committing:
-                if write.result is None:
+            if write is waiting[0]:
+                if waiting is self._gathering:
+                    await trio.sleep(_GATHER_SECONDS)
+                async with self._committing:
                     group, waiting[:] = waiting[:], []
-                    await commit(group)
+                    try:
+                        await commit(group)
+                    finally:
+                        for other in group:
+                            other.ended.set()
+            else:
+                await write.ended.wait()
             if write.unannounced and self.prepare_queries:
                 await self.prepare_queries(write.unannounced)
                 self._notify(max(self._head, write.unannounced), [])
