@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import trio
 from libp2p.abc import ISecureConn
 from libp2p.io.abc import ReadWriteCloser
+from libp2p.io.utils import read_exactly
 from libp2p.stream_muxer.yamux import yamux
 from libp2p.utils.varint import decode_uvarint_from_stream
 
@@ -67,7 +68,24 @@ class Muxer(yamux.Yamux):
         # Allow one more window, for data in transit to a stream that we have just closed.
         if unread > granted or length > granted + yamux.DEFAULT_WINDOW_SIZE:
             raise trio.TooSlowError  # The only error on which py-libp2p closes the connection.
-        return await super()._read_data_body(length)
+        return await read_exactly(self.secured_conn, length)  # Each stream has its own time limit.
+
+    async def read_open(self, stream: yamux.YamuxStream, n: int | None) -> bytes:
+        """Read without the locks that `read_stream` takes. It gives b"" once the stream ends."""
+        id_ = stream.stream_id
+        if self.stream_buffers.get(id_):
+            await trio.lowlevel.checkpoint()
+        while id_ in self.stream_events and id_ in self.stream_buffers:
+            if stream.closed or stream.recv_closed or self.event_shutting_down.is_set():
+                break
+            if buffer := self.stream_buffers[id_]:
+                data = bytes(buffer[: n or None])
+                del buffer[: len(data)]
+                return data
+            if self.stream_events[id_].is_set():
+                self.stream_events[id_] = trio.Event()
+            await self.stream_events[id_].wait()
+        return b""
 
     def abandon(self) -> None:
         """Fail every task that waits on the connection, without waiting for the peer."""
@@ -101,7 +119,8 @@ class MuxedStream(ReadWriteCloser):
             owed, self._owed = self._owed, 0
             self._stream.recv_window += owed
             await self._stream.send_window_update(owed)
-        data = await self._muxer.read_stream(self._stream.stream_id, n or -1)
+        data = await self._muxer.read_open(self._stream, n)
+        data = data or await self._muxer.read_stream(self._stream.stream_id, n or -1)
         self._owed += len(data)
         return data
 

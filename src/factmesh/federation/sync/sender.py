@@ -148,6 +148,11 @@ class Sender:
         """Whether a feed waits only for the public rate limit or for recovery."""
         return bool(self._ready) and len(self._unacknowledged) < WINDOW
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether every batch is acknowledged, and no feed has more to send."""
+        return not (self._ready or self._unacknowledged)
+
     def is_trickle(self, batch: Batch) -> bool:
         """Whether the batch that was just built shows that entries come fast, but few at once."""
         is_busy = len(batch.copies) > 1 or len(self._unacknowledged) > 1
@@ -197,7 +202,8 @@ class Sender:
             if feed.public and not self._context.rate_limit.has_capacity(now):
                 self._ready.append(feed)
             elif batch := self._step(feed, now):
-                self._ready.append(feed)
+                if not feed.idle:
+                    self._ready.append(feed)
                 return batch
         return None
 
@@ -211,8 +217,9 @@ class Sender:
         release = ReleaseCheck(context.db, context.site, now)
         builder = _BatchBuilder(context.db, self._largest, feed.attached)
         terms = len(record.acceptance.body) if feed.public and record.acceptance else 0
-        read = 0
+        read = count = 0
         for mark, entry in self._pending(record, feed.mark, head):
+            count += 1
             if entry:
                 verdict = release.judge(record, entry)
                 is_version = entry.assertion.header.kind == VERSION_KIND
@@ -229,11 +236,13 @@ class Sender:
         if feed.public:
             context.rate_limit.spend(_STEP_COST + terms + max(read, builder.size))
         histories = self._new_histories(feed, record)
-        if feed.mark == before and not histories and not feed.unannounced and not feed.withheld:
+        if count < _STEP_ENTRIES and max(read, builder.size) < BATCH_BYTES:  # It has read all.
+            feed.behind = 0
             feed.idle = IdleFeed(record, partial(self._on_new_entries, feed), feed.mark.position)
             context.index.add(feed.idle)
-            return None
-        if feed.behind <= 0:
+            if feed.mark == before and not (histories or feed.unannounced or feed.withheld):
+                return None
+        elif feed.behind <= 0:
             feed.behind = backlog(self._log, record, feed.mark.position)
             context.rate_limit.spend(feed.behind * _COUNT_COST if feed.public else 0)
         feed.unannounced = False

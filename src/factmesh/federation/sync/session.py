@@ -46,6 +46,7 @@ class PeerSession:
         self._workers = workers
         self._limits = limits
         self._scope = trio.CancelScope()
+        self._waits_for = 0.0
 
     def wake(self) -> None:
         self._wakeup.notify()
@@ -61,12 +62,14 @@ class PeerSession:
         # Separate tasks let the network, the CPU and the disk work at once.
         received, to_check = trio.open_memory_channel[wire.Frame](2 * wire.WINDOW)
         checked, to_store = trio.open_memory_channel[wire.Frame | CheckedBatch](0)
+        acks, to_note = trio.open_memory_channel[wire.Ack](wire.WINDOW)
         try:
             with self._scope:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._read, received)
+                    nursery.start_soon(self._read, received, acks)
                     nursery.start_soon(self._check, to_check, checked)
                     nursery.start_soon(self._store, to_store)
+                    nursery.start_soon(self._note_acks, to_note)
                     nursery.start_soon(self._send)
                     if public:
                         nursery.start_soon(self._expect_subscription)
@@ -86,13 +89,17 @@ class PeerSession:
             return self._limits.assertion_bytes + wire.BATCH_SLACK_BYTES
         return wire.CONTROL_BYTES
 
-    async def _read(self, received: trio.MemorySendChannel[wire.Frame]) -> None:
+    async def _read(
+        self, received: trio.MemorySendChannel[wire.Frame], acks: trio.MemorySendChannel[wire.Ack]
+    ) -> None:
         while True:
             frame = await self._channel.receive(self._largest)
             if isinstance(frame, wire.Ping | wire.End | wire.Decline | wire.Copies | wire.Inquiry):
                 # An honest peer sends few of these frames, and a flood of them must stay cheap.
                 await trio.sleep(0.001)
-            if not isinstance(frame, wire.Ping):
+            if isinstance(frame, wire.Ack):
+                await acks.send(frame)
+            elif not isinstance(frame, wire.Ping):
                 await received.send(frame)
 
     async def _check(
@@ -121,6 +128,19 @@ class PeerSession:
                 (await self._database.write(write))()
                 self.wake()
 
+    async def _note_acks(self, queue: trio.MemoryReceiveChannel[wire.Ack]) -> None:
+        async for ack in queue:
+            write = self.protocol.receive(ack, times.now())
+            assert write
+            self._wake_if_sooner()
+            # All the partners that got one message then share a commit.
+            (await self._database.write(write, gather=self.protocol.sender.is_at_rest))()
+            self._wake_if_sooner()
+
+    def _wake_if_sooner(self) -> None:
+        if self._longest_wait() < self._waits_for:
+            self.wake()
+
     async def _send(self) -> None:
         pause = min(wire.PING_SECONDS, self._limits.peer_silence_seconds / 3)
         ping_at, gathered_at = trio.current_time() + pause, 0.0
@@ -131,7 +151,8 @@ class PeerSession:
             gathering = (now := trio.current_time()) < gathered_at
             frame = self.protocol.next_frame(times.now(), gathering=gathering)
             if frame is None and now < ping_at:
-                due_at = gathered_at if gathering else now + self._longest_wait()
+                self._waits_for = 0 if gathering else self._longest_wait()
+                due_at = gathered_at if gathering else now + self._waits_for
                 with trio.move_on_at(min(ping_at, due_at)):
                     await wakeup.wait()
                 continue

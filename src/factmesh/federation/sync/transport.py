@@ -8,7 +8,6 @@ from itertools import chain, zip_longest
 from typing import Any
 
 import trio
-from libp2p.io.trio import TrioTCPStream
 
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused, Unavailable
@@ -18,9 +17,11 @@ from factmesh.p2p.connections import Connections, PeerConnection, surviving
 from factmesh.p2p.multiaddrs import Address, reachable_at
 from factmesh.p2p.relay import HOP, STOP, RelayClient, RelayServer
 from factmesh.p2p.settings import PeerSettings
+from factmesh.p2p.tcp import TcpStream
 from factmesh.p2p.yamux_patch import ConnectionLost, MuxedStream, as_connection_lost
 
 _DIAL_SECONDS = 10
+_READ_AHEAD_BYTES = 4096
 
 
 class Channel:
@@ -35,6 +36,7 @@ class Channel:
         self._connection = connection
         self._stream = stream
         self._silence_seconds = silence_seconds
+        self._unread = bytearray()
 
     def widen(self) -> None:
         """Enlarge the stream's flow-control window to hold a partner's full window of batches."""
@@ -64,14 +66,16 @@ class Channel:
         return wire.decode(wire.decompress(data, largest()) if is_compressed else data)
 
     async def _read(self, count: int) -> bytearray:
-        data = bytearray()
+        data = self._unread
         while len(data) < count:
             # TCP would take minutes to notice a frozen peer.
             with trio.move_on_after(self._silence_seconds) as waiting:
                 with as_connection_lost("The connection was lost"):
-                    data += await self._stream.read(count - len(data))
+                    data += await self._stream.read(max(count - len(data), _READ_AHEAD_BYTES))
             if waiting.cancelled_caught:
                 raise ConnectionLost(f"The peer was silent for {self._silence_seconds:g} s")
+        self._unread = data[count:]
+        del data[count:]
         return data
 
     async def close(self) -> None:
@@ -145,7 +149,7 @@ class Transport:
     async def _on_accepted(self, stream: trio.SocketStream) -> None:
         async with stream:
             with surviving("A connection"), suppress(OSError):
-                await self.connections.serve(TrioTCPStream(stream), stream.socket.getpeername()[0])
+                await self.connections.serve(TcpStream(stream), stream.socket.getpeername()[0])
 
     async def dial(self, text: str) -> Channel:
         """Open a channel on a connection of its own, so that closing it affects no other."""
@@ -172,7 +176,7 @@ class Transport:
             if family := {"dns4": socket.AF_INET, "dns6": socket.AF_INET6}.get(address.kind):
                 host = str((await trio.socket.getaddrinfo(host, address.port, family))[0][4][0])
             stream = await trio.open_tcp_stream(host, address.port)
-        raw = TrioTCPStream(stream)
+        raw = TcpStream(stream)
         ip, _ = raw.get_remote_address() or (host, 0)
         return await self.connections.join(raw, address.peer or "", ip)
 
