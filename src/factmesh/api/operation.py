@@ -9,6 +9,7 @@ from that class. To add an operation, declare it in this package and give it a f
 import re
 from collections.abc import Sequence
 from datetime import date
+from functools import cache
 from typing import (
     Annotated,
     Any,
@@ -66,7 +67,8 @@ class Operation(Struct, Generic[ReplyType], frozen=True, forbid_unknown_fields=T
         return get_args(cls.__orig_bases__[-1])[0]  # type: ignore[attr-defined]
 
     @classmethod
-    def fields_in(cls, place: Literal["path", "query", "body"]) -> list[str]:
+    @cache
+    def fields_in(cls, place: Literal["path", "query", "body"]) -> tuple[str, ...]:
         """The fields that are sent in the path, in the query string or in the JSON body."""
         route = cls.route
         in_path = [name for name, _ in PATH_VARIABLE.findall(route.path)]
@@ -74,7 +76,7 @@ class Operation(Struct, Generic[ReplyType], frozen=True, forbid_unknown_fields=T
         has_json_body = route.method not in ("GET", "DELETE") and not route.takes
         in_body = [name for name in rest if has_json_body and name not in route.query]
         in_query = [name for name in rest if name not in in_body]
-        return {"path": in_path, "query": in_query, "body": in_body}[place]
+        return tuple({"path": in_path, "query": in_query, "body": in_body}[place])
 
 
 class Problem(Struct, frozen=True):

@@ -3,7 +3,8 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, Self, cast
+from functools import cache
+from typing import Any, Concatenate, Literal, ParamSpec, Self, cast
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -53,8 +54,8 @@ class Base:
         self, operation: Operation[Any], body: Body = None, headers: Mapping[str, str] = {}
     ) -> Reply:
         route = operation.route
-        if names := operation.fields_in("body"):
-            body = encoded(_changed_fields(operation, names))
+        if operation.fields_in("body"):
+            body = encoded(_changed_fields(operation, "body"))
         headers = {"Content-Type": route.takes[0] if route.takes else media_types.JSON, **headers}
         return self._connection.request(route.method, target_of(operation), body, headers)
 
@@ -91,7 +92,7 @@ def target_of(operation: Operation[Any]) -> str:
     path = PATH_VARIABLE.sub(lambda match: fill(*match.groups()), operation.route.path)
     parameters = {
         name: str(value).lower() if isinstance(value, bool) else value
-        for name, value in _changed_fields(operation, operation.fields_in("query")).items()
+        for name, value in _changed_fields(operation, "query").items()
         if value is not None
     }
     query = urlencode(parameters, doseq=True, errors="replace")
@@ -105,16 +106,28 @@ def segment(text: str) -> str:
     return quote(text, "", errors="replace")
 
 
-def _defaults(struct: msgspec.Struct) -> dict[str, Any]:
+def _defaults(struct: type[msgspec.Struct]) -> dict[str, Any]:
     return dict(zip(struct.__struct_fields__[::-1], struct.__struct_defaults__[::-1], strict=False))
 
 
-def _changed_fields(operation: Operation[Any], names: list[str]) -> dict[str, Any]:
-    """The named fields that differ from their defaults, under their names in HTTP."""
-    defaults = _defaults(operation)
-    wire_names: tuple[str, ...] = operation.__struct_encode_fields__
+@cache
+def _fields(
+    operation: type[Operation[Any]], place: Literal["query", "body"]
+) -> list[tuple[str, str, Any]]:
+    """The name, the name in HTTP and the default of each field in a place."""
+    defaults, names = _defaults(operation), operation.fields_in(place)
+    pairs = zip(operation.__struct_fields__, operation.__struct_encode_fields__, strict=True)
+    return [
+        (name, wire_name, defaults.get(name, msgspec.NODEFAULT))
+        for name, wire_name in pairs
+        if name in names
+    ]
+
+
+def _changed_fields(operation: Operation[Any], place: Literal["query", "body"]) -> dict[str, Any]:
+    """The fields in a place that differ from their defaults, under their names in HTTP."""
     return {
-        wire_name: getattr(operation, name)
-        for name, wire_name in zip(operation.__struct_fields__, wire_names, strict=True)
-        if name in names and getattr(operation, name) != defaults.get(name, msgspec.NODEFAULT)
+        wire_name: value
+        for name, wire_name, default in _fields(type(operation), place)
+        if (value := getattr(operation, name)) != default
     }

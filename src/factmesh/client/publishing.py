@@ -167,11 +167,12 @@ class PublishingCalls(Base):
         if unknown := options.keys() - PublishArguments.__optional_keys__:
             raise TypeError(f"unknown option {unknown.pop()!r}")
         files = options.get("attach", ())
+        attached = (self.add_object(file) if isinstance(file, Path) else file for file in files)
         parameters: dict[str, Any] = {
             **options,
             "valid_from": time_text(options.get("valid_from")),
             "valid_until": time_text(options.get("valid_until")),
-            "attach": [self.add_object(file) if isinstance(file, Path) else file for file in files],
+            "attach": tuple(attached),
             **fields,
         }
         key = parameters.pop("idempotency_key", None) or RETRY_KEY + secrets.token_hex(16)

@@ -3,12 +3,13 @@
 import io
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import IO, TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 import msgspec
 import outcome
 import trio
+from starlette.datastructures import Headers, QueryParams
 from starlette.requests import ClientDisconnect, Request
 
 from factmesh.api.operation import Operation, is_list
@@ -27,6 +28,7 @@ Requested = TypeVar("Requested", bound=Operation[Any])
 Reply = TypeVar("Reply")
 
 _LARGEST_ID = 1 << 62  # SQLite refuses a much larger number.
+_KEPT_QUERY_BYTES = 256
 
 
 @cache
@@ -56,6 +58,40 @@ def by_field(parameters: dict[str, list[str]], shape: Any) -> dict[str, Any]:
     return {
         name: values if name in repeatable else values[0] for name, values in parameters.items()
     }
+
+
+def _parameters(query_string: bytes, shape: Any) -> dict[str, Any]:
+    """Decode a query string. A misspelt name is an error: ignoring `dry-run` publishes."""
+    query = QueryParams(query_string)
+    values = by_field({name: query.getlist(name) for name in query}, shape)
+    try:
+        return msgspec.structs.asdict(msgspec.convert(values, shape, strict=False))
+    except msgspec.ValidationError as error:
+        raise BadRequest(f"The parameters are not as this route expects: {error}.") from None
+
+
+_kept_parameters = lru_cache(256)(_parameters)
+"""A sensor sends the same query string with every message."""
+
+
+class _Headers(Headers):
+    """Headers that `get` finds by a dictionary, as each request is asked for several."""
+
+    def __init__(self, raw: list[tuple[bytes, bytes]]) -> None:
+        super().__init__(raw=raw)
+        self._first = dict(reversed(raw))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value = self._first.get(key.lower().encode())
+        return default if value is None else value.decode("latin-1")
+
+
+class ApiRequest(Request):
+    """A Starlette request with quicker headers."""
+
+    @cached_property
+    def headers(self) -> Headers:
+        return _Headers(self.scope["headers"])
 
 
 class Call:
@@ -181,19 +217,12 @@ class Call:
             for name, value in self.request.path_params.items()
         }
         if query := fields_struct(operation, "query"):
-            fields |= msgspec.structs.asdict(self._parameters(query))
+            text = self.request.scope["query_string"]
+            decode = _parameters if len(text) > _KEPT_QUERY_BYTES else _kept_parameters
+            fields |= decode(text, query)
         if body := fields_struct(operation, "body"):
             fields |= msgspec.structs.asdict(await self.json(body))
         return operation(**fields)
-
-    def _parameters(self, shape: type[Shape]) -> Shape:
-        """Decode the query string. A misspelt name is an error: ignoring `dry-run` publishes."""
-        query = self.request.query_params
-        values = by_field({name: query.getlist(name) for name in query}, shape)
-        try:
-            return msgspec.convert(values, shape, strict=False)
-        except msgspec.ValidationError as error:
-            raise BadRequest(f"The parameters are not as this route expects: {error}.") from None
 
     def media_type(self, known: Collection[str]) -> str:
         sent = self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()

@@ -15,6 +15,7 @@ from factmesh.api.site import GetHealth
 from factmesh.errors import FactmeshError
 from factmesh.node.api.handlers import OperationType
 from factmesh.node.api.middleware import Middleware
+from factmesh.node.api.request import ApiRequest
 from factmesh.node.api.responses import problem
 from factmesh.store.sqlite.database import NotCurrent
 
@@ -43,7 +44,7 @@ class Router:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            response = await self._answer(Request(scope, receive))
+            response = await self._answer(ApiRequest(scope, receive))
         except FactmeshError as error:
             response = problem(error.status, str(error))
         except ClientDisconnect:
