@@ -6,6 +6,7 @@ import pytest
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from factmesh.api.publishing import RETRY_KEY
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused, Unavailable
 from factmesh.exchange import Exchange, PublishOptions, WorkerPool
@@ -37,7 +38,7 @@ async def together(call, items):
 
 
 @pytest.mark.parametrize(("seconds", "wait"), [(0.001, 0.001), (100, WAIT_SECONDS)])
-async def test_items_gather_only_behind_a_group_with_their_key(autojump_clock, seconds, wait):
+async def test_items_gather_behind_a_group_with_their_key_until_full(autojump_clock, seconds, wait):
     async def run(items):
         started["".join(items)] = trio.current_time()
         await trio.sleep(seconds)
@@ -46,7 +47,7 @@ async def test_items_gather_only_behind_a_group_with_their_key(autojump_clock, s
     groups, started = Groups(run), {}
     results = await together(lambda item: groups.join(item.isupper(), item, 3), "abcXde")
     assert [output for output, _ in results] == list("ABCxDE")
-    assert started == {"a": 0, "X": 0, "bcd": wait, "e": min(2 * wait, WAIT_SECONDS)}
+    assert started == {"a": 0, "X": 0, "bcd": 0, "e": wait}
 
 
 async def test_no_caller_waits_for_ever_on_a_failed_group(autojump_clock):
@@ -123,6 +124,17 @@ async def test_a_bad_message_fails_alone_and_each_key_keeps_its_result(autojump_
     assert exchange.context.workers.trips == [1, 4]
     assert [result for result, _ in await publish(exchange, bodies)] == first
     assert exchange.context.database.head == 4
+
+
+async def test_a_clients_retry_gets_the_first_result(autojump_clock, exchange):
+    async def send(body):
+        options = PublishOptions(media_types.JSON_LD, "study")
+        return await exchange.publish(body.encode(), options, f"{RETRY_KEY}{hash(body)}")
+
+    first = [results for results, _ in await together(send, messages())]
+    again = [results for results, _ in await together(send, 2 * messages())]
+    assert again == 2 * first
+    assert exchange.context.database.head == len({results[0].cid for results in first}) == 5
 
 
 async def test_only_messages_with_equal_options_share_a_trip(autojump_clock, exchange):

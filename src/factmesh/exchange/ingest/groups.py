@@ -18,15 +18,20 @@ WAIT_SECONDS = 0.02
 class _Group(Generic[Item, Output]):
     items: list[Item]
     outputs: Sequence[Output] | None = None
-    has_started: bool = False
+    is_open: bool = True
+    due: trio.Event = field(default_factory=trio.Event)
+    """Set when the group is full, or the one before it has ended."""
     ended: trio.Event = field(default_factory=trio.Event)
+    following: trio.Event | None = None
+    """The next group's `due`."""
 
 
 class Groups(Generic[Item, Output]):
     """Runs a job on groups of items that have the same key. It gives one output for each item.
 
     An item starts at once if no group with its key is under way. Otherwise it gathers others until
-    that group ends, but for `WAIT_SECONDS` at most, so a slow group holds up no later one.
+    that group ends or its own is full, but for `WAIT_SECONDS` at most, so a slow group holds up no
+    later one.
     """
 
     def __init__(self, run: Callable[[list[Item]], Awaitable[Sequence[Output]]]) -> None:
@@ -34,11 +39,14 @@ class Groups(Generic[Item, Output]):
         self._latest: dict[Hashable, _Group[Item, Output]] = {}
 
     async def join(self, key: Hashable, item: Item, size: int) -> Output:
-        """The output for an item, which joins a group that has fewer than `size`."""
+        """The output for an item, whose group is full once it has `size` items."""
         previous = self._latest.get(key)
-        if previous and not previous.has_started and len(previous.items) < size:
+        if previous and previous.is_open:
             index = len(previous.items)
             previous.items.append(item)
+            if len(previous.items) >= size:
+                previous.is_open = False
+                previous.due.set()
             with trio.CancelScope(shield=True):  # The job has the item, whatever its caller does.
                 await previous.ended.wait()
             if previous.outputs is None:
@@ -48,12 +56,15 @@ class Groups(Generic[Item, Output]):
         self._latest[key] = group
         try:
             if previous:
+                previous.following = group.due
                 with trio.move_on_after(WAIT_SECONDS):
-                    await previous.ended.wait()
-            group.has_started, previous = True, None
+                    await group.due.wait()
+            group.is_open, previous = False, None
             group.outputs = await self._run(group.items)
             return group.outputs[0]
         finally:
             group.ended.set()
+            if group.following is not None:
+                group.following.set()
             if self._latest.get(key) is group:
                 del self._latest[key]

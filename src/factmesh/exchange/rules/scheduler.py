@@ -27,7 +27,13 @@ class JobScheduler:
         self._jobs = Jobs(context.database.reader)
         # One worker is left for new messages, however many rules run away.
         self._slots = trio.Semaphore(max(1, context.workers.count - 1))
-        self._database.on_row_change("derivers", ("id",), lambda _: self._changed.notify())
+        self._domains = {job.spec.domain for job in self._jobs.all()}
+        self._database.on_row_change("derivers", ("id",), self._job_changed)
+
+    def _job_changed(self, id_: int) -> None:
+        if job := self._jobs.get(id_):
+            self._domains.add(job.spec.domain)
+        self._changed.notify()
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -37,6 +43,8 @@ class JobScheduler:
 
     def check_room(self, domain: str) -> None:
         """Raise `Busy` if a domain's jobs lag too far. What they read again does not count."""
+        if domain not in self._domains:
+            return
         most = self._context.limits.stage_items
         for job in self._jobs.reading(self._context.keyring.identity.site, domain):
             new = job._replace(position=max(job.position, job.spec.again))
