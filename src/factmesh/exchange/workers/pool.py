@@ -1,5 +1,6 @@
 """The pool of worker processes. Each job goes to a ready worker, under a time limit."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Concatenate
@@ -12,6 +13,9 @@ from factmesh.errors import TooLarge, Unavailable
 from factmesh.exchange.core.message import Message, PublishOptions
 from factmesh.exchange.workers.process import Outcome, Worker, main
 from factmesh.runtime.child import Arguments, Child, ChildDied, NotStarted, Result
+
+IDLE_SECONDS = 600
+"""A worker with no job for this long is ended, to free its memory."""
 
 
 class WorkerDied(Unavailable):
@@ -28,6 +32,7 @@ class WorkerTimeout(TooLarge):
 
 class _WorkerProcess(Child[Worker]):
     start_seconds = 120
+    idle_since = 0.0
 
 
 class WorkerPool:
@@ -38,7 +43,7 @@ class WorkerPool:
         self._home = home
         self._limits = limits
         self._turns = trio.Semaphore(count)
-        self._ready: list[Child[Worker]] = []
+        self._ready: deque[_WorkerProcess] = deque()
         self._revision = 0
 
     @property
@@ -54,12 +59,16 @@ class WorkerPool:
         self._revision += 1
 
     async def run(self) -> None:
-        """Start one worker. The others start when there is work for them."""
+        """Start one worker, and end idle ones. The others start when there is work for them."""
         try:
             with suppress(NoWorker):
                 async with self._turns:
-                    self._ready.append(await self._take())
-            await trio.sleep_forever()
+                    self._put_back(await self._take())
+            while True:
+                await trio.sleep(IDLE_SECONDS / 10)
+                cutoff = trio.current_time() - IDLE_SECONDS
+                while self._ready and self._ready[0].idle_since < cutoff:
+                    await self._ready.popleft().aclose()
         finally:
             while self._ready:
                 await self._ready.pop().aclose()
@@ -93,9 +102,13 @@ class WorkerPool:
                 if child.killed:
                     await child.aclose()
                 else:
-                    self._ready.append(child)
+                    self._put_back(child)
 
-    async def _take(self) -> Child[Worker]:
+    def _put_back(self, child: _WorkerProcess) -> None:
+        child.idle_since = trio.current_time()
+        self._ready.append(child)
+
+    async def _take(self) -> _WorkerProcess:
         while self._ready:
             if (child := self._ready.pop()).alive:
                 return child
