@@ -17,6 +17,7 @@ from factmesh.formats.tables.column_types import DomainTypes
 from factmesh.node.init import found
 from factmesh.rdf.pyld_adapter import MissingContext
 from factmesh.store import Database
+from factmesh.store.packing import unpack
 from tests.fuzz.mutations import dumped, in_bytes, in_json
 from tests.support import ROOT
 
@@ -110,8 +111,10 @@ def test_messages(fuzz, worker, media_type, options, samples, damage):
                 msgspec.json.encode(str(outcome))  # It goes on the response stream.
                 raise outcome
             try:
-                assert verify(outcome.assertion.data) == outcome.assertion
-                assert export_content(outcome.assertion, media_types.JSON_LD)
+                sealed = outcome.assertion
+                assertion = verify(unpack(sealed.data, sealed.header.source))
+                assert (assertion.cid, assertion.header) == (sealed.cid, sealed.header)
+                assert export_content(assertion, media_types.JSON_LD)
             except Refused as error:
                 raise AssertionError(f"No partner would take it: {error}") from None
 

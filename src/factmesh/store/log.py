@@ -13,7 +13,6 @@ from typing import Any
 from factmesh.assertion import Assertion, Header
 from factmesh.formats import times
 from factmesh.ipfs import FILE_CID
-from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.keys import KeyHistory
 from factmesh.store import annotations
 from factmesh.store.datasets import Datasets
@@ -63,7 +62,7 @@ class _Packed(Assertion, frozen=True, gc=False):
 
 def prepacked(assertion: Assertion) -> Assertion:
     """What `Log.append` stores sooner than the assertion itself. It is of no other use."""
-    if assertion.header.is_notice or len(assertion.data) > CHUNK_BYTES:  # `append` reads those.
+    if assertion.header.is_notice:  # `append` reads its file.
         return assertion
     return _Packed(assertion.cid, assertion.header, pack(assertion), len(assertion.data))
 
@@ -91,15 +90,16 @@ def columns_of(header: Header) -> tuple[object, ...]:
     )
 
 
+def _size_of(assertion: Assertion) -> int:
+    return assertion.size if isinstance(assertion, _Packed) else len(assertion.data)
+
+
 def _contents_of(assertion: Assertion) -> tuple[object, ...]:
     """An assertion's values for `COLUMNS`, and then for discard_at, header, data and size."""
     header = assertion.header
-    if isinstance(assertion, _Packed):
-        data, size = assertion.data, assertion.size
-    else:
-        data, size = pack(assertion), len(assertion.data)
+    data = assertion.data if isinstance(assertion, _Packed) else pack(assertion)
     discard_at = header.valid_until if header.transient else None
-    return *columns_of(header), discard_at, pack_header(header), data, size
+    return *columns_of(header), discard_at, pack_header(header), data, _size_of(assertion)
 
 
 def _groups(assertions: Iterable[Assertion]) -> Iterator[dict[str, Assertion]]:
@@ -186,7 +186,7 @@ class Log(Repository):
                 self.db.executemany(_APPEND + _ROW, rows)
             for at, assertion in added:
                 self._link(at, assertion)
-                note_if_large(self.db, assertion.cid, assertion.data)
+                note_if_large(self.db, assertion.cid, _size_of(assertion))
             in_datasets += (pair for pair in added if pair[1].header.dataset)
         self.datasets.link(in_datasets)
         return position - start

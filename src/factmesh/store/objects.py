@@ -20,7 +20,7 @@ class Objects(Repository):
             self._db.execute(
                 "INSERT INTO objects (cid, added, data) VALUES (?, ?, ?)", (cid, now, data)
             )
-            note_if_large(self._db, cid, data)
+            note_if_large(self._db, cid, len(data))
 
     def get(self, cid: str) -> bytes | None:
         return self._value("SELECT data FROM objects WHERE cid = ?", (cid,))

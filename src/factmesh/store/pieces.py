@@ -12,9 +12,9 @@ _FILE_IS_GONE = """NOT EXISTS (SELECT 1 FROM objects WHERE cid = file)
     AND NOT EXISTS (SELECT 1 FROM log WHERE cid = file AND length(data))"""
 
 
-def note_if_large(db: sqlite3.Connection, cid: str, data: bytes) -> None:
+def note_if_large(db: sqlite3.Connection, cid: str, size: int) -> None:
     """Mark a file of several IPFS blocks, to be cut into them when one is first asked for."""
-    if len(data) > CHUNK_BYTES:
+    if size > CHUNK_BYTES:
         db.execute("INSERT OR IGNORE INTO uncut (file) VALUES (?)", (cid,))
 
 

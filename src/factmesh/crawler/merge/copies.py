@@ -17,7 +17,6 @@ from factmesh.store import Log
 from factmesh.store.annotations import FOUND_AT
 from factmesh.store.findings import Findings, StoredCopy
 from factmesh.store.log import prepacked
-from factmesh.store.packing import codec
 
 FOUND_WHEN, GRADE, SIGNED_BY = (f"<{FM}{name}>" for name in ("foundWhen", "grade", "foundSignedBy"))
 
@@ -43,24 +42,6 @@ class Copy(Struct, frozen=True, gc=False):
     origin: str | None
     labels: tuple[str, ...]
     """The original's Skolem prefix, and its own label for each blank node of `text`."""
-
-
-class _Compressed(Assertion, frozen=True, gc=False):
-    """A sealed copy that is too large for `prepacked`."""
-
-
-def _compact(assertion: Assertion) -> Assertion:
-    """Shrink a sealed copy, because a crawl keeps all its copies in memory until it ends."""
-    if (packed := prepacked(assertion)) is not assertion:
-        return packed
-    return _Compressed(assertion.cid, assertion.header, codec.compress(assertion.data))
-
-
-def appendable(sealed: Assertion) -> Assertion:
-    """A result of `seal_all` as `Log.append` takes it."""
-    if isinstance(sealed, _Compressed):
-        return Assertion(sealed.cid, sealed.header, codec.decompress(sealed.data))
-    return sealed
 
 
 def place(url: str) -> bytes:
@@ -160,5 +141,5 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> lis
                 raise worker.limits.exceeded("assertion_bytes", "Its assertion")
         except Refused as error:
             raise Refused(f"{copy.url} cannot be stored. {error}") from None
-        sealed.append(_compact(assertion))
+        sealed.append(prepacked(assertion))  # A crawl keeps its copies in memory until it ends.
     return sealed

@@ -11,7 +11,6 @@ from factmesh.assertion import Assertion
 from factmesh.crawler.merge.copies import (
     SIGNED_BY,
     Copy,
-    appendable,
     copy_of,
     place,
     seal_all,
@@ -174,10 +173,10 @@ def _store(
             raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
         if any(map(log.is_purged, copy.inputs)):
             raise Unavailable("One of its documents has been purged meanwhile.")
-    log.append(appendable(sealed) for _, sealed in pairs if not sealed.header.revision_of)
+    log.append(sealed for _, sealed in pairs if not sealed.header.revision_of)
     for copy, assertion in pairs:
         if assertion.header.revision_of:
-            notices.supersede(db, identity, appendable(assertion))
+            notices.supersede(db, identity, assertion)
         if copy.inputs or copy.restricted_by:
             log.derivations.record(assertion, copy.inputs)
         if any(map(log.is_withdrawn, copy.inputs)):  # That happened while the crawl ran.

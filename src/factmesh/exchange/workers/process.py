@@ -16,6 +16,7 @@ from factmesh.keys import Keyring
 from factmesh.rdf.pyld_adapter import MissingContext
 from factmesh.runtime.child import Parent
 from factmesh.store import Objects, annotations, connect
+from factmesh.store.log import prepacked
 from factmesh.validation.json_schema import JsonSchema
 from factmesh.validation.models import MessageModel
 
@@ -24,6 +25,7 @@ class Sealed(NamedTuple):
     """A signed message, with the counts and warnings to report for it."""
 
     assertion: Assertion
+    """It is `prepacked`, so the daemon never holds a large message's whole file."""
     triples: int | None
     checked: int | None
     warnings: tuple[str, ...]
@@ -108,7 +110,7 @@ class Worker:
         if size > self.limits.assertion_bytes:
             raise self.limits.exceeded("assertion_bytes", "The assertion, with its attachments,")
         triples = len(set(parsed.content)) if options.dry_run else None
-        return Sealed(assertion, triples, parsed.checked, tuple(parsed.warnings))
+        return Sealed(prepacked(assertion), triples, parsed.checked, tuple(parsed.warnings))
 
     def _object_size(self, cid: str) -> int:
         if (size := Objects(self.db).size(cid)) is None:
