@@ -337,6 +337,14 @@ class Log(Repository):
         condition = "position > ? AND position <= ? ORDER BY position"
         return self._take(condition, (position, until), size)
 
+    def in_domains_after(
+        self, domains: Iterable[str], position: int, size: int, until: int
+    ) -> list[Entry]:
+        """Like `after`, but only entries in domains of these names, and the one at `until`."""
+        condition = """position > ?1 AND position <= ?2
+            AND (+domain IN (SELECT value FROM json_each(?3)) OR position = ?2) ORDER BY position"""
+        return self._take(condition, (position, until, json.dumps([*domains])), size)
+
     def domain_after(
         self, source: str | None, domain: str, position: int, size: int
     ) -> list[Entry]:

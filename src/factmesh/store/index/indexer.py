@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from time import monotonic
@@ -134,9 +135,11 @@ class Indexer:
 
     def _next_batch(self, until: int) -> list[Entry]:
         """The next entries. A short rest comes with them, as each segment has a fixed cost."""
-        entries = self._adder_log.after(self._added.position, _BATCH_BYTES, until)
+        log, only = self._adder_log, self.manifest.only
+        after = partial(log.in_domains_after, only) if only else log.after
+        entries = after(self._added.position, _BATCH_BYTES, until)
         if 0 < until - (last := entries[-1].cursor.position) < len(entries) // _REST_PART:
-            entries += self._adder_log.after(last, _BATCH_BYTES // _REST_PART, until)
+            entries += after(last, _BATCH_BYTES // _REST_PART, until)
         return entries
 
     def _add(self, entries: list[Entry]) -> None:
