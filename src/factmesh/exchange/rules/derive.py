@@ -19,6 +19,7 @@ from factmesh.exchange.rules.windows import Windows
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats import times
 from factmesh.store import Entry, Log, annotations
+from factmesh.store.log import prepacked
 from factmesh.validation.shapes import Shapes
 
 STEP_BYTES = 4 << 20
@@ -45,6 +46,7 @@ def advance(worker: Worker, job: Job, singly: bool) -> Step:
         evaluator.read(entry)
         if time.monotonic() > deadline:
             break
+    evaluator.step.products = list(map(prepacked, evaluator.step.products))
     return evaluator.step
 
 

@@ -17,7 +17,7 @@ from factmesh.exchange.rules.jobs import Job, Jobs, JobSpec
 from factmesh.exchange.rules.windows import Windows
 from factmesh.formats import times
 from factmesh.keys import Identity
-from factmesh.store import Derivations, Events, Log
+from factmesh.store import Events, Log
 
 _logger = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
     if step.distrusted not in (None, log.visibility.distrusted()):
         return  # Other inputs may count by now, so the windows stay due.
     retract_all(db, identity, step.retracted)
-    stored = [item for item in step.products if _store(db, identity, item)]
+    stored = _store(db, identity, step.products)
     responses = [item for item in step.responses if not any(map(log.is_purged, item.inputs))]
     for response in responses:
         _respond(db, spec, response)
@@ -98,7 +98,7 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
         windows.touch(job.id, spec.window, step.changed_windows)
     job = job._replace(
         position=step.position,
-        produced=job.produced + len(stored) + len(responses),
+        produced=job.produced + stored + len(responses),
         stops=0 if step.finished else job.stops + step.stops,
     )
     for failure in step.failures:
@@ -132,16 +132,24 @@ def retract_all(db: sqlite3.Connection, identity: Identity, cids: list[str]) -> 
             notices.retract(db, identity, cid, outdated=True)
 
 
-def _store(db: sqlite3.Connection, identity: Identity, derived: Assertion) -> bool:
-    log, header = Log(db), derived.header
-    if any(map(log.is_withdrawn, header.derived_from)):
-        return False  # The input's notice is already settled, or is about to be.
-    if header.revision_of and not log.is_withdrawn(header.revision_of):
-        notices.supersede(db, identity, derived)
-    else:
-        log.append([derived])
-    Derivations(db).record(derived)
-    return True
+def _store(db: sqlite3.Connection, identity: Identity, products: list[Assertion]) -> int:
+    """Store results in order, and count them. Those that revise nothing go in together."""
+    log, plain, count = Log(db), list[Assertion](), 0
+    for derived in products:
+        header = derived.header
+        if header.revision_of:
+            log.append(plain)
+            plain.clear()
+        if any(map(log.is_withdrawn, header.derived_from)):
+            continue  # The input's notice is already settled, or is about to be.
+        if header.revision_of and not log.is_withdrawn(header.revision_of):
+            notices.supersede(db, identity, derived)
+        else:
+            plain.append(derived)
+        log.derivations.record(derived)
+        count += 1
+    log.append(plain)
+    return count
 
 
 def _respond(db: sqlite3.Connection, spec: JobSpec, response: QueryResponse) -> None:
