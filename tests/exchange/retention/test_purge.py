@@ -145,6 +145,7 @@ def test_an_age_limit_purges_a_domain_and_keeps_its_notices(pair):
     share(a, b, domain)
     elsewhere = a.client.publish(message(subject := fresh()))
     cid, withdrawn = (a.client.publish(personal(secret), domain=domain) for _ in range(2))
+    wait_for_state(b, withdrawn)  # What is withdrawn before it leaves is never sent.
     notice = a.client.retract(withdrawn)
     wait_for_state(b, withdrawn, "retracted")
     refused(a.run("domain", "age-limit", domain, "soon"), "not a span")
