@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 
@@ -21,7 +22,8 @@ _STEP_ROWS = 50
 _RETRY_SECONDS = 3600
 
 
-class IdempotencyRecord(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class IdempotencyRecord:
     """One attempt at a request with an Idempotency-Key, and the results stored for the key."""
 
     key: str
@@ -29,30 +31,24 @@ class IdempotencyRecord(msgspec.Struct, frozen=True):
     """Empty for a client's own retry key, which never comes with another request."""
     since: int
     attempt: bytes
+    last_row: int
+    """The key's last row when this attempt began."""
     age: int
-    last_row: int = 0
-    """The key's last row when this attempt looked it up."""
 
     @classmethod
     def of(
-        cls, key: str, body: bytes, options: PublishOptions, limits: Limits
+        cls, key: str, body: bytes, options: PublishOptions, limits: Limits, db: sqlite3.Connection
     ) -> "IdempotencyRecord":
-        digest = b""
-        if RETRY_KEY not in key:
-            digest = sha256(msgspec.json.encode(replace(options, column_types="")) + body).digest()
+        given = msgspec.json.encode(replace(options, column_types=""))
+        digest = b"" if RETRY_KEY in key else sha256(given + body).digest()
         since = cautious_now() - int(limits.idempotency_seconds * times.SECOND)
         # A retry key's rows are dated back, so that they are deleted early.
         age = 0 if digest else max(0, limits.idempotency_seconds - _RETRY_SECONDS) * times.SECOND
-        return cls(key, digest, since, secrets.token_bytes(8), int(age))
-
-    def looked_up(self, db: sqlite3.Connection) -> tuple["IdempotencyRecord", list[Result]]:
-        """This attempt once it knows of the earlier ones, and their results."""
-        query = "SELECT max(rowid) FROM requests WHERE key = ?"
-        (last,) = db.execute(query, (self.key,)).fetchone()
-        return (replace(self, last_row=last), self.stored(db)) if last else (self, [])
+        (last,) = db.execute("SELECT max(rowid) FROM requests WHERE key = ?", (key,)).fetchone()
+        return cls(key, digest, since, secrets.token_bytes(8), last or 0, int(age))
 
     def stored(self, db: sqlite3.Connection, *, meanwhile: bool = False) -> list[Result]:
-        """The results of other attempts, or only of those that came after the look-up."""
+        """The results of other attempts, or only of those that another member is running."""
         query = """SELECT digest, results FROM requests
             WHERE key = ? AND at >= ? AND rowid > ? AND attempt != ?"""
         values = self.key, self.since, self.last_row if meanwhile else 0, self.attempt

@@ -99,11 +99,10 @@ class Publisher:
                 raise Refused(f"One message can supersede an assertion, not {count:,}.")
             await self.report(options, results)
             async with self._using(key):
-                idempotency, done = None, list[Result]()
+                reader, idempotency = self._context.database.reader, None
                 if key and not options.dry_run:
-                    idempotency = IdempotencyRecord.of(key, body, options, limits)
-                    if idempotency.digest or upload:  # Else the commit finds an earlier attempt.
-                        idempotency, done = idempotency.looked_up(self._context.database.reader)
+                    idempotency = IdempotencyRecord.of(key, body, options, limits, reader)
+                done = idempotency.stored(reader) if idempotency and idempotency.last_row else []
                 placement, held = await self._place(upload, options, messages, done)
                 done = list({result.line: result for result in held + done}.values())
                 identity = self._context.keyring.identity
