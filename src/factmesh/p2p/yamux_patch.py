@@ -68,10 +68,11 @@ class Muxer(yamux.Yamux):
         # Allow one more window, for data in transit to a stream that we have just closed.
         if unread > granted or length > granted + yamux.DEFAULT_WINDOW_SIZE:
             raise trio.TooSlowError  # The only error on which py-libp2p closes the connection.
-        return await read_exactly(self.secured_conn, length)  # Each stream has its own time limit.
+        # py-libp2p's timeout is left out, as whoever reads a stream has a time limit already.
+        return await read_exactly(self.secured_conn, length)
 
     async def read_open(self, stream: yamux.YamuxStream, n: int | None) -> bytes:
-        """Read without the locks that `read_stream` takes. It gives b"" once the stream ends."""
+        """Read an open stream without locks. After b"", `read_stream` has the rest or the error."""
         id_ = stream.stream_id
         if self.stream_buffers.get(id_):
             await trio.lowlevel.checkpoint()

@@ -61,7 +61,7 @@ class _Packed(Assertion, frozen=True, gc=False):
 
 
 def prepacked(assertion: Assertion) -> Assertion:
-    """What `Log.append` stores sooner than the assertion itself. It is of no other use."""
+    """The assertion with its file packed for `Log.append`. Its `data` is no longer the file."""
     if assertion.header.is_notice:  # `append` reads its file.
         return assertion
     return _Packed(assertion.cid, assertion.header, pack(assertion), len(assertion.data))

@@ -28,12 +28,8 @@ class JobScheduler:
         # One worker is left for new messages, however many rules run away.
         self._slots = trio.Semaphore(max(1, context.workers.count - 1))
         self._domains = {job.spec.domain for job in self._jobs.all()}
-        self._database.on_row_change("derivers", ("id",), self._job_changed)
-
-    def _job_changed(self, id_: int) -> None:
-        if job := self._jobs.get(id_):
-            self._domains.add(job.spec.domain)
-        self._changed.notify()
+        """Those that have or had a job."""
+        self._database.on_row_change("derivers", ("id",), lambda _: self._changed.notify())
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -87,6 +83,7 @@ class JobScheduler:
             while True:
                 changed = self._changed.next_event
                 wanted = {job.id: job.spec for job in self._jobs.all()}
+                self._domains.update(spec.domain for spec in wanted.values())
                 for id_ in scopes.keys() - wanted.keys():
                     scopes.pop(id_).cancel()
                 for id_ in wanted.keys() - scopes.keys():

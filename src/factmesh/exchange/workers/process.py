@@ -25,7 +25,7 @@ class Sealed(NamedTuple):
     """A signed message, with the counts and warnings to report for it."""
 
     assertion: Assertion
-    """It is `prepacked`, so the daemon never holds a large message's whole file."""
+    """It is `prepacked`, so only its `cid` and `header` may be read."""
     triples: int | None
     checked: int | None
     warnings: tuple[str, ...]

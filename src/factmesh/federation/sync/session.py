@@ -47,6 +47,7 @@ class PeerSession:
         self._limits = limits
         self._scope = trio.CancelScope()
         self._waits_for = 0.0
+        """The timeout of `_send`'s last wait, or 0 while it gathers entries and needs no waking."""
 
     def wake(self) -> None:
         self._wakeup.notify()
@@ -129,6 +130,7 @@ class PeerSession:
                 self.wake()
 
     async def _note_acks(self, queue: trio.MemoryReceiveChannel[wire.Ack]) -> None:
+        """Store acknowledgements. Taking the next one any sooner would outrun `KEPT_STATES`."""
         async for ack in queue:
             write = self.protocol.receive(ack, times.now())
             assert write
@@ -138,6 +140,7 @@ class PeerSession:
             self._wake_if_sooner()
 
     def _wake_if_sooner(self) -> None:
+        """Wake `_send` if a frame may now be due before its timeout. Most acks change nothing."""
         if self._longest_wait() < self._waits_for:
             self.wake()
 

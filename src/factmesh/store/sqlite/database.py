@@ -135,8 +135,8 @@ class Database:
         """Run `work` in a transaction, on another thread, and return once that is on disk.
 
         Writes that arrive during a commit share the next one. If `work` raises, only its own
-        changes are undone. Once begun, a write cannot be cancelled. With `gather`, for what nobody
-        waits for, it first waits a moment for other such writes.
+        changes are undone. Once begun, a write cannot be cancelled. A write that is not urgent
+        may `gather`: it waits a moment, to share its commit with others of that kind.
         """
         await trio.lowlevel.checkpoint_if_cancelled()
         waiting = self._gathering if gather else self._waiting
