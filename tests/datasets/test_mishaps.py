@@ -73,8 +73,9 @@ def test_a_restored_site_gets_its_versions_back_before_it_syncs(new_site, domain
     wait_for_version(partner, name, source.client.dataset_log(name)[0].cid)
     for site in (source, partner):
         assert (whole(site, name), nights(site, domain)) == (text, {1: 4, 4: 1})
-        assert whole(site, name, version=later) == text
         assert site.client.check().damage == []
+    # The settling version may supersede this one before it is sent, so the partner may lack it.
+    assert whole(source, name, version=later) == text
 
 
 @pytest.mark.parametrize("dropped", ["before", "after"])
