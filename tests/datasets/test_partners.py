@@ -4,7 +4,7 @@ import pytest
 
 from factmesh.errors import BadRequest, NotFound
 from tests.datasets.steps import nights, numbered, table, values, wait_for_version, whole
-from tests.federation.steps import settled, state
+from tests.federation.steps import settled, state, wait_for_contract
 from tests.node.steps import contract, share, started
 from tests.support import wait_for
 
@@ -131,3 +131,24 @@ def test_a_version_holds_no_value_of_a_record(sites, domain, name, criterion):
         assert b"urn:x:secret" not in partner.client.get(cid)
     copy, is_partial = table(partner, name)
     assert ["urn:x:open" in copy, "urn:x:secret" in copy, is_partial] == [True, False, True]
+
+
+@pytest.mark.parametrize("forwarding_first", [True, False])
+def test_versions_are_forwarded_whichever_contract_brings_their_commits(
+    sites, domain, name, forwarding_first
+):
+    source, forwarder, last = sites
+    contracts = {
+        permits: share(source, forwarder, domain, allow_forwarding=permits)
+        for permits in (forwarding_first, not forwarding_first)
+    }
+    share(forwarder, last, domain, sources=source.id)
+    for night in range(1, 7):  # Which feed sends the commit depends on their ids and on timing.
+        version = source.client.sync_dataset(name, numbered(3, night), key="id")
+        wait_for_version(last, name, version.cid)
+        assert whole(last, name) == numbered(3, night)
+
+    source.client.end(contracts[True])
+    wait_for_contract(forwarder, contracts[True], "ended")
+    source.client.sync_dataset(name, numbered(3, 6).replace("2,6", "2,7"))
+    wait_for("the removal", lambda: nights(last, domain) == {6: 2})

@@ -174,7 +174,8 @@ class ReleaseCheck:
             return reason
         if header.source != self._site:
             positions = (entry.cursor.position, target)
-            if not any(self._delegations.has_any(position) for position in positions if position):
+            is_free = any(self._delegations.has_any(position) for position in positions if position)
+            if not (is_free or (is_commit(header) and self._follows_forwarded(header))):
                 return "its target was never free to be forwarded"
         if record.over_at is not None and target and target > (record.over_head or 0):
             # A restore changes positions, and a source's clock may be wrong, so both must agree.
@@ -182,6 +183,20 @@ class ReleaseCheck:
             if target_header and target_header.issued > record.over_at:
                 return "its target came after the contract was over"
         return self._key_denial(entry.assertion)
+
+    def _follows_forwarded(self, commit: Header) -> bool:
+        """Whether a commit with no permission of its own completes what may have been forwarded.
+
+        A publisher sends it under one contract only, which need not be one that permits forwarding.
+        """
+        if (dataset := self._log.datasets.of(commit)) is None:
+            return False
+        is_permitted = any(
+            record.offer.forwarding and record.in_force(self._now) and record.offer.covers(commit)
+            for record in self._contracts.inbound()
+        )
+        # Without that, only the sync's removals go on, to those who had an earlier version.
+        return self._delegations.has_any_of(dataset.id, commit.issued if is_permitted else None)
 
     def _commit_denial(self, record: ContractRecord, header: Header) -> str | None:
         """Why a dataset's commit may not be sent. It must follow all of its version that is due."""

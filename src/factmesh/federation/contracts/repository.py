@@ -99,6 +99,9 @@ class ContractRepository(Repository):
     def with_partner(self, partner: str) -> list[ContractRecord]:
         return self._records("WHERE partner = ?", partner)
 
+    def inbound(self) -> list[ContractRecord]:
+        return self._records("WHERE NOT outbound")
+
     def guests(self) -> list[ContractRecord]:
         return self._records("WHERE guest")
 

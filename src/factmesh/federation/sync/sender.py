@@ -291,10 +291,13 @@ class Sender:
     ) -> Iterator[tuple[FeedCursor, Entry | None]]:
         """Passed entries whose forwarding has been permitted since, and then new entries."""
         seen = set()
-        for serial, position in self._delegations.regrants_after(mark.regrant, _STEP_ENTRIES):
+        regrants = self._delegations.regrants_after(mark.regrant, _STEP_ENTRIES)
+        for serial, position in regrants:
             due = position <= mark.position and position not in seen
             seen.add(position)
             yield (mark := mark._replace(regrant=serial)), self._log.at(position) if due else None
+        if len(regrants) == _STEP_ENTRIES:  # A dataset's commit must not overtake the rest.
+            return
         runs = (
             self._log.positions(*pair, mark.position, _STEP_ENTRIES) for pair in record.offer.pairs
         )
