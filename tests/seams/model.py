@@ -222,7 +222,8 @@ class ModelSite:
         for item in self.current(self.windows):
             if item.kind == "message" and item.day is not None:
                 windows.setdefault((item.domain, item.day), []).append(item)
-        final = {(one.domain, one.day) for one in self.store.aged if one.place in self.windows}
+        aged = [one for one in self.store.aged if not one.is_withdrawn]
+        final = {(one.domain, one.day) for one in aged if one.place in self.windows}
         results = {(one.domain, one.day): one for one in self.own("result") if not one.is_withdrawn}
         for window, inputs in windows.items():
             old = results.get(window)
