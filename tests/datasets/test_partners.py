@@ -1,8 +1,11 @@
 """Datasets at subscribers and behind a forwarder."""
 
+from contextlib import closing
+
 import pytest
 
 from factmesh.errors import BadRequest, NotFound
+from factmesh.store import Log, connect
 from tests.datasets.steps import nights, numbered, table, values, wait_for_version, whole
 from tests.federation.steps import settled, state, wait_for_contract
 from tests.node.steps import contract, share, started
@@ -152,3 +155,29 @@ def test_versions_are_forwarded_whichever_contract_brings_their_commits(
     wait_for_contract(forwarder, contracts[True], "ended")
     source.client.sync_dataset(name, numbered(3, 6).replace("2,6", "2,7"))
     wait_for("the removal", lambda: nights(last, domain) == {6: 2})
+
+
+def test_a_purge_reaches_earlier_records_that_have_aged_out_at_the_source(sites, domain, name):
+    source, partner, _ = sites
+    share(source, partner, domain)
+    wait_for_version(partner, name, source.client.sync_dataset(name, MONDAY, key="id").cid)
+    rows = partner.client.query("SELECT ?g { GRAPH ?g { ?row :id [] } }", domain=domain)
+    old = [row["g"].removeprefix("ipfs://") for row in rows]
+    source.client.set_age_limit(domain, "1s")
+    with closing(connect(source.home.log)) as db:
+        wait_for(
+            "the purge by age",
+            lambda: not Log(db).positions(source.id, domain, notices=False, purged=False),
+        )
+    source.client.set_age_limit(domain, None)
+    with pytest.raises(NotFound, match="age limit"):
+        source.client.purge_records(name, key=["1"])
+    wait_for_version(partner, name, source.client.sync_dataset(name, TUESDAY, key="id").cid)
+    assert [state(partner, cid) for cid in old] == ["retracted"] * 3
+
+    done = source.client.purge_records(name, key=["1"])
+    assert "3 withdrawn records have passed an age limit" in done.warnings[0]
+    for cid in old:
+        wait_for("the request", lambda cid=cid: partner.client.standing(cid).purged_by_source)
+    wait_for_version(partner, name, done.version)
+    assert whole(partner, name) == TUESDAY.replace("1,Norte,\n", "")

@@ -236,6 +236,8 @@ class Actions:
         self.a.purge_untraceable(chosen.domain)
         for one in self._records(chosen.domain):
             one.purged |= one.key == chosen.key
+        for one in self.a.store.aged:  # These cannot be searched.
+            one.purged |= (one.kind, one.place, one.retracted) == ("record", chosen.place, True)
         return f"{chosen.domain} {chosen.key}"
 
     def view(self):

@@ -49,7 +49,10 @@ def find_records(
         raise BadRequest("Give either a key or conditions, or else a record.")
     log = Log(worker.db)
     if not (history := [*versions.history(log, dataset)][::-1]):
-        raise NotFound("No version of the dataset is here, so its columns are unknown.")
+        raise NotFound(
+            "No version of the dataset is here, so its columns are unknown. If they have passed an "
+            "age limit, partners may still hold the record: sync the dataset, and purge again."
+        )
     latest = history[-1].version
     instants = [held.at for held in history[:-1]]
     example = None
@@ -88,21 +91,26 @@ def find_records(
         "searched. Purge their rows with --where."
         for cid in skipped[-1:]
     ]
+    more, notes, lost = _unsearchable(log, worker.identity.site, dataset)
+    return Matches(cids + more, warnings + notes, lost)
+
+
+def _unsearchable(log: Log, site: str, dataset: StoredDataset) -> Matches:
+    """What may hold the record at a partner, although this site can no longer tell."""
+    warnings = []
     views = (stored(log, view.own) for view in ViewDefinitions(log.db).downstream(dataset.iri))
-    own = (one for one in (dataset, *views) if one and one.source == worker.identity.site)
+    own = (one for one in (dataset, *views) if one and one.source == site)
     if lost := [(one.domain, cid) for one in own for cid in log.datasets.lost(one.id)]:
         warnings.append(
             f"{len(lost):,} earlier records and versions of the dataset or its views were lost in "
             "a restore. They cannot be searched, so this purges them all, wherever they are held."
         )
-    if dataset.source == worker.identity.site and (rows := taken_along(log, dataset)):
+    if dataset.source == site and (rows := taken_along(log, dataset)):
         warnings.append(
             f"{len(rows):,} earlier rows of views cannot be traced to their records since a "
             "restore. Any may hold this record, so this purges them too, wherever they are held."
         )
-    untraced = [
-        cid for cid, header in orphans(log, worker.identity.site) if header.domain == dataset.domain
-    ]
+    untraced = [cid for cid, header in orphans(log, site) if header.domain == dataset.domain]
     if withdrawn := list(filter(log.has_notice, untraced)):
         warnings.append(
             f"{len(withdrawn):,} withdrawn results of rules and pipelines have inputs that were "
@@ -113,7 +121,19 @@ def find_records(
             f"{len(current):,} current results, such as {current[0]}, have inputs that were lost "
             "in a restore. They stay. If they may quote the record, retract them and purge again."
         )
-    return Matches(cids + withdrawn, warnings, lost)
+    aged = log.datasets.aged_out(dataset.id) if dataset.source == site else []
+    if unused := [cid for cid, is_used in aged if not is_used]:
+        warnings.append(
+            f"{len(unused):,} withdrawn records have passed an age limit here, and cannot be "
+            "searched. Partners may still hold them, so this purges them all."
+        )
+    if used := [cid for cid, is_used in aged if is_used]:
+        warnings.append(
+            f"{len(used):,} records, such as {used[0]}, have passed an age limit here, but are "
+            "current at partners or in views. They cannot be searched, and stay. If they may hold "
+            "the record, sync or drop the dataset and purge again."
+        )
+    return Matches(withdrawn + unused, warnings, lost)
 
 
 def _record_in(log: Log, dataset: StoredDataset, cid: str) -> Assertion:

@@ -160,6 +160,19 @@ class Datasets(Repository):
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = removal.target AND purged)"""
         return self._column(query, (dataset, Role.REMOVAL))
 
+    def aged_out(self, dataset: int) -> list[tuple[str, bool]]:
+        """The records that only an age limit has purged, and whether each is in use.
+
+        One is in use until it is withdrawn, and while anything current is derived from it.
+        """
+        query = """SELECT cid, NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid)
+                OR EXISTS (SELECT 1 FROM derivations WHERE input = log.cid
+                    AND NOT EXISTS (SELECT 1 FROM notices WHERE target = derived))
+            FROM dataset_entries CROSS JOIN purged USING (position) CROSS JOIN log USING (position)
+            WHERE dataset = ? AND role = ? AND aged
+            AND NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid AND notices.purged)"""
+        return [(cid, bool(used)) for cid, used in self._db.execute(query, (dataset, Role.RECORD))]
+
     def without_inputs(self, dataset: int) -> list[str]:
         """The CIDs of the records that are not purged, and are linked to no input."""
         query = """SELECT cid FROM dataset_entries CROSS JOIN log USING (position)
