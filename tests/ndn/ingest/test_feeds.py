@@ -46,6 +46,9 @@ def test_a_domain_feeds_a_stream_under_the_release_check(new_site):
     with pytest.raises(Refused, match="A domain feeds"):
         study.ingest("own", rows(1))
 
+    site.client.accept(partner.client.offer(site.id, "closed", allow_forwarding=True).ticket)
+    wait_for("the row that may now be forwarded", lambda: cids() == {free, notice, closed})
+
 
 def test_a_purge_or_an_age_limit_takes_rows_out_of_the_repo(new_study):
     study = new_study(streams=[{"name": name, "domain": name} for name in ("own", "old")])

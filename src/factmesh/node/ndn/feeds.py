@@ -1,12 +1,14 @@
 """The daemon's side of NDN streams that domains feed: it sends assertions, and removes them."""
 
 import math
-import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
+from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.release_check import ReleaseCheck
 from factmesh.formats import times
 from factmesh.ndn.ingest.feed_items import FeedItem
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _FEED_BYTES = 1 << 19
 _FORGET_ENTRIES = 2000
+_REGRANTED_ENTRIES = 200
 _AGEING_SECONDS = 0.25
 LEASE_SECONDS = 4
 _RENEWAL_SECONDS = 0.5
@@ -51,26 +54,39 @@ class DomainFeeds:
         self._purged = Signal()
 
     async def follow(self, site: str, stream: str, source: str, domain: str) -> None:
-        def following(db: sqlite3.Connection, cursor: Cursor) -> tuple[list[FeedItem], Cursor]:
-            log, release = Log(db), ReleaseCheck(db, site, times.now())
-            entries = log.domain_after(source, domain, cursor.position, _FEED_BYTES)
+        def items_of(log: Log, entries: Iterable[Entry]) -> list[FeedItem]:
+            release = ReleaseCheck(log.db, site, times.now())
             ages = any(limit[:2] == (source, domain) for limit in log.visibility.age_limits())
-            items = [_feed_item(release, entry, ages and self._outside_repo) for entry in entries]
-            return items, entries[-1].cursor if entries else cursor
+            return [_feed_item(release, entry, ages and self._outside_repo) for entry in entries]
+
+        def following(log: Log, cursor: Cursor) -> tuple[list[FeedItem], Cursor]:
+            entries = log.domain_after(source, domain, cursor.position, _FEED_BYTES)
+            return items_of(log, entries), entries[-1].cursor if entries else cursor
+
+        def regranted(log: Log, cursor: Cursor, among: list[int]) -> tuple[list[FeedItem], Cursor]:
+            """Entries that were passed, and that another contract has since let us forward."""
+            positions = log.positions(source, domain, until=cursor.position, among=among)
+            return [item for item in items_of(log, log.each(positions)) if item.data], cursor
 
         feed_key = f"{source} {domain}"
         cursor = Cursor(*await self._producer.cursor(stream, feed_key))
         with closing(connect(self._database.path)) as db:
             cursor = cursor if Log(db).has(cursor) else Cursor()
+            database, delegations = self._database, Delegations(self._database.reader)
+            serial = delegations.last_regrant()
             while True:
                 await self._database.until_current()
-                grown = self._database.grown.next_event
+                head, step = database.head, following
+                if regrants := delegations.regrants_after(serial, _REGRANTED_ENTRIES):
+                    step = partial(regranted, among=[position for _, position in regrants])
+                    serial = regrants[-1][0]
                 async with self._lock:
-                    items, cursor = await trio.to_thread.run_sync(following, db, cursor)
+                    items, cursor = await trio.to_thread.run_sync(step, Log(db), cursor)
                     if items:
                         await self._producer.feed(stream, feed_key, items, cursor)
-                if not items:
-                    await grown.wait()
+                is_idle = not (items or regrants)
+                while is_idle and database.head == head and delegations.last_regrant() <= serial:
+                    await database.committed.next_event.wait()
 
     async def keep_purged(self) -> None:
         """Remove the rows of hidden and retracted assertions from the repo.
