@@ -78,3 +78,17 @@ def test_a_partner_retracts_an_input_while_the_site_is_lost(new_site, tmp_path):
     recover(b, backup)
     wait_for_state(b, right)
     wait_for_levels([b, c], "lab", ["right"])
+
+
+def test_an_input_that_returns_with_its_inference_gets_no_second(new_site, tmp_path):
+    sites = a, b = some_sites(new_site, 2)
+    a.client.add_model("lab", rules=CELSIUS % "lab")
+    a.client.publish({"f": "first"}, domain="lab")
+    share(a, b, "lab")
+    done(a.run("backup", backup := tmp_path / "backup"))
+    done(a.run("rederive", "lab"))  # What the rules sign from here on has other nonces.
+    a.client.publish({"f": "second"}, domain="lab")
+    wait_for_levels(sites, "lab", ["first", "second"])
+    recover(a, backup)
+    a.client.publish({"f": "third"}, domain="lab")
+    wait_for_levels(sites, "lab", ["first", "second", "third"])

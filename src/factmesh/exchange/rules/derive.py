@@ -171,7 +171,9 @@ class JobEvaluator:
 
     def _earlier(self, entry: Entry) -> list[StoredResult]:
         """The stored results of an input that is read again. Other window lengths are retracted."""
-        if entry.cursor.position > self._spec.again:
+        # After a restore, a partner returns an input with its results. Windows settle their own.
+        may_have_returned = self.results.was_restored and not self._spec.window
+        if entry.cursor.position > self._spec.again and not may_have_returned:
             return []
         results = self.results.of(entry.assertion.cid)
         for result in results:

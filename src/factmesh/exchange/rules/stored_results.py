@@ -34,6 +34,7 @@ class StoredResults:
         self._site = site
         self._spec = spec
         self._restore = Restore.read(db)
+        self.was_restored = self._restore is not None
         self._kinds = ("inference", "provenance") if spec.kind == "rules" else ("result",)
         self.get = cache(self._get)
         """The result with this CID, if it is this job's and is neither withdrawn nor purged."""
