@@ -8,7 +8,7 @@ import pytest
 from factmesh.formats import times
 from tests.exchange.flow import caught_up, deriver, events
 from tests.federation.steps import wait_for_state
-from tests.node.maintenance.steps import lose_and_restore, sql
+from tests.node.maintenance.steps import lose_and_restore, some_sites, sql
 from tests.node.steps import PROVENANCE, done, share
 from tests.support import wait_for
 
@@ -262,3 +262,17 @@ def test_a_window_with_an_input_that_has_aged_out_is_not_signed_again(new_site, 
     wait_for("the failure", lambda: "too old" in (deriver(site, domain, "sum").last_error or ""))
     site.client.rederive(domain)
     assert totals(site, domain) == [(1, 7)]
+
+
+def test_a_result_that_has_aged_out_is_still_superseded_at_partners(new_site, domain):
+    source, site, partner = some_sites(new_site, 3)
+    share(source, site, domain, allow_forwarding=True)
+    share(site, partner, domain)
+    site.client.add_pipeline(domain, "sum", SUM, window="1h", source=source.id)
+    measure(source, domain, point(0, 1))
+    wait_for_totals(partner, domain, {0: 1})
+    site.client.set_age_limit(domain, "1s")
+    wait_for("the purge by age", lambda: sql(site, "SELECT 1 FROM purged"))
+    site.client.set_age_limit(domain, None)
+    measure(source, domain, point(0, 10))
+    wait_for_totals(partner, domain, {0: 11})

@@ -142,7 +142,8 @@ def _store(db: sqlite3.Connection, identity: Identity, products: list[Assertion]
             plain.clear()
         if any(map(log.is_withdrawn, header.derived_from)):
             continue  # The input's notice is already settled, or is about to be.
-        if header.revision_of and not log.is_withdrawn(header.revision_of):
+        # Partners may still hold an earlier result that an age limit has purged here.
+        if header.revision_of and not log.has_notice(header.revision_of):
             notices.supersede(db, identity, derived)
         else:
             plain.append(derived)
