@@ -247,3 +247,16 @@ def test_a_fork_is_settled_while_another_partner_is_awaited(new_site, domain, na
         wait_for("the view", lambda view=view: nights(partner, view) == {1: 1})
         assert nights(source, view) == {1: 1}
     assert source.client.recovery().awaited
+
+
+def test_removals_count_at_a_former_partner_after_a_restore(new_site, domain, name, tmp_path):
+    source, partner = some_sites(new_site, 2)
+    ended = share(source, partner, domain)
+    done(source.run("backup", backup := tmp_path / "backup"))
+    wait_for_version(partner, name, source.client.sync_dataset(name, numbered(3, 1), key="id").cid)
+    partner.client.end(ended)
+    lose_and_restore(source, backup)
+    source.start().ready()
+    wait_for("the recovery", lambda: not source.client.recovery().awaited)
+    source.client.sync_dataset(name, numbered(2, 1))
+    wait_for("the removal", lambda: nights(partner, domain) == {1: 2})

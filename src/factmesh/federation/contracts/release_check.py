@@ -208,7 +208,9 @@ class ReleaseCheck:
         if record.in_force(self._now):
             return None
         if record.over_at is not None and dataset.first > (record.over_head or 0):
-            return "its dataset came after the contract was over"
+            first = self._log.row(dataset.first)  # As for any notice, the time must agree.
+            if first and first.issued > record.over_at:
+                return "its dataset came after the contract was over"
         for other in self._contracts.with_partner(record.offer.subscriber):
             is_served = other.outbound and other.acceptance and other.in_force(self._now)
             if is_served and other.offer.covers(header):
