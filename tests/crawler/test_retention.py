@@ -134,8 +134,9 @@ def test_a_damaged_block_is_named_and_mended_by_adding_it_again(site):
     assert json.loads(done(site.run("check", "--json")))["damage"] == []
 
 
+@pytest.mark.parametrize("twice", [False, True])
 def test_a_restore_keeps_files_ends_crawls_and_knows_later_copies(
-    new_site, partner, web, domain, tmp_path
+    new_site, partner, web, domain, tmp_path, twice
 ):
     site = new_site(EAGER)
 
@@ -162,6 +163,10 @@ def test_a_restore_keeps_files_ends_crawls_and_knows_later_copies(
         site.client.open_domain("open")
         assert http.get(f"/ipfs/{file}").content == data
     wait_for_state(site, later)
+    if twice:
+        done(site.run("backup", tmp_path / "second"))
+        lose_and_restore(site, tmp_path / "second")
+        site.start().ready()
     assert passed(crawl(3))
     assert (titles(site, domain), state(site, later)) == ([f"{domain} 3"], "superseded")
     with pytest.raises(Refused, match="backup"):

@@ -202,12 +202,14 @@ def _forget(
 def adopt_copies(identity: Identity, restore: Restore, domain: str, db: sqlite3.Connection) -> None:
     """Record the copies that peers returned after a restore, so that new copies supersede them."""
     log = Log(db)
-    for entry in map(log.at, log.issued_in(restore.taken, restore.at, (identity.site, domain))):
+    # The backup may hold what came back after an earlier restore, and no crawl has recorded.
+    start = 0 if restore.earlier else restore.taken
+    for entry in log.each(log.issued_in(start, restore.at, (identity.site, domain))):
         copy = entry.assertion
         for url in found_at(copy) if copy.header.kind in COPY_KINDS and entry.is_live else ():
             known = stored_copy(db, domain, url).cid
             header = log.header(known) if known else None
-            if header and header.issued > restore.at:  # A crawl came before the peer did.
+            if header and header.issued > copy.header.issued:  # A crawl came before the peer did.
                 notices.retract(db, identity, copy.cid)
             elif known != copy.cid:
                 pairs = zip(
