@@ -1,6 +1,7 @@
 """The daemon's side of NDN streams that domains feed: it sends assertions, and removes them."""
 
 import math
+import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
@@ -42,6 +43,17 @@ def _feed_item(release: ReleaseCheck, entry: Entry, would_outlast: bool) -> Feed
     return FeedItem(assertion.cid, header.issued, data, header.retracts, denial_reason)
 
 
+def _regrants_after(db: sqlite3.Connection, serial: int) -> list[tuple[int, int]]:
+    """The serials and positions of the next regrants, as many as one step of a feed takes."""
+    regrants, size = [], 0
+    for regrant in Delegations(db).regrants_after(serial, _REGRANTED_ENTRIES):
+        regrants.append(regrant)
+        row = Log(db).row(regrant[1])
+        if (size := size + (row.size if row else 0)) >= _FEED_BYTES:
+            break
+    return regrants
+
+
 class DomainFeeds:
     """Sends domains' assertions to the NDN producer, and tells it which ones must go."""
 
@@ -52,6 +64,8 @@ class DomainFeeds:
         self._lock = trio.Lock()  # Keeps data read before a purge from being sent after it.
         self._purges_done = self._head_done = -1
         self._purged = Signal()
+        self._regrants: dict[str, int] = {}
+        """The last regrant that each stream has followed."""
 
     async def follow(self, site: str, stream: str, source: str, domain: str) -> None:
         def items_of(log: Log, entries: Iterable[Entry]) -> list[FeedItem]:
@@ -73,17 +87,18 @@ class DomainFeeds:
         with closing(connect(self._database.path)) as db:
             cursor = cursor if Log(db).has(cursor) else Cursor()
             database, delegations = self._database, Delegations(self._database.reader)
-            serial = delegations.last_regrant()
+            serial = self._regrants.setdefault(stream, delegations.last_regrant())
             while True:
                 await self._database.until_current()
                 head, step = database.head, following
-                if regrants := delegations.regrants_after(serial, _REGRANTED_ENTRIES):
+                if regrants := _regrants_after(database.reader, serial):
                     step = partial(regranted, among=[position for _, position in regrants])
                     serial = regrants[-1][0]
                 async with self._lock:
                     items, cursor = await trio.to_thread.run_sync(step, Log(db), cursor)
                     if items:
                         await self._producer.feed(stream, feed_key, items, cursor)
+                self._regrants[stream] = serial
                 is_idle = not (items or regrants)
                 while is_idle and database.head == head and delegations.last_regrant() <= serial:
                     await database.committed.next_event.wait()
