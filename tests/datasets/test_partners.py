@@ -175,6 +175,7 @@ def test_a_purge_reaches_earlier_records_that_have_aged_out_at_the_source(sites,
     wait_for_version(partner, name, source.client.sync_dataset(name, TUESDAY, key="id").cid)
     assert [state(partner, cid) for cid in old] == ["retracted"] * 3
 
+    assert "No record" in source.client.purge_records(name, key=["9"], dry_run=True).warnings[0]
     done = source.client.purge_records(name, key=["1"])
     assert "3 withdrawn records have passed an age limit" in done.warnings[0]
     for cid in old:

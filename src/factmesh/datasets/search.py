@@ -92,6 +92,8 @@ def find_records(
         for cid in skipped[-1:]
     ]
     more, notes, lost = _unsearchable(log, worker.identity.site, dataset)
+    if not cids and (more or lost):
+        warnings.insert(0, "No record that can be searched matches. Check what you have typed.")
     return Matches(cids + more, warnings + notes, lost)
 
 
@@ -121,7 +123,7 @@ def _unsearchable(log: Log, site: str, dataset: StoredDataset) -> Matches:
             f"{len(current):,} current results, such as {current[0]}, have inputs that were lost "
             "in a restore. They stay. If they may quote the record, retract them and purge again."
         )
-    aged = log.datasets.aged_out(dataset.id) if dataset.source == site else []
+    aged = log.datasets.aged_out(dataset) if dataset.source == site else []
     if unused := [cid for cid, is_used in aged if not is_used]:
         warnings.append(
             f"{len(unused):,} withdrawn records have passed an age limit here, and cannot be "

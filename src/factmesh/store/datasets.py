@@ -160,18 +160,23 @@ class Datasets(Repository):
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = removal.target AND purged)"""
         return self._column(query, (dataset, Role.REMOVAL))
 
-    def aged_out(self, dataset: int) -> list[tuple[str, bool]]:
+    def aged_out(self, dataset: StoredDataset) -> list[tuple[str, bool]]:
         """The records that only an age limit has purged, and whether each is in use.
 
         One is in use until it is withdrawn, and while anything current is derived from it.
         """
         query = """SELECT cid, NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid)
-                OR EXISTS (SELECT 1 FROM derivations WHERE input = log.cid
-                    AND NOT EXISTS (SELECT 1 FROM notices WHERE target = derived))
+                OR EXISTS (WITH RECURSIVE results (cid) AS (
+                        SELECT derived FROM derivations WHERE input = log.cid
+                        UNION SELECT derived FROM results JOIN derivations ON input = results.cid
+                    ) SELECT 1 FROM results
+                    WHERE NOT EXISTS (SELECT 1 FROM notices WHERE target = results.cid))
             FROM dataset_entries CROSS JOIN purged USING (position) CROSS JOIN log USING (position)
             WHERE dataset = ? AND role = ? AND aged
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid AND notices.purged)"""
-        return [(cid, bool(used)) for cid, used in self._db.execute(query, (dataset, Role.RECORD))]
+        rows = self._db.execute(query, (dataset.id, Role.RECORD)).fetchall()
+        may_be_current = bool(rows) and self.has_reinstated(dataset)  # In spite of its notice.
+        return [(cid, may_be_current or bool(used)) for cid, used in rows]
 
     def without_inputs(self, dataset: int) -> list[str]:
         """The CIDs of the records that are not purged, and are linked to no input."""
@@ -266,6 +271,11 @@ class Datasets(Repository):
         query = """SELECT position FROM dataset_entries WHERE dataset = ? AND role = ?
             AND issued <= ? ORDER BY issued DESC, position DESC"""
         return self._column(query, (dataset.id, role, dataset.committed))
+
+    def of_sync(self, dataset: int, role: Role, issued: int) -> list[int]:
+        """The positions of the entries with a role that one sync has signed."""
+        query = "SELECT position FROM dataset_entries WHERE dataset = ? AND role = ? AND issued = ?"
+        return self._column(query, (dataset, role, issued))
 
     def entries(self, after: int, until: int) -> sqlite3.Cursor:
         """For each entry in (`after`, `until`]: position, dataset, and whether it is removed."""

@@ -16,7 +16,6 @@ from factmesh.federation.contracts.facts import Facts
 from factmesh.formats import times
 from factmesh.keys import Statement
 from factmesh.store import Derivations, Repository, own_tables
-from factmesh.store.datasets import Role
 
 _MAX_CHAINS = 8
 _STAMP_BYTES = 8
@@ -118,13 +117,6 @@ class Delegations(Repository):
 
     def has_any(self, position: int) -> bool:
         return self._exists("SELECT 1 FROM receipts WHERE position = ?", (position,))
-
-    def has_any_of(self, dataset: int, issued: int | None) -> bool:
-        """Whether a dataset's version or removal has a chain, optionally in one sync."""
-        query = f"""SELECT 1 FROM dataset_entries CROSS JOIN receipts USING (position)
-            WHERE dataset = ?1 AND role IN ({Role.VERSION}, {Role.REMOVAL})
-            AND (?2 IS NULL OR issued = ?2)"""
-        return self._exists(query, (dataset, issued))
 
     def came_from(self, position: int, partner: str) -> bool:
         query = """SELECT 1 FROM receipts JOIN contracts ON id = contract

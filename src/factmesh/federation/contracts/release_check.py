@@ -21,6 +21,7 @@ from factmesh.federation.contracts.upstream import dropped_term, licence_of
 from factmesh.keys import KeyHistory
 from factmesh.store import Entry, Log
 from factmesh.store.dataset_branches import Branch
+from factmesh.store.datasets import Role
 
 _NO_PERMISSION = "no contract that is in force permits forwarding it"
 _NO_HISTORY = "it is withdrawn, and the offer was made without --with-history"
@@ -189,14 +190,18 @@ class ReleaseCheck:
 
         A publisher sends it under one contract only, which need not be one that permits forwarding.
         """
-        if (dataset := self._log.datasets.of(commit)) is None:
+        datasets = self._log.datasets
+        if (dataset := datasets.of(commit)) is None:
             return False
-        is_permitted = any(
+        if any(
             record.offer.forwarding and record.in_force(self._now) and record.offer.covers(commit)
             for record in self._contracts.inbound()
-        )
-        # Without that, only the sync's removals go on, to those who had an earlier version.
-        return self._delegations.has_any_of(dataset.id, commit.issued if is_permitted else None)
+        ):  # The version comes after its records. A drop has only removals.
+            signed = partial(datasets.of_sync, dataset.id, issued=commit.issued)
+            positions = signed(Role.VERSION) or signed(Role.REMOVAL)
+        else:  # The commit still makes the removals of what was forwarded count.
+            positions = datasets.history(dataset, Role.VERSION)
+        return any(map(self._delegations.has_any, positions))
 
     def _commit_denial(self, record: ContractRecord, header: Header) -> str | None:
         """Why a dataset's commit may not be sent. It must follow all of its version that is due."""
