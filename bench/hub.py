@@ -34,7 +34,7 @@ def main():
     alone, hub = (measure(count, given.messages, given.rounds) for count in (0, given.partners))
     print(f"CPU for a message, medians of {given.rounds} rounds of {given.messages:,}")
     print(f"Alone: {alone * 1e3:.1f} ms")
-    print(f"{given.partners} partners: {hub * 1e3:.1f} ms, {hub / alone:.1f}x")
+    print(f"{given.partners} partners: {hub * 1e3:.1f} ms, {hub / alone:.1f}x (goal: 12 ms)")
 
 
 if __name__ == "__main__":
