@@ -64,8 +64,6 @@ class DomainFeeds:
         self._lock = trio.Lock()  # Keeps data read before a purge from being sent after it.
         self._purges_done = self._head_done = -1
         self._purged = Signal()
-        self._regrants: dict[str, int] = {}
-        """The last regrant that each stream has followed."""
 
     async def follow(self, site: str, stream: str, source: str, domain: str) -> None:
         def items_of(log: Log, entries: Iterable[Entry]) -> list[FeedItem]:
@@ -87,7 +85,7 @@ class DomainFeeds:
         with closing(connect(self._database.path)) as db:
             cursor = cursor if Log(db).has(cursor) else Cursor()
             database, delegations = self._database, Delegations(self._database.reader)
-            serial = self._regrants.setdefault(stream, delegations.last_regrant())
+            serial = 0  # The producer skips what it has published already.
             while True:
                 await self._database.until_current()
                 head, step = database.head, following
@@ -98,7 +96,6 @@ class DomainFeeds:
                     items, cursor = await trio.to_thread.run_sync(step, Log(db), cursor)
                     if items:
                         await self._producer.feed(stream, feed_key, items, cursor)
-                self._regrants[stream] = serial
                 is_idle = not (items or regrants)
                 while is_idle and database.head == head and delegations.last_regrant() <= serial:
                     await database.committed.next_event.wait()
