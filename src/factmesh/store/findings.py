@@ -34,14 +34,14 @@ class Findings(Repository):
         none = StoredCopy()
         return [found.get(place, none) for place in places]
 
-    def unrecorded(self, source: str, domain: str, start: int, end: int) -> list[int]:
-        """The positions of a domain's entries from a span of time that no row or notice names."""
+    def unrecorded(self, source: str, domain: str, before: int) -> list[int]:
+        """The positions of a domain's entries from before a time that no row or notice names."""
         query = """SELECT position FROM log
-            WHERE source = ?1 AND domain = ?2 AND issued >= ?3 AND issued < ?4
+            WHERE source = ?1 AND domain = ?2 AND issued < ?3
             AND cid NOT IN (SELECT cid FROM findings WHERE domain = ?2 AND cid NOT NULL)
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = cid)
             AND position NOT IN (SELECT position FROM notices) ORDER BY position"""
-        return self._column(query, (source, domain, start, end))
+        return self._column(query, (source, domain, before))
 
     def put(self, rows: Iterable[tuple[str, bytes, bytes, str, str, str | None]]) -> None:
         query = """INSERT OR REPLACE INTO findings (domain, place, digest, grade, cid, original)

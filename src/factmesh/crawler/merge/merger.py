@@ -202,9 +202,8 @@ def _forget(
 def adopt_copies(identity: Identity, restore: Restore, domain: str, db: sqlite3.Connection) -> None:
     """Record the copies that peers returned after a restore, so that new copies supersede them."""
     log = Log(db)
-    # The backup may hold what came back after an earlier restore, and no crawl has recorded.
-    start = 0 if restore.earlier else restore.taken
-    for entry in log.each(Findings(db).unrecorded(identity.site, domain, start, restore.at)):
+    # Older ones count too: the backup may hold what came back after an earlier restore.
+    for entry in log.each(Findings(db).unrecorded(identity.site, domain, restore.at)):
         copy = entry.assertion
         for url in found_at(copy) if copy.header.kind in COPY_KINDS and entry.is_live else ():
             known = stored_copy(db, domain, url).cid
