@@ -18,7 +18,7 @@ from factmesh.datasets.records import BadLine, BadLines, Sync
 from factmesh.errors import Refused
 from factmesh.exchange.workers.process import Worker
 from factmesh.store.annotations import FIRST_SYNC, PARENT_SYNC, of_time
-from factmesh.store.log import prepacked
+from factmesh.store.packing import prepacked
 
 _SMALL_ROW = 4096
 """A dry run signs only longer rows, which might be over a limit."""

@@ -19,7 +19,7 @@ from factmesh.store.datasets import Datasets
 from factmesh.store.derivations import Derivations
 from factmesh.store.entries import Cursor, Entry, EntryRow
 from factmesh.store.objects import Objects
-from factmesh.store.packing import pack, pack_header, unpack, unpack_header
+from factmesh.store.packing import file_size, pack, pack_header, unpack, unpack_header
 from factmesh.store.pieces import note_if_large
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
@@ -54,19 +54,6 @@ _KEPT_COUNTS = 10_000
 _counted: dict[tuple[str, str, int], tuple[Cursor, int]] = {}
 
 
-class _Packed(Assertion, frozen=True, gc=False):
-    """An assertion whose `data` is packed. Its file has `size` bytes."""
-
-    size: int
-
-
-def prepacked(assertion: Assertion) -> Assertion:
-    """The assertion with its file packed for `Log.append`. Its `data` is no longer the file."""
-    if assertion.header.is_notice:  # `append` reads its file.
-        return assertion
-    return _Packed(assertion.cid, assertion.header, pack(assertion), len(assertion.data))
-
-
 def signer_of(header: Header) -> str:
     """The key that signed an assertion."""
     return KeyHistory.read(header.key_history).current if header.key_history else header.source
@@ -90,16 +77,17 @@ def columns_of(header: Header) -> tuple[object, ...]:
     )
 
 
-def _size_of(assertion: Assertion) -> int:
-    return assertion.size if isinstance(assertion, _Packed) else len(assertion.data)
-
-
 def _contents_of(assertion: Assertion) -> tuple[object, ...]:
     """An assertion's values for `COLUMNS`, and then for discard_at, header, data and size."""
     header = assertion.header
-    data = assertion.data if isinstance(assertion, _Packed) else pack(assertion)
     discard_at = header.valid_until if header.transient else None
-    return *columns_of(header), discard_at, pack_header(header), data, _size_of(assertion)
+    return (
+        *columns_of(header),
+        discard_at,
+        pack_header(header),
+        pack(assertion),
+        file_size(assertion),
+    )
 
 
 def _groups(assertions: Iterable[Assertion]) -> Iterator[dict[str, Assertion]]:
@@ -186,7 +174,7 @@ class Log(Repository):
                 self.db.executemany(_APPEND + _ROW, rows)
             for at, assertion in added:
                 self._link(at, assertion)
-                note_if_large(self.db, assertion.cid, _size_of(assertion))
+                note_if_large(self.db, assertion.cid, file_size(assertion))
             in_datasets += (pair for pair in added if pair[1].header.dataset)
         self.datasets.link(in_datasets)
         return position - start

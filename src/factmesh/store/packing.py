@@ -98,9 +98,26 @@ def unpack_header(stored: bytes, source: str, domain: str, issued: int) -> Heade
     return Header(source, domain, values[0], issued, types, *values[2:])
 
 
+class _Packed(Assertion, frozen=True, gc=False):
+    """An assertion whose `data` is packed. Its file has `size` bytes."""
+
+    size: int
+
+
+def prepacked(assertion: Assertion) -> Assertion:
+    """The assertion with its file packed for `Log.append`. Its `data` is no longer the file."""
+    if assertion.header.is_notice:  # `append` reads its file.
+        return assertion
+    return _Packed(assertion.cid, assertion.header, pack(assertion), len(assertion.data))
+
+
+def file_size(assertion: Assertion) -> int:
+    return assertion.size if isinstance(assertion, _Packed) else len(assertion.data)
+
+
 def pack(assertion: Assertion) -> bytes:
     data, header = assertion.data, assertion.header
-    if not data:
+    if not data or isinstance(assertion, _Packed):
         return data
     own_id, source, nonce = _own_texts(header)
     parts = [_PACKED, bytes.fromhex(header.nonce)]

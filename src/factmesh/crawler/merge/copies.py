@@ -16,7 +16,7 @@ from factmesh.formats import times
 from factmesh.store import Log
 from factmesh.store.annotations import FOUND_AT
 from factmesh.store.findings import Findings, StoredCopy
-from factmesh.store.log import prepacked
+from factmesh.store.packing import prepacked
 
 FOUND_WHEN, GRADE, SIGNED_BY = (f"<{FM}{name}>" for name in ("foundWhen", "grade", "foundSignedBy"))
 

@@ -19,7 +19,7 @@ from factmesh.exchange.rules.windows import Windows
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats import times
 from factmesh.store import Entry, Log, annotations
-from factmesh.store.log import prepacked
+from factmesh.store.packing import prepacked
 from factmesh.validation.shapes import Shapes
 
 STEP_BYTES = 4 << 20

@@ -16,7 +16,7 @@ from factmesh.keys import Keyring
 from factmesh.rdf.pyld_adapter import MissingContext
 from factmesh.runtime.child import Parent
 from factmesh.store import Objects, annotations, connect
-from factmesh.store.log import prepacked
+from factmesh.store.packing import prepacked
 from factmesh.validation.json_schema import JsonSchema
 from factmesh.validation.models import MessageModel
 
