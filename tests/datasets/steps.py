@@ -1,8 +1,10 @@
 """What tests of datasets repeat."""
 
 import io
+from contextlib import closing
 
 from factmesh.errors import NotFound
+from factmesh.store import Log, connect
 from tests.support import wait_for
 
 
@@ -44,3 +46,13 @@ def nights(site, domain):
     query = f"""SELECT ?night (COUNT(*) AS ?n)
         {{ ?row <urn:factmesh:domain:{domain}#night> ?night }} GROUP BY ?night"""
     return {row["night"]: row["n"] for row in site.client.query(query)}
+
+
+def age_out(site, domain):
+    site.client.set_age_limit(domain, "1s")
+    with closing(connect(site.home.log)) as db:
+        wait_for(
+            "the purge by age",
+            lambda: not Log(db).positions(site.id, domain, notices=False, purged=False),
+        )
+    site.client.set_age_limit(domain, None)

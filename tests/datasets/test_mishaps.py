@@ -117,7 +117,9 @@ def test_a_purge_reaches_records_that_source_and_forwarder_lost(new_site, domain
         wait_for("the recovery", lambda site=site: not site.client.recovery().awaited)
         wait_for_version(site, name, cid)
 
-    assert "lost in a restore" in a.client.purge_records(name, "1").warnings[0]
+    with pytest.raises(Conflict, match=r"4 earlier records .* lost in a restore"):
+        a.client.purge_records(name, "1")
+    assert a.client.purge_records(name, "1", unsearchable="purge").unsearchable == 4
     wait_for_version(c, name, a.client.dataset_log(name)[0].cid)
     texts = [table(c, name, version=old.cid)[0] for old in c.client.dataset_log(name)]
     assert [line for text in texts for line in text.split() if line.startswith("1,")] == []

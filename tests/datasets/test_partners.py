@@ -1,13 +1,11 @@
 """Datasets at subscribers and behind a forwarder."""
 
-from contextlib import closing
-
 import pytest
 
-from factmesh.errors import BadRequest, NotFound
-from factmesh.store import Log, connect
-from tests.datasets.steps import nights, numbered, table, values, wait_for_version, whole
+from factmesh.errors import BadRequest, Conflict, NotFound
+from tests.datasets.steps import age_out, nights, numbered, table, values, wait_for_version, whole
 from tests.federation.steps import settled, state, wait_for_contract
+from tests.node.maintenance.steps import files_holding, marker
 from tests.node.steps import contract, share, started
 from tests.support import wait_for
 
@@ -157,28 +155,67 @@ def test_versions_are_forwarded_whichever_contract_brings_their_commits(
     wait_for("the removal", lambda: nights(last, domain) == {6: 2})
 
 
-def test_a_purge_reaches_earlier_records_that_have_aged_out_at_the_source(sites, domain, name):
-    source, partner, _ = sites
+def shared_and_aged_out(source, partner, domain, name):
+    """The CIDs of three records that only the partner still has."""
     share(source, partner, domain)
     wait_for_version(partner, name, source.client.sync_dataset(name, MONDAY, key="id").cid)
     rows = partner.client.query("SELECT ?g { GRAPH ?g { ?row :id [] } }", domain=domain)
-    old = [row["g"].removeprefix("ipfs://") for row in rows]
-    source.client.set_age_limit(domain, "1s")
-    with closing(connect(source.home.log)) as db:
-        wait_for(
-            "the purge by age",
-            lambda: not Log(db).positions(source.id, domain, notices=False, purged=False),
-        )
-    source.client.set_age_limit(domain, None)
-    with pytest.raises(NotFound, match="age limit"):
-        source.client.purge_records(name, key=["1"])
+    age_out(source, domain)
+    return [row["g"].removeprefix("ipfs://") for row in rows]
+
+
+def wait_for_requests(site, cids):
+    wait_for("the requests", lambda: all(site.client.standing(c).purged_by_source for c in cids))
+
+
+def test_a_purge_asks_before_it_takes_or_leaves_records_that_have_aged_out(sites, domain, name):
+    source, partner, _ = sites
+    old = shared_and_aged_out(source, partner, domain, name)
     wait_for_version(partner, name, source.client.sync_dataset(name, TUESDAY, key="id").cid)
+    for key, matches in (("9", 0), ("1", 1)):
+        with pytest.raises(Conflict, match=f"3 records have passed an age .* {matches} match"):
+            source.client.purge_records(name, key)
+    with pytest.raises(NotFound, match="They stay"):
+        source.client.purge_records(name, "9", unsearchable="keep")
+
+    kept = source.client.purge_records(name, "1", unsearchable="keep")
+    assert (len(kept.purged), kept.unsearchable) == (1, 3)
+    wait_for_version(partner, name, kept.version)
+    assert whole(partner, name) == TUESDAY.replace("1,Norte,\n", "")
     assert [state(partner, cid) for cid in old] == ["retracted"] * 3
 
-    assert "No record" in source.client.purge_records(name, key=["9"], dry_run=True).warnings[0]
-    done = source.client.purge_records(name, key=["1"])
-    assert "3 withdrawn records have passed an age limit" in done.warnings[0]
-    for cid in old:
-        wait_for("the request", lambda cid=cid: partner.client.standing(cid).purged_by_source)
-    wait_for_version(partner, name, done.version)
-    assert whole(partner, name) == TUESDAY.replace("1,Norte,\n", "")
+    assert set(source.client.purge_records(name, "1", unsearchable="purge").purged) == set(old)
+    wait_for_requests(partner, old)
+    assert source.client.purge_records(name, "2").unsearchable == 0
+
+
+def test_a_purge_reaches_aged_out_records_that_are_current_at_a_partner(sites, domain, name):
+    source, partner, _ = sites
+    old = shared_and_aged_out(source, partner, domain, name)
+    with pytest.raises(Conflict, match="3 records have passed an age limit"):
+        source.client.purge_records(name, "1")
+
+    (named,) = partner.client.purge_records(name, "1", dry_run=True).purged
+    source.client.purge(named)
+    wait_for_requests(partner, [named])
+    assert [partner.client.standing(cid).purged_by_source for cid in old].count(True) == 1
+
+    assert len(source.client.purge_records(name, "1", unsearchable="purge").purged) == 2
+    wait_for_requests(partner, old)
+    wait_for_version(partner, name, source.client.sync_dataset(name, TUESDAY, key="id").cid)
+    assert whole(partner, name) == TUESDAY
+
+
+@pytest.mark.parametrize("has_view", [False, True])
+def test_aged_out_records_matter_to_a_purge_only_while_they_live_on(sites, domain, name, has_view):
+    site = sites[0]
+    site.client.sync_dataset(name, marked := f"id,note\n1,{(secret := marker())}\n", key="id")
+    if has_view:
+        site.client.view_dataset(f"{domain}-out/notes", name, columns="note")
+    age_out(site, domain)
+    site.client.sync_dataset(name, marked, key="id")
+    if has_view:
+        with pytest.raises(Conflict, match="1 records have passed an age limit"):
+            site.client.purge_records(name, "1")
+    site.client.purge_records(name, "1", unsearchable="purge" if has_view else None)
+    assert not files_holding(site, secret)

@@ -229,7 +229,7 @@ class Actions:
         if not (chosen := self.one_of(records)):
             return None
         path = f"/v1/datasets/{chosen.domain}/people/purge"
-        self.api(self.a, "POST", path, {"key": [chosen.key]})
+        self.api(self.a, "POST", path, {"key": [chosen.key], "unsearchable": "purge"})
         for domain, _, table in [*self.versions, (chosen.domain, None, self.tables[chosen.domain])]:
             if domain == chosen.domain:
                 table.pop(chosen.key, None)
@@ -237,7 +237,7 @@ class Actions:
         for one in self._records(chosen.domain):
             one.purged |= one.key == chosen.key
         for one in self.a.store.aged:  # These cannot be searched.
-            one.purged |= (one.kind, one.place, one.retracted) == ("record", chosen.place, True)
+            one.purged |= (one.kind, one.place) == ("record", chosen.place)
         return f"{chosen.domain} {chosen.key}"
 
     def view(self):
@@ -488,8 +488,7 @@ class Actions:
             self._grant_reader()
             self.api(self.a, "POST", f"/v1/contracts/{self.model.ndn_contract.id}/end")
             self.api(self.a, "POST", "/v1/purge", {"cids": [self._grant_cid()]})
-            self.a.purge_copies([self.model.grant])
-            self.model.grant.purged = True
+            self.model.end_follow()
             self._follow()
             self.back_up(self.a)
             self.back_up(self.b)
@@ -530,5 +529,7 @@ class Actions:
     def _repeat_record_purge(self, record):
         where = [f"value = {record.values[0][1]}"]
         path = f"/v1/datasets/{record.domain}/people/purge"
-        reply = self.sites["A"].request("POST", path, json={"where": where})
+        reply = self.sites["A"].request(
+            "POST", path, json={"where": where, "unsearchable": "purge"}
+        )
         assert reply.status_code in (200, 404), reply.text

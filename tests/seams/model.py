@@ -269,10 +269,10 @@ class ModelSite:
             one.retracted |= is_orphan and one.domain == place[1] and one.day in days
 
     def purge_untraceable(self, domain):
-        """Purge the withdrawn results whose inputs a restore has lost."""
+        """Purge the results whose inputs a restore has lost."""
         for one in self.own("inference", "result"):
             is_orphan = any(item not in self.store.held for item in one.inputs)
-            one.purged |= is_orphan and one.is_withdrawn and one.domain == domain
+            one.purged |= is_orphan and one.domain == domain
 
     def approve_erasures(self):
         self.store.erased.update(one for one in self.store.held if one.is_purged)
@@ -372,6 +372,17 @@ class Model:
             if is_new and publisher.may_send(item, contract):
                 held[item] = (*held.get(item, ()), contract)
 
+    def end_follow(self):
+        """A purges the grant of a restored B. Its rows may have been sent to B again by then."""
+        follower, producer = self.sites["A"], self.sites["B"]
+        for contract in self.contracts:
+            if (contract.publisher, contract.subscriber, contract.ended) == ("A", "B", False):
+                self._deliver(contract, follower, producer)
+        for item in follower.own("sensed"):
+            item.unsure = True
+        follower.purge_copies([self.grant])
+        self.grant.purged = True
+
     def partners(self, site):
         """The sites that a restored site asks for its own assertions."""
         pairs = [{one.publisher, one.subscriber} for one in self.contracts if not one.is_open]
@@ -398,5 +409,7 @@ class Model:
                 site.add(item)
             if item.source == site.name and item.is_withdrawn:
                 item.unsure = True
+            # A follower purges the sensor rows that partners return, and reads them again.
+            item.purged |= item.source == site.name and item.kind == "sensed"
         for item in site.own("inference"):
             item.retracted |= item.inputs[0] in lost

@@ -38,6 +38,8 @@ class RecordPurge(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     scrubbed: bool = False
     """Whether the last trace has left the disk. If not, the daemon keeps trying."""
+    unsearchable: int = 0
+    """How many assertions may hold the record, but cannot be searched."""
 
 
 class SetView(Operation[Synced], frozen=True):
@@ -82,6 +84,8 @@ class PurgeRecords(Operation[RecordPurge], frozen=True):
     `key` has a value for each column of the dataset's key, or the IRI of an RDF subject.
     `record` names a row by the CID of one of its records. With no key, that takes all equal rows.
     A record under an erasure hold is refused, unless `record` is the CID of the held request.
+    If an age limit or a restore has left anything that may hold the record but cannot be searched,
+    `unsearchable` must say whether to purge all of that or to keep it.
     """
 
     route = Route("POST", f"{_PATH}/purge")
@@ -92,3 +96,4 @@ class PurgeRecords(Operation[RecordPurge], frozen=True):
     source: str | None = None
     dry_run: bool = False
     record: str | None = None
+    unsearchable: Literal["purge", "keep"] | None = None

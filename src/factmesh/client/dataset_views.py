@@ -58,10 +58,11 @@ class DatasetViewCalls(Base):
         *,
         where: Texts = (),
         record: str | None = None,
+        unsearchable: Literal["purge", "keep"] | None = None,
         source: str | None = None,
         dry_run: bool = False,
     ) -> api.RecordPurge:
         """Purge rows from all versions and views: by key, by conditions, or by a record's CID."""
         domain, name = split_name(dataset)
-        chosen = texts(key), texts(where)
-        return self.call(api.PurgeRecords(domain, name, *chosen, source, dry_run, record))
+        chosen = texts(key), texts(where), source, dry_run, record, unsearchable
+        return self.call(api.PurgeRecords(domain, name, *chosen))

@@ -11,14 +11,11 @@ from factmesh.assertion import Assertion
 from factmesh.assertion.dataset import Version, row_id
 from factmesh.datasets import reading, versions
 from factmesh.datasets.conditions import Row, equals, row_filter
-from factmesh.datasets.restored_views import taken_along
 from factmesh.datasets.sources.json_lines import key_cells, key_fields
 from factmesh.datasets.sources.rdf_file import base_of
+from factmesh.datasets.unsearchable import Unsearchable, unsearchable
 from factmesh.datasets.versions import HeldVersion
-from factmesh.datasets.view_definitions import ViewDefinitions
-from factmesh.datasets.view_rows import stored
 from factmesh.errors import BadRequest, NotFound, excerpt
-from factmesh.exchange.rules.orphans import orphans
 from factmesh.exchange.workers.process import Worker
 from factmesh.store import Log, annotations
 from factmesh.store.datasets import Role, StoredDataset
@@ -29,12 +26,11 @@ _SEVERAL_SPELLINGS = ("number", "datetime", "time")
 
 
 class Matches(NamedTuple):
-    """The records that were found, and a warning for the versions that could not be searched."""
+    """The records that were found, a warning for versions with other columns, and the rest."""
 
     cids: list[str]
     warnings: list[str]
-    lost: list[tuple[str, str]]
-    """The domain and CID of each earlier record that a restore has lost. Any of them may match."""
+    unsearchable: Unsearchable
 
 
 def find_records(
@@ -47,12 +43,12 @@ def find_records(
     """The records with the latest version's `key`, that meet `where`, or of `record`'s row."""
     if bool(key) + bool(where) + bool(record) != 1:
         raise BadRequest("Give either a key or conditions, or else a record.")
-    log = Log(worker.db)
+    log, site = Log(worker.db), worker.identity.site
+    ever = dataset._replace(committed=dataset.latest)
+    entries = log.each(sorted(log.datasets.history(ever, Role.RECORD)))
+    records = (entry.assertion for entry in entries if entry.assertion.data)
     if not (history := [*versions.history(log, dataset)][::-1]):
-        raise NotFound(
-            "No version of the dataset is here, so its columns are unknown. If they have passed an "
-            "age limit, partners may still hold the record: sync the dataset, and purge again."
-        )
+        return Matches([], [], unsearchable(log, site, dataset, [one.cid for one in records]))
     latest = history[-1].version
     instants = [held.at for held in history[:-1]]
     example = None
@@ -77,12 +73,10 @@ def find_records(
     if len(errors) == len(tests):
         raise errors[-1]
     found: dict[str, Row] = {}
-    ever = dataset._replace(committed=dataset.latest)
-    for entry in log.each(sorted(log.datasets.history(ever, Role.RECORD))):
-        test = tests[index := bisect_left(instants, entry.assertion.header.issued)]
-        if entry.assertion.data and callable(test) and test(entry.assertion):
-            spelled = _key_as_written(history[index], latest, entry.assertion) if key else ()
-            found[entry.assertion.cid] = spelled
+    for one in records:
+        test = tests[index := bisect_left(instants, one.header.issued)]
+        if callable(test) and test(one):
+            found[one.cid] = _key_as_written(history[index], latest, one) if key else ()
     others = _other_keys(log, history, found, tuple(key))
     cids = [cid for cid, spelled in found.items() if spelled not in others]
     skipped = [held.cid for held, test in zip(history, tests, strict=True) if not callable(test)]
@@ -91,51 +85,7 @@ def find_records(
         "searched. Purge their rows with --where."
         for cid in skipped[-1:]
     ]
-    more, notes, lost = _unsearchable(log, worker.identity.site, dataset)
-    if not cids and (more or lost):
-        warnings.insert(0, "No record that can be searched matches. Check what you have typed.")
-    return Matches(cids + more, warnings + notes, lost)
-
-
-def _unsearchable(log: Log, site: str, dataset: StoredDataset) -> Matches:
-    """What may hold the record at a partner, although this site can no longer tell."""
-    warnings = []
-    views = (stored(log, view.own) for view in ViewDefinitions(log.db).downstream(dataset.iri))
-    own = (one for one in (dataset, *views) if one and one.source == site)
-    if lost := [(one.domain, cid) for one in own for cid in log.datasets.lost(one.id)]:
-        warnings.append(
-            f"{len(lost):,} earlier records and versions of the dataset or its views were lost in "
-            "a restore. They cannot be searched, so this purges them all, wherever they are held."
-        )
-    if dataset.source == site and (rows := taken_along(log, dataset)):
-        warnings.append(
-            f"{len(rows):,} earlier rows of views cannot be traced to their records since a "
-            "restore. Any may hold this record, so this purges them too, wherever they are held."
-        )
-    untraced = [cid for cid, header in orphans(log, site) if header.domain == dataset.domain]
-    if withdrawn := list(filter(log.has_notice, untraced)):
-        warnings.append(
-            f"{len(withdrawn):,} withdrawn results of rules and pipelines have inputs that were "
-            "lost in a restore. Those may be such records, so this purges the results too."
-        )
-    if current := [cid for cid in untraced if not log.has_notice(cid)]:
-        warnings.append(
-            f"{len(current):,} current results, such as {current[0]}, have inputs that were lost "
-            "in a restore. They stay. If they may quote the record, retract them and purge again."
-        )
-    aged = log.datasets.aged_out(dataset) if dataset.source == site else []
-    if unused := [cid for cid, is_used in aged if not is_used]:
-        warnings.append(
-            f"{len(unused):,} withdrawn records have passed an age limit here, and cannot be "
-            "searched. Partners may still hold them, so this purges them all."
-        )
-    if used := [cid for cid, is_used in aged if is_used]:
-        warnings.append(
-            f"{len(used):,} records, such as {used[0]}, have passed an age limit here, but are "
-            "current at partners or in views. They cannot be searched, and stay. If they may hold "
-            "the record, sync or drop the dataset and purge again."
-        )
-    return Matches(withdrawn + unused, warnings, lost)
+    return Matches(cids, warnings, unsearchable(log, site, dataset, []))
 
 
 def _record_in(log: Log, dataset: StoredDataset, cid: str) -> Assertion:

@@ -160,23 +160,21 @@ class Datasets(Repository):
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = removal.target AND purged)"""
         return self._column(query, (dataset, Role.REMOVAL))
 
-    def aged_out(self, dataset: StoredDataset) -> list[tuple[str, bool]]:
-        """The records that only an age limit has purged, and whether each is in use.
+    def aged_out(self, dataset: int, site: str, offered: Iterable[str]) -> list[str]:
+        """The CIDs of the records that an age limit has purged, but whose content may live on.
 
-        One is in use until it is withdrawn, and while anything current is derived from it.
+        It may if the record, or anything derived from it, is still stored here, or is `site`'s own
+        in an `offered` domain and has no purge notice.
         """
-        query = """SELECT cid, NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid)
-                OR EXISTS (WITH RECURSIVE results (cid) AS (
-                        SELECT derived FROM derivations WHERE input = log.cid
-                        UNION SELECT derived FROM results JOIN derivations ON input = results.cid
-                    ) SELECT 1 FROM results
-                    WHERE NOT EXISTS (SELECT 1 FROM notices WHERE target = results.cid))
-            FROM dataset_entries CROSS JOIN purged USING (position) CROSS JOIN log USING (position)
-            WHERE dataset = ? AND role = ? AND aged
+        query = """WITH RECURSIVE copies (record, cid) AS (
+                SELECT cid, cid FROM dataset_entries CROSS JOIN purged USING (position)
+                CROSS JOIN log USING (position) WHERE dataset = ? AND role = ? AND aged
+                UNION SELECT record, derived FROM copies CROSS JOIN derivations ON input = cid
+            ) SELECT DISTINCT copies.record FROM copies CROSS JOIN log USING (cid)
+            WHERE position NOT IN (SELECT position FROM purged)
+            OR source = ? AND domain IN (SELECT value FROM json_each(?))
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid AND notices.purged)"""
-        rows = self._db.execute(query, (dataset.id, Role.RECORD)).fetchall()
-        may_be_current = bool(rows) and self.has_reinstated(dataset)  # In spite of its notice.
-        return [(cid, may_be_current or bool(used)) for cid, used in rows]
+        return self._column(query, (dataset, Role.RECORD, site, json.dumps([*offered])))
 
     def without_inputs(self, dataset: int) -> list[str]:
         """The CIDs of the records that are not purged, and are linked to no input."""

@@ -47,7 +47,7 @@ def test_work_on_private_inputs_that_is_done_again_counts_once(new_site, tmp_pat
     for site in sites:
         wait_for_totals(site, "wells", {0: 2, 1: 10})
 
-    a.client.purge_records("lab/people", "p1")
+    a.client.purge_records("lab/people", "p1", unsearchable="purge")
     assert not files_holding(a, secret)
 
 

@@ -81,6 +81,11 @@ def export(client: Client, name: str, file: Path, **chosen: Any) -> None:
 )
 @_where_option
 @click.option("--record", metavar="CID", help="The row that has or had this record.")
+@click.option(
+    "--unsearchable",
+    type=click.Choice(["purge", "keep"], case_sensitive=False),
+    help="What to do with all that cannot be searched after an age limit or a restore.",
+)
 @source_option
 @click.option("--dry-run", is_flag=True, help="Only print what would be purged.")
 @yes_option

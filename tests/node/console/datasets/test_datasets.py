@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from factmesh.api.dataset_views import SetView
-from tests.datasets.steps import numbered, whole
+from tests.datasets.steps import age_out, numbered, whole
 from tests.node.console.browser import agree, downloaded, press, visit
 from tests.node.console.datasets.steps import (
     WELLS,
@@ -200,6 +200,22 @@ def test_a_row_is_erased_and_an_upload_warns_that_it_may_return(site, console, n
     says(page, "Upload a dataset")
     drop_file(page, "wells.csv", WELLS.encode())
     says(page, "1 added", "Rows were purged from this dataset")
+
+
+def test_records_that_cannot_be_searched_are_erased_only_if_that_is_ticked(
+    site, console, name, domain
+):
+    site.client.view_dataset(f"{domain}-out/wells", name, columns="well")
+    age_out(site, domain)
+    site.client.sync_dataset(name, WELLS.encode(), key="id")
+    for row, ticked in (("2", False), ("1", True)):
+        page = opened(console(site), name)
+        page.get_by_role("grid").get_by_role("link", name=row).click()
+        press(page, "Erase this row…")
+        page.get_by_label("Also erase all 3 that cannot be searched").set_checked(ticked)
+        agree(page, "Erase", "3 records have passed an age limit")
+        says(page, "The row is erased", "This purges them all" if ticked else "They stay")
+    assert site.client.purge_records(name, "3").unsearchable == 0
 
 
 def test_a_row_that_is_purged_elsewhere_leaves_its_open_table_and_record(site, console, name):

@@ -9,7 +9,7 @@ from factmesh.api.datasets import Synced
 from factmesh.api.maintenance import Purge
 from factmesh.datasets import versions
 from factmesh.datasets.records import Sync
-from factmesh.datasets.search import find_records
+from factmesh.datasets.search import Matches, find_records
 from factmesh.datasets.service import Revert
 from factmesh.datasets.view_definitions import DatasetName, ViewDefinition, ViewDefinitions
 from factmesh.datasets.views import refuse_view
@@ -74,9 +74,9 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
     site, dataset = call.site, readable_dataset(call, op.domain, op.name, op.source)
     refuse_view(site.database.reader, dataset.iri)
     await site.views.trace_rows(dataset)
-    cids, warnings, lost = await site.datasets.in_worker(
-        find_records, dataset, op.key, op.where, op.record
-    )
+    found = await site.datasets.in_worker(find_records, dataset, op.key, op.where, op.record)
+    cids, lost, warnings = _chosen(found, op.unsearchable)
+    unsearchable = len(found.unsearchable.cids) + len(found.unsearchable.lost)
     if not (cids or lost):
         missing = f"No version of {op.domain}/{op.name} has such a record, or it is purged already."
         raise NotFound(" ".join([missing, *warnings]))
@@ -91,7 +91,9 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
 
     if op.dry_run:
         planned, warnings = plan(site.database.reader)
-        return api.RecordPurge(planned.purged, planned.derived, None, tuple(warnings))
+        return api.RecordPurge(
+            planned.purged, planned.derived, None, tuple(warnings), False, unsearchable
+        )
 
     def purge(db: sqlite3.Connection) -> tuple[Purge, list[str]]:
         if Log(db).datasets.find(dataset.source, dataset.domain, dataset.iri) != dataset:
@@ -110,7 +112,28 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
     except FactmeshError as error:
         warnings.append(f"The records are purged, but copies are partial until a sync. {error}")
     scrubbed = await is_scrubbed(site)
-    return api.RecordPurge(done.purged, done.derived, version, tuple(warnings), scrubbed)
+    return api.RecordPurge(
+        done.purged, done.derived, version, tuple(warnings), scrubbed, unsearchable
+    )
+
+
+def _chosen(
+    found: Matches, choice: str | None
+) -> tuple[list[str], list[tuple[str, str]], list[str]]:
+    """The CIDs to purge, the lost assertions to purge at their holders, and the warnings."""
+    more, lost, causes = found.unsearchable
+    if not causes:
+        return found.cids, [], found.warnings
+    said = f"Some assertions may hold the record, but cannot be searched. {' '.join(causes)}"
+    matching = f"Of the records that can be searched, {len(found.cids):,} match."
+    if choice is None:
+        raise Conflict(
+            f"Nothing was purged. {said} {matching} To purge the others too, wherever they are "
+            "held, give --unsearchable purge. To leave them, give --unsearchable keep."
+        )
+    if choice == "keep":
+        return found.cids, [], [*found.warnings, f"{said} They stay."]
+    return found.cids + more, lost, [*found.warnings, f"{said} This purges them all. {matching}"]
 
 
 async def _version_without(call: Call, dataset: StoredDataset) -> str | None:

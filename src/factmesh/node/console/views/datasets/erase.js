@@ -13,9 +13,10 @@ const counts = ({ purged, derived }) =>
 
 /** Erases the row to which a record belongs, if the steward agrees to what a dry run finds. */
 export async function eraseRow(dataset, record) {
-  const purge = (dry_run) =>
-    ask(route(dataset, "/purge"), { json: { source: dataset.source, record, dry_run } });
-  const [planned, all] = await Promise.all([purge(true), ask("v1/datasets")]);
+  const purge = (dry_run, unsearchable) =>
+    ask(route(dataset, "/purge"), { json: { source: dataset.source, record, dry_run, unsearchable } });
+  const [planned, all] = await Promise.all([purge(true, "keep"), ask("v1/datasets")]);
+  const takeAll = h("input", { type: "checkbox" });
   const { schema } = all.find((one) => one.name === dataset.name && one.source === dataset.source) ?? {};
   const consequences = [
     `This site deletes ${counts(planned)}.`,
@@ -23,11 +24,13 @@ export async function eraseRow(dataset, record) {
       !schema.primaryKey?.length &&
       "The dataset has no key. Every row with just these cells goes, and an earlier row that differs in any cell stays.",
     ...planned.warnings.map((text) => h("strong.wrong", message(text))),
+    planned.unsearchable > 0 &&
+      h("label", takeAll, ` Also erase all ${number(planned.unsearchable)} that cannot be searched`),
     "Every site that has received any of them is asked to erase it.",
     "This cannot be undone. Backups and downloads made before now still hold it.",
   ];
   if (!(await confirm(`Erase this row of ${dataset.name}?`, consequences, "Erase", "danger"))) return;
-  const done = await purge(false);
+  const done = await purge(false, takeAll.checked ? "purge" : planned.unsearchable ? "keep" : undefined);
   show(
     datasetPath(dataset),
     note(
