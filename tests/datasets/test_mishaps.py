@@ -11,7 +11,7 @@ from tests.cluster.servers import Nats
 from tests.cluster.steps import all_up, assert_same_logs, members, ready
 from tests.datasets.steps import nights, numbered, table, wait_for_version, whole
 from tests.node.maintenance.steps import lose_and_restore, some_sites
-from tests.node.steps import done, share, started
+from tests.node.steps import done, refused, share, started
 from tests.support import wait_for
 from tests.upgrade.conftest import new_daemon  # noqa: F401
 from tests.upgrade.daemons import CURRENT, RELEASED
@@ -119,6 +119,8 @@ def test_a_purge_reaches_records_that_source_and_forwarder_lost(new_site, domain
 
     with pytest.raises(Conflict, match=r"4 earlier records .* lost in a restore"):
         a.client.purge_records(name, "1")
+    refused(a.run("dataset", "purge", name, "--key", "1", "--yes"), "--unsearchable keep")
+    done(a.run("dataset", "purge", name, "--key", "1", "--unsearchable", "keep", "--dry-run"))
     assert a.client.purge_records(name, "1", unsearchable="purge").unsearchable == 4
     wait_for_version(c, name, a.client.dataset_log(name)[0].cid)
     texts = [table(c, name, version=old.cid)[0] for old in c.client.dataset_log(name)]

@@ -278,14 +278,12 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     wait_for("the recovery", lambda: not source.client.recovery().awaited)
     with pytest.raises(Conflict, match="was derived from"):
         source.client.confirm_recovery()
-    command = "dataset", "purge", "d/t", "--key", "p4", "--dry-run"
-    refused(source.run(*command), "Nothing was purged", "--unsearchable keep")
-    planned = source.run(*command, "--unsearchable", "purge").stderr
+    planned = source.run("dataset", "purge", "d/t", "--key", "p4", "--dry-run").stderr
     assert "Would purge 2 records in the versions of d/t, and 1 derived or in views" in planned
-    result = source.client.purge_records("d/t", "p4", unsearchable="purge")
+    result = source.client.purge_records("d/t", "p4")
     (warning,) = result.warnings
     assert len(result.purged) == 2
-    assert "1 rows of views cannot be traced" in warning
+    assert warning.startswith("1 earlier rows of views cannot be traced")
     assert warning in planned
     wait_for_version(partner, "d/t", result.version)
     wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")

@@ -3,9 +3,9 @@
 An age limit leaves no cell to compare, and a restore loses records and the links to their results.
 """
 
+from collections.abc import Sized
 from typing import NamedTuple
 
-from factmesh.datasets.restored_views import taken_along
 from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.datasets.view_rows import stored
 from factmesh.exchange.rules.orphans import orphans
@@ -29,18 +29,16 @@ def unsearchable(log: Log, site: str, dataset: StoredDataset, unread: list[str])
     views = (stored(log, view.own) for view in ViewDefinitions(log.db).downstream(dataset.iri))
     own = (one for one in (dataset, *views) if one and one.source == site)
     lost = [(one.domain, cid) for one in own for cid in log.datasets.lost(one.id)]
-    rows = sorted(taken_along(log, dataset)) if dataset.source == site else []
     results = [cid for cid, header in orphans(log, site) if header.domain == dataset.domain]
     aged = log.datasets.aged_out(dataset.id, site, _offered_domains(log, site))
-    causes = {
+    causes: dict[str, Sized] = {
         "records have passed an age limit here, but may be at partners or in views": aged,
         "records have no version here to give their columns": unread,
         "earlier records and versions of the dataset or its views were lost in a restore": lost,
-        "rows of views cannot be traced to their records since a restore": rows,
         "results of rules and pipelines have inputs that were lost in a restore": results,
     }
     said = [f"{len(found):,} {cause}." for cause, found in causes.items() if found]
-    return Unsearchable([*aged, *unread, *rows, *results], lost, said)
+    return Unsearchable([*aged, *unread, *results], lost, said)
 
 
 def _offered_domains(log: Log, site: str) -> set[str]:

@@ -208,12 +208,12 @@ def test_records_that_cannot_be_searched_are_erased_only_if_that_is_ticked(
     site.client.view_dataset(f"{domain}-out/wells", name, columns="well")
     age_out(site, domain)
     site.client.sync_dataset(name, WELLS.encode(), key="id")
-    for row, ticked in (("2", False), ("1", True)):
+    for row, count, ticked in (("2", 3, False), ("1", 2, True)):
         page = opened(console(site), name)
         page.get_by_role("grid").get_by_role("link", name=row).click()
         press(page, "Erase this row…")
-        page.get_by_label("Also erase all 3 that cannot be searched").set_checked(ticked)
-        agree(page, "Erase", "3 records have passed an age limit")
+        page.get_by_label(f"Also erase all {count} that cannot be searched").set_checked(ticked)
+        agree(page, "Erase", f"{count} records have passed an age limit")
         says(page, "The row is erased", "This purges them all" if ticked else "They stay")
     assert site.client.purge_records(name, "3").unsearchable == 0
 
