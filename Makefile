@@ -25,7 +25,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev $(PEERS)
-	for name in main_job single disk latency entry series fanout hub receipts startup crawl ndn cluster scale limits sizes queries datasets console; do $(BIN)/python -m bench.$$name || exit; done
+	for name in main_job single disk latency entry series fanout hub receipts startup crawl ndn cluster scale limits idle sizes queries datasets console; do $(BIN)/python -m bench.$$name || exit; done
 
 # --no-deps lets the pins overrule libp2p's wish for a package that needs a compiler.
 .venv/installed: requirements.txt pyproject.toml

@@ -33,6 +33,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Service = TypeVar("Service")
 
+IDLE_SECONDS = 600
+"""A worker or an index with no job for this long is ended, to free its memory."""
 LENGTH_BYTES = 8
 _JOINED_BYTES = 1 << 20
 

@@ -12,10 +12,7 @@ from factmesh.config.limits import Limits
 from factmesh.errors import TooLarge, Unavailable
 from factmesh.exchange.core.message import Message, PublishOptions
 from factmesh.exchange.workers.process import Outcome, Worker, main
-from factmesh.runtime.child import Arguments, Child, ChildDied, NotStarted, Result
-
-IDLE_SECONDS = 600
-"""A worker with no job for this long is ended, to free its memory."""
+from factmesh.runtime.child import IDLE_SECONDS, Arguments, Child, ChildDied, NotStarted, Result
 
 
 class WorkerDied(Unavailable):

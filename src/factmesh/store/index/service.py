@@ -10,11 +10,11 @@ import trio
 
 from factmesh.config.limits import Limits
 from factmesh.errors import Busy, QueryStopped, Unavailable
-from factmesh.runtime.child import Child, ChildDied, Supervisor
-from factmesh.runtime.tasks import shielded_for
+from factmesh.runtime.child import IDLE_SECONDS, Child, ChildDied, Supervisor
+from factmesh.runtime.tasks import Signal, shielded_for
 from factmesh.store.index.process import OpenIndex, main
 from factmesh.store.index.queries import Domains, SeriesQuery, SparqlQuery
-from factmesh.store.purges import index_generation
+from factmesh.store.purges import index_generation, purge_counts
 from factmesh.store.sqlite.database import Database
 
 _logger = logging.getLogger(__name__)
@@ -25,10 +25,15 @@ _STOP_SECONDS = 3
 _LONGEST_PAUSE_SECONDS = 10
 _PREPARE_SECONDS = 60
 _MOST_LAG = 10_000
+_WAKE_SECONDS = 0.5
+_QUICK_START_ENTRIES = 1_000_000
 
 
 class Index(Supervisor[OpenIndex]):
-    """Answers SPARQL and series queries."""
+    """Answers SPARQL and series queries.
+
+    The process of an index that opens quickly is ended while the site is idle, to free its memory.
+    """
 
     def __init__(
         self, database: Database, folder: Path, limits: Limits, only: frozenset[str] = frozenset()
@@ -44,6 +49,9 @@ class Index(Supervisor[OpenIndex]):
         self._pause = 1
         database.prepare_queries = self._take_in
         self._numbers = itertools.count()
+        self._asked, self._answered = 0, 0
+        self._wake = Signal()
+        self._ended_at: tuple[int, ...] | None = None
         self._slots, self._short_slots = (trio.Semaphore(limits.running_queries) for _ in range(2))
 
     @property
@@ -53,6 +61,32 @@ class Index(Supervisor[OpenIndex]):
     @property
     def waiting(self) -> int:
         return sum(slots.statistics().tasks_waiting for slots in (self._slots, self._short_slots))
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._end_when_idle)
+            await super().run()
+
+    def _activity(self) -> tuple[int, ...]:
+        """Counters that change with whatever gives the process work."""
+        db = self._database.reader
+        return self._asked, self._database.head, purge_counts(db).purges, index_generation(db)
+
+    async def _end_when_idle(self) -> None:
+        seen, since = self._activity(), trio.current_time()
+        while True:
+            await trio.sleep(IDLE_SECONDS / 10)
+            has_work = self.lag or self._answered < self._asked
+            has_work = has_work or purge_counts(self._database.reader).unscrubbed
+            if seen != (seen := self._activity()) or has_work or not self._child:
+                since = trio.current_time()
+            elif trio.current_time() - since >= IDLE_SECONDS and self._is_small:
+                self._ended_at = seen
+                self._child.kill()
+
+    @property
+    def _is_small(self) -> bool:
+        return self._database.head <= _QUICK_START_ENTRIES
 
     async def _spawn(self) -> Child[OpenIndex]:
         # A home of version 0.1 has further indexes there, which no purge would reach.
@@ -74,6 +108,12 @@ class Index(Supervisor[OpenIndex]):
             has_run = self._position >= 0
             self._pause = 1 if has_run else min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
             await trio.sleep(self._pause)
+        elif self._ended_at:
+            await self.stop()
+            while self._ended_at == self._activity():
+                with trio.move_on_after(_WAKE_SECONDS):
+                    await self._wake.next_event.wait()
+            self._ended_at = None
 
     async def _take_in(self, head: int) -> None:
         """Index a large commit, unless the index is so far behind that queries wait anyway."""
@@ -91,6 +131,16 @@ class Index(Supervisor[OpenIndex]):
         """
         if self.waiting >= self._limits.waiting_queries:
             raise Busy("Too many queries wait (limits.waiting_queries). Try again in a moment.")
+        self._asked += 1
+        self._wake.notify()
+        try:
+            return await self._run_in_turn(query, domains)
+        finally:
+            self._answered += 1
+
+    async def _run_in_turn(
+        self, query: SparqlQuery | SeriesQuery, domains: Domains | None
+    ) -> tuple[str, bytes]:
         head, seconds = self._database.head, self._limits.query_seconds
         if not self._slots.value and seconds > _SHORT_SECONDS:
             async with self._short_slots:
