@@ -115,7 +115,7 @@ class Model:
     def check_link(self, site, peer, key):
         require(key >= self.memory[site].keys[peer], f"{site} deals with a retired key of {peer}")
 
-    def sent(self, contract, cids, files):
+    def sent(self, contract, cids, files, to_thief):
         """Returns the routes by which each copy may be travelling."""
         terms = self.contracts[contract]
         named = {one for cid in cids for one in self.claims[cid].files}
@@ -126,7 +126,8 @@ class Model:
             routes[cid] = self._ways_out(terms, claim)
             require(routes[cid], f"{claim} leaks under {terms}")
             forgotten = self.memory[terms.publisher].forgotten.get(terms.subscriber, ())
-            if not claim.retracts and (cid in forgotten or self._notices(terms.publisher, claim)):
+            is_owed = cid in forgotten and not to_thief  # A thief need not return a notice.
+            if not claim.retracts and (is_owed or self._notices(terms.publisher, claim)):
                 ahead = {self.claims[one].retracts for one in cids[:number]}
                 require(cid in ahead, f"{claim} is withdrawn, and is sent as if it stood")
         return routes

@@ -36,6 +36,10 @@ def test_a_restored_site_asks_a_partner_again_whose_thief_has_answered():
     assert simulate(204169, 250)["steal"]
 
 
+def test_a_restored_site_cannot_know_a_notice_that_a_partners_thief_conceals():
+    assert simulate(401138)["steal"]
+
+
 def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
     def divide(seed):
         require(seed != 1, "It is one")

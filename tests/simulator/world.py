@@ -131,7 +131,7 @@ class World:
             if frame:
                 self._check_peer(end.site, end.protocol.peer.history)
             if isinstance(frame, wire.Batch):
-                sent = self._sent(end.site, frame), self._offered(end.site, frame.contract)
+                sent = self._sent(end, frame), self._offered(end.site, frame.contract)
                 self._routes[end.other].append(sent)
             elif isinstance(frame, wire.CheckpointReply):
                 require(frame.countersignature, f"{end.site.name} disputes: {frame.reason}")
@@ -221,13 +221,13 @@ class World:
         if site not in self.thieves:
             self.model.check_link(site.name, self.names[history.site], len(history.keys) - 1)
 
-    def _sent(self, site, batch):
+    def _sent(self, end, batch):
         cids = [file_cid(data) for data, _ in batch.copies if data]
-        if site in self.thieves:
+        if end.site in self.thieves:
             return {cid: {(batch.contract,)} for cid in cids}
         self.tally["copies"] += len(cids)
         self.tally["forwarded"] += sum(bool(data and chain) for data, chain in batch.copies)
-        return self.model.sent(batch.contract, cids, batch.objects)
+        return self.model.sent(batch.contract, cids, batch.objects, end.other.site in self.thieves)
 
     def _committed(self, end, refused):
         site, frame, memory = end.site, end.frame, self.memory(end.site)
