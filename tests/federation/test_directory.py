@@ -1,6 +1,7 @@
 """Profiles, names, catalogues and terms of use, between real daemons."""
 
 import json
+from functools import partial
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from rdflib.compare import isomorphic
 
 from factmesh import Client
 from factmesh.errors import Conflict, NotFound, Refused
+from tests.datasets.steps import wait_for_version
 from tests.node.steps import done, refused, share
 from tests.support import wait_for
 
@@ -220,3 +222,43 @@ def test_a_profile_outlasts_a_stolen_key(sites, chain):
     for site in (utility, regulator):
         wait_for("the profile", lambda site=site: known(site, lab).url == "http://lab.example/")
         assert known(site, lab).name == "North Lab"
+
+
+def test_a_view_of_a_partners_dataset_keeps_its_purpose_and_licence(sites, chain):
+    lab, utility, _, other = sites
+    cid = lab.client.sync_dataset("water/wells", "id,owner\n1,Ash\n2,Birch\n", key="id").cid
+    wait_for_version(utility, "water/wells", cid)
+    utility.client.view_dataset("owners/wells", "water/wells", columns="owner")
+    utility.client.view_dataset("again/wells", "owners/wells")
+
+    for domain in ("owners", "again"):
+        offer = partial(utility.client.offer, other.id, domain, dry_run=True)
+        for use in ({}, {"purpose": "Marketing", "licence": CC_BY}, {"purpose": "Safety"}):
+            assert offer(**use).would_send == 0
+        assert offer(purpose="Safety", licence=CC_BY).would_send == 3
+
+
+@pytest.mark.parametrize("allow_public", [False, True])
+def test_opening_a_partners_domain_reveals_only_what_may_be_public(sites, chain, allow_public):
+    lab, utility, _, stranger = sites
+    domain = f"visits-{allow_public:d}"
+    share(lab, utility, domain, allow_forwarding=True, allow_public=allow_public)
+    said = utility.run("domain", "open", domain, "--source", "North Lab").stderr
+    assert ("nothing of it is served" not in said) == allow_public
+    address = utility.client.status().address
+    contract = stranger.client.subscribe(address, domain, source=lab.id).id
+    wait_for_copy(utility, cid := lab.client.publish({"n": 1}, domain=domain))
+    lab.client.purge(cid)
+    wait_for("the purge", lambda: utility.client.standing(cid).purged_by_source)
+    wait_for("the feed", lambda: utility.client.contract(contract).lag == 0)
+
+    with utility.http() as http:
+        assert (domain in http.get("/catalogue").text) == allow_public
+        listed = [one.removeprefix("ipfs://") for one in http.get("/fact.claims").json()["members"]]
+    assert any(cid.encode() in utility.client.get(one) for one in listed) == allow_public
+    assert (stranger.client.contract(contract).delivered > 0) == allow_public
+    wait_for("the report", lambda: len(lab.client.purge_status(cid).holders) > 1)
+    if not allow_public:
+        utility.client.approve_erasure(cid)
+        wait_for("the confirmation", lambda: lab.client.purge_status(cid).complete)
+    utility.client.close_domain(domain, source=lab.id)

@@ -115,7 +115,10 @@ class Delegations(Repository):
         self._chains: dict[int, DelegationChain] = {}
         self._numbers: dict[int, tuple[DelegationChain, int]] = {}
 
-    def has_any(self, position: int) -> bool:
+    def has_any(self, position: int, *, public: bool = False) -> bool:
+        """Whether an entry was ever free to be forwarded, or with `public` to be made public."""
+        if public:
+            return any(chain.public for _, chain in self.receipts(position))
         return self._exists("SELECT 1 FROM receipts WHERE position = ?", (position,))
 
     def came_from(self, position: int, partner: str) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from factmesh.api.partners import contracts as replies
 from factmesh.errors import Refused
 from factmesh.federation.contracts.contract import Ending, Offer, check_offer
-from factmesh.federation.contracts.repository import ContractRepository
+from factmesh.federation.contracts.repository import ContractRecord, ContractRepository
 from factmesh.federation.contracts.terms_of_use import TermsOfUse
 from factmesh.federation.contracts.upstream import licence_of
 from factmesh.formats import times
@@ -51,6 +51,20 @@ class PublicDomains(Repository):
 
     def is_open(self, source: str, domain: str) -> bool:
         return (self.state(source, domain) or (False,))[0]
+
+    def permissions(self, source: str, domain: str) -> list[ContractRecord]:
+        """The contracts, ended ones too, that let this site make a partner's domain public."""
+        inbound = ContractRepository(self._db).inbound()
+        return [one for one in inbound if one.offer.public and (source, domain) in one.offer.pairs]
+
+    def served(self, site: str, now: int) -> set[tuple[str, str]]:
+        """The sources and names of the public domains that are `site`'s own, or are permitted."""
+        pairs = ((one.source, one.domain) for one in self.listed())
+        return {
+            pair
+            for pair in pairs
+            if pair[0] == site or any(one.in_force(now) for one in self.permissions(*pair))
+        }
 
     def open_since(self, source: str, instant: int) -> list[str]:
         """A source's domains that are public or held, or were closed since an instant."""

@@ -87,12 +87,13 @@ class ReleaseCheck:
             return "its domain is not public"
         # Others may cite an assertion that was public, so it stays available by its CID.
         cited = public and self._public.withdrawn_while_open(entry)
-        licence = self._licence((header.source, header.domain)) if header.derived_from else ""
+        has_inputs = header.derived_from or header.dataset
+        licence = self._licence((header.source, header.domain)) if has_inputs else ""
         nonce = TermsOfUse(licence=licence).nonce(bytes(16))
         terms = Offer(self._site, "", (header.source,), (header.domain,), nonce, 0)
         terms = replace(terms, public=public, open=public, with_history=cited)
         if header.is_notice:
-            return self._key_denial(entry.assertion)
+            return self._never_free(entry, public=public) or self._key_denial(entry.assertion)
         return self.judge_terms(terms, None, entry, Facts(entry.assertion)).denial_reason
 
     def judge_terms(
@@ -173,11 +174,8 @@ class ReleaseCheck:
         target = self._log.position_of(header.retracts or "")
         if is_commit(header) and (reason := self._commit_denial(record, header)):
             return reason
-        if header.source != self._site:
-            positions = (entry.cursor.position, target)
-            is_free = any(self._delegations.has_any(position) for position in positions if position)
-            if not (is_free or (is_commit(header) and self._follows_forwarded(header))):
-                return "its target was never free to be forwarded"
+        if reason := self._never_free(entry, public=record.offer.open):
+            return reason
         if record.over_at is not None and target and target > (record.over_head or 0):
             # A restore changes positions, and a source's clock may be wrong, so both must agree.
             target_header = self._log.header(header.retracts or "")
@@ -185,23 +183,35 @@ class ReleaseCheck:
                 return "its target came after the contract was over"
         return self._key_denial(entry.assertion)
 
-    def _follows_forwarded(self, commit: Header) -> bool:
-        """Whether a commit with no permission of its own completes what may have been forwarded.
+    def _never_free(self, notice: Entry, *, public: bool) -> str | None:
+        """Why a partner's notice stays here: its target cannot have gone to such readers."""
+        header = notice.assertion.header
+        if header.source == self._site:
+            return None
+        is_free = partial(self._delegations.has_any, public=public)
+        target = self._log.position_of(header.retracts or "") or 0
+        if is_free(notice.cursor.position) or is_free(target):
+            return None
+        if is_commit(header) and any(map(is_free, self._completed_by(header))):
+            return None
+        return f"its target was never free to be {'made public' if public else 'forwarded'}"
+
+    def _completed_by(self, commit: Header) -> list[int]:
+        """The positions of the entries whose forwarding permission extends to a commit.
 
         A publisher sends it under one contract only, which need not be one that permits forwarding.
         """
         datasets = self._log.datasets
         if (dataset := datasets.of(commit)) is None:
-            return False
+            return []
         if any(
             record.offer.forwarding and record.in_force(self._now) and record.offer.covers(commit)
             for record in self._contracts.inbound()
         ):  # The version comes after its records. A drop has only removals.
             signed = partial(datasets.of_sync, dataset.id, issued=commit.issued)
-            positions = signed(Role.VERSION) or signed(Role.REMOVAL)
-        else:  # The commit still makes the removals of what was forwarded count.
-            positions = datasets.history(dataset, Role.VERSION)
-        return any(map(self._delegations.has_any, positions))
+            return signed(Role.VERSION) or signed(Role.REMOVAL)
+        # The commit still makes the removals of what was forwarded count.
+        return datasets.history(dataset, Role.VERSION)
 
     def _commit_denial(self, record: ContractRecord, header: Header) -> str | None:
         """Why a dataset's commit may not be sent. It must follow all of its version that is due."""
@@ -224,7 +234,7 @@ class ReleaseCheck:
 
     def _input_denial(self, offer: Offer, entry: Entry) -> str | None:
         """Why a derived assertion may not be sent: each input, however far back, must permit it."""
-        if reason := self._view_denial(offer, entry):
+        if reason := self._view_denial(offer, entry, is_copy=True):
             return reason
         pending, seen = list(entry.assertion.header.derived_from), set()
         while pending:
@@ -247,13 +257,16 @@ class ReleaseCheck:
                 pending += header.derived_from
                 shared = offer.share_derived and offer.covers(header)
                 reason = None if shared else denial_reason(offer, None, Facts(parent.assertion))
-                reason = reason or self._view_denial(offer, parent)
+                reason = reason or self._view_denial(offer, parent, is_copy=False)
             if reason:
                 return f"it is derived from {cid}, and {reason}"
         return None
 
-    def _view_denial(self, offer: Offer, entry: Entry) -> str | None:
-        """Why a record of a view may not be sent: a partner's cells need forwarding permission."""
+    def _view_denial(self, offer: Offer, entry: Entry, *, is_copy: bool) -> str | None:
+        """Why a record of a view, or else what is derived from it, may not be sent.
+
+        A partner's cells need forwarding permission, and keep the terms that they came under.
+        """
         if not entry.assertion.header.dataset:
             return None
         pending, reason = self._log.derivations.inputs_of(entry.assertion.cid), None
@@ -268,8 +281,10 @@ class ReleaseCheck:
                 continue
             reason = reason or _NO_PERMISSION
             for chain in self._delegations.in_force(self._log.position_of(cid) or 0):
-                reason = chain.lapse(self._now, public=offer.public) or _history_denial(
-                    chain, entry
+                reason = (
+                    chain.lapse(self._now, public=offer.public)
+                    or _history_denial(chain, entry)
+                    or dropped_term(chain.offers, offer.use, is_copy=is_copy)
                 )
                 if not reason:
                     return None

@@ -50,7 +50,7 @@ def checked_texts(title: str, description: str, licence: str) -> tuple[str, str,
 def entries_for(db: sqlite3.Connection, site: str, audience: str | None) -> list[CatalogueEntry]:
     """The domains that are offered to or listed for `audience`, and then the public ones."""
     described = DomainDescriptions(db).all()
-    public = {(domain.source, domain.domain) for domain in PublicDomains(db).listed()}
+    public = PublicDomains(db).served(site, times.now())
     private = {pair for pair, one in described.items() if audience in one.listed_for}
     for record in ContractRepository(db).with_partner(audience) if audience else ():
         if record.outbound and not record.offer.open and record.in_force(times.now()):

@@ -80,7 +80,7 @@ class ErasureSteps:
         for position, cid, source, domain in self._notices.after(progress.notice, _STEP_REQUESTS):
             now = times.now()
             offered = max([now, *(record.offer.issued for record in self._served)])
-            public = PublicDomains(self._db).state(source, domain) is not None
+            public = self._was_public(source, domain)
             restored = self._restore.last_unconfirmed if self._restore else 0
             request = StoredRequest(cid, source, domain, now, offered, public, restored)
             self._requests.add(request)
@@ -167,6 +167,13 @@ class ErasureSteps:
             report = SignedReport(Statement.sign(self._identity, body), history, body)
             self._holders.put(report)
             self._holders.link(report, None)
+
+    def _was_public(self, source: str, domain: str) -> bool:
+        domains = PublicDomains(self._db)
+        if domains.state(source, domain) is None:
+            return False
+        # A restore may have lost the contract that gave the permission.
+        return bool(source == self._site or self._restore or domains.permissions(source, domain))
 
     def _is_genuine(self, request: StoredRequest) -> bool:
         """False if the log shows that the assertion is another source's."""

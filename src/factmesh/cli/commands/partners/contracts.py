@@ -215,7 +215,13 @@ def open_domain(client: Client, name: str, source: str | None) -> None:
     client.open_domain(name, source=source)
     if source and not source.strip().startswith("did:"):
         source = client.partners(site=source)[0].id  # Others do not know our name for it.
-    if address := client.status().address:
+    status = client.status()
+    if source and not any(
+        (one.source, one.domain) == (source.strip(), name.lower())
+        for one in client.catalogue(status.id).entries
+    ):
+        tell("note: nothing of it is served until a contract with --allow-public brings it.")
+    if address := status.address:
         options = f"--domain {name}" + (f" --source {source}" if source else "")
         tell(f"Anyone can now run: factmesh subscribe {address} {options}")
     else:
