@@ -89,6 +89,8 @@ class Audit(Struct, frozen=True):
     """Assertions from before the checkpoint's run began."""
     differences: list[Difference]
     problems: list[str]
+    expired_earlier: int = 0
+    """The most that had expired in any earlier run. A restored publisher may have lost those."""
 
 
 class GetReceipt(Operation[Receipt], frozen=True):

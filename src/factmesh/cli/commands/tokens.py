@@ -95,7 +95,7 @@ def confirm(client: Client, names: tuple[str, ...]) -> None:
 
 
 def _fields(record: Token, site: str) -> dict[str, str]:
-    domains = [f"{d.source}/{d.name}".removeprefix(f"{site}/") for d in record.domains or ()]
+    domains = [d.name + f" of {d.source}" * (d.source != site) for d in record.domains or ()]
     return {
         "name": record.name,
         "rights": "all" if record.owner else ", ".join(record.rights),

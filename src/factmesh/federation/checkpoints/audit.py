@@ -60,6 +60,9 @@ def audit(db: sqlite3.Connection, record: ContractRecord, listed: int) -> Audit:
         **{name: counts[name] for name in ("held", "erased", "missing", "extra", "uncovered")},
         differences=comparison.differences,
         problems=problems,
+        expired_earlier=max(
+            (other.expired for other in runs.all(record.id) if other.number < run.number), default=0
+        ),
     )
 
 

@@ -44,6 +44,11 @@ def audit(client: Client, id: str, as_json: bool) -> None:
             say_named(f"{difference.kind}: {difference.cid} {difference.reason}")
         for problem in result.problems:
             say_named(problem)
+        if result.expired_earlier > result.expired:
+            tell(
+                f"note: the counts began again, as after a restore. {result.expired_earlier:,} "
+                "had expired before that. See `factmesh contract receipt --at`."
+            )
     sys.exit(not result.ok)
 
 
