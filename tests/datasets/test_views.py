@@ -263,6 +263,35 @@ def test_a_partial_copy_cannot_be_exported(sites, domain, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("owner", ["the site", "a partner"])
+def test_a_purge_empties_a_view_whose_definition_a_restore_has_lost(new_site, tmp_path, owner):
+    source, site, partner = some_sites(new_site, 3)
+    if owner == "the site":
+        source = site
+    else:
+        share(source, site, "d", allow_forwarding=True)
+    share(site, partner, "v")
+    wait_for_version(site, "d/t", source.client.sync_dataset("d/t", PEOPLE, key="id").cid)
+    done(site.run("backup", tmp_path / "backup"))
+    site.client.view_dataset("v/t", "d/t", columns="name")
+    site.client.sync_dataset("v/plain", "n\n1\n")
+    wait_for_table(partner, "v/plain", "n\n1\n")
+    lose_and_restore(site, tmp_path / "backup")
+    site.start().ready()
+    wait_for("the recovery", lambda: not site.client.recovery().awaited)
+    assert "factmesh dataset view v/t --of" in done(site.run("recovery"))
+    assert "The view v/t is not back" in site.run("recovery").stderr
+    refused(site.run("recovery", "--confirm"), "The view v/t is not back")
+    assert whole(partner, "v/t") == "name\nAda\nBob\nCy\n"
+
+    source.client.purge_records("d/t", "p1")
+    wait_for("the purge", lambda: not partner.client.ask("ASK { ?s ?p 'Ada' }"))
+    site.client.view_dataset("v/t", "d/t", columns="name")
+    wait_for_table(partner, "v/t", "name\nBob\nCy\n")
+    assert site.client.recovery().lost_views == []
+    assert whole(partner, "v/plain") == "n\n1\n"
+
+
 def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site, tmp_path):
     source, partner = some_sites(new_site, 2)
     source.client.sync_dataset("d/t", PEOPLE, key="id")
@@ -283,7 +312,7 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     result = source.client.purge_records("d/t", "p4")
     (warning,) = result.warnings
     assert len(result.purged) == 2
-    assert warning.startswith("1 earlier rows of views cannot be traced")
+    assert warning.startswith("1 rows of views cannot be traced")
     assert warning in planned
     wait_for_version(partner, "d/t", result.version)
     wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")

@@ -101,6 +101,8 @@ class Recovery(Struct, frozen=True):
     """Whether the restore is confirmed, so that a purge of older data can be complete."""
     restored_records: list[RestoredRecord] = []
     """Records to purge again, unless only their rows in the views were meant to go."""
+    lost_views: list[str] = []
+    """Views that partners have returned. They follow nothing until they are made again."""
 
 
 class Imported(Struct, frozen=True):
@@ -179,7 +181,8 @@ class ConfirmRecovery(Operation[Recovery], frozen=True):
     It is refused while a subscriber has not answered, or may have a copy that cannot be traced.
     """
 
-    route = Route("POST", "/v1/recovery/confirm")
+    route = Route("POST", "/v1/recovery/confirm", query=("dry_run",))
+    dry_run: bool = False
 
 
 class ExportArchive(Operation[bytes], frozen=True):

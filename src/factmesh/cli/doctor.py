@@ -280,6 +280,6 @@ def _work(home: Home) -> _Findings:
             )
         recovery = client.recovery()
         left = recovery.held_domains or recovery.awaited or recovery.forked_datasets
-        if recovery.key_outdated or left or recovery.restored_records:
+        if recovery.key_outdated or left or recovery.restored_records or recovery.lost_views:
             state: State = "fault" if recovery.key_outdated else "warning"
             yield state, "A restore is not finished. See `factmesh recovery`."

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from factmesh.api.maintenance import RestoredRecord
 from factmesh.assertion.dataset import row_id
-from factmesh.datasets.view_definitions import ViewDefinition, ViewDefinitions
-from factmesh.datasets.view_rows import purged_alone, stored
+from factmesh.datasets import versions
+from factmesh.datasets.view_definitions import DatasetName, ViewDefinition, ViewDefinitions
+from factmesh.datasets.view_rows import VIEW_READING, purged_alone, stored
 from factmesh.store import Log, annotations
 from factmesh.store.datasets import StoredDataset
 from factmesh.store.restore_record import Restore
@@ -26,6 +27,43 @@ def views_of_domain(log: Log, dataset: StoredDataset) -> list[ViewDefinition]:
 def taken_along(log: Log, dataset: StoredDataset) -> set[str]:
     """The untraceable rows that go with any purge of a record of this site's dataset."""
     return {cid for view in views_of_domain(log, dataset) for cid in untraceable_rows(log, view)}
+
+
+def is_lost_view(log: Log, dataset: StoredDataset) -> bool:
+    """Whether one of this site's datasets is a view that came back without its definition."""
+    if Restore.read(log.db) is None or ViewDefinitions(log.db).get(dataset.iri):
+        return False
+    held = versions.current(log, dataset)
+    return held is not None and held.version.reading == VIEW_READING
+
+
+def lost_views(log: Log, site: str) -> list[DatasetName]:
+    found = (one for one in log.datasets.all() if one.source == site and is_lost_view(log, one))
+    held = filter(None, (versions.current(log, one) for one in found))
+    return [DatasetName(site, one.dataset.domain, one.version.name) for one in held]
+
+
+def rows_of_lost_views(log: Log, site: str) -> dict[StoredDataset, list[str]]:
+    """For each view with no definition, dropped ones too, the CIDs of its untraceable rows.
+
+    They may come from any dataset, so they go with the next purge in any dataset's domain.
+    """
+    found = {}
+    for dataset in log.datasets.all() if Restore.read(log.db) else ():
+        if dataset.source == site and not ViewDefinitions(log.db).get(dataset.iri):
+            history = versions.history(log, dataset)
+            if syncs := {held.at for held in history if held.version.reading == VIEW_READING}:
+                found[dataset] = log.datasets.without_inputs(dataset.id, syncs)
+    return found
+
+
+def last_purge_since_restore(log: Log, site: str, source: str, domain: str) -> int | None:
+    """When a source last purged in a domain, if that may have missed the site's views."""
+    restore, purged = Restore.read(log.db), log.datasets.last_purge(source, domain)
+    # The site may have been down since its backup, and have missed a partner's purge.
+    return (
+        purged if restore and purged > (restore.at if source == site else restore.taken) else None
+    )
 
 
 def restored_records(log: Log) -> list[RestoredRecord]:

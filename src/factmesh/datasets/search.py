@@ -11,7 +11,7 @@ from factmesh.assertion import Assertion
 from factmesh.assertion.dataset import Version, row_id
 from factmesh.datasets import reading, versions
 from factmesh.datasets.conditions import Row, equals, row_filter
-from factmesh.datasets.restored_views import taken_along
+from factmesh.datasets.restored_views import rows_of_lost_views, taken_along
 from factmesh.datasets.sources.json_lines import key_cells, key_fields
 from factmesh.datasets.sources.rdf_file import base_of
 from factmesh.datasets.unsearchable import Unsearchable, unsearchable
@@ -86,9 +86,11 @@ def find_records(
         "searched. Purge their rows with --where."
         for cid in skipped[-1:]
     ]
-    if dataset.source == site and (rows := taken_along(log, dataset)):
+    if dataset.source == site and (
+        rows := taken_along(log, dataset).union(*rows_of_lost_views(log, site).values())
+    ):
         warnings.append(
-            f"{len(rows):,} earlier rows of views cannot be traced to their records since a "
+            f"{len(rows):,} rows of views cannot be traced to their records since a "
             "restore. Any may hold this record, so this purges them too, wherever they are held."
         )
     return Matches(cids, warnings, unsearchable(log, site, dataset, []))

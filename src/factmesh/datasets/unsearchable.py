@@ -6,6 +6,7 @@ An age limit leaves no cell to compare, and a restore loses records and the link
 from collections.abc import Sized
 from typing import NamedTuple
 
+from factmesh.datasets.restored_views import rows_of_lost_views
 from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.datasets.view_rows import stored
 from factmesh.exchange.rules.orphans import orphans
@@ -27,7 +28,11 @@ class Unsearchable(NamedTuple):
 def unsearchable(log: Log, site: str, dataset: StoredDataset, unread: list[str]) -> Unsearchable:
     """`unread` are the stored records that have no version here to give their columns."""
     views = (stored(log, view.own) for view in ViewDefinitions(log.db).downstream(dataset.iri))
-    own = (one for one in (dataset, *views) if one and one.source == site)
+    own = dict.fromkeys(
+        one
+        for one in (dataset, *views, *rows_of_lost_views(log, site))
+        if one and one.source == site
+    )
     lost = [(one.domain, cid) for one in own for cid in log.datasets.lost(one.id)]
     results = [cid for cid, header in orphans(log, site) if header.domain == dataset.domain]
     aged = log.datasets.aged_out(dataset.id, site, _offered_domains(log, site))

@@ -28,6 +28,9 @@ from factmesh.formats.tables import Field, Schema
 from factmesh.store import Log
 from factmesh.store.datasets import Role, StoredDataset
 
+VIEW_READING = {"view": True}
+"""Marks a view's versions, by which a restored site knows one whose definition it has lost."""
+
 _BATCH_CELLS = 20_000
 _SAMPLES = 3
 
@@ -88,7 +91,7 @@ class ViewRows(NamedTuple):
         schema = _with_own_types(schema, filled, previous)
         maker = TableRecords(worker, sync, schema)
         return Contents(
-            maker.description,
+            replace(maker.description, reading=VIEW_READING),
             self._linked(log, sync, held, _records(maker, itertools.chain(first, rows))),
             [
                 Column(f.name, f.type, (*seen,))

@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import trio
 from msgspec.structs import replace
@@ -12,7 +13,13 @@ from msgspec.structs import replace
 from factmesh.api.datasets import Synced
 from factmesh.datasets import versions
 from factmesh.datasets.records import Sync
-from factmesh.datasets.restored_views import untraceable_rows, views_of_domain
+from factmesh.datasets.restored_views import (
+    is_lost_view,
+    last_purge_since_restore,
+    rows_of_lost_views,
+    untraceable_rows,
+    views_of_domain,
+)
 from factmesh.datasets.service import DatasetService
 from factmesh.datasets.view_definitions import ViewDefinition, ViewDefinitions
 from factmesh.datasets.view_rows import (
@@ -98,6 +105,7 @@ class ViewKeeper:
         self._locks: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         self._in_step: dict[str, tuple[object, object]] = {}
         """For each view, the states of its inputs and of its own dataset after its last sync."""
+        self._emptied_at: object = None
         self._models = 0
         database.on_change({"models"}, self._note_model)
         database.on_change(_WATCHED, self._changed.notify)
@@ -113,7 +121,25 @@ class ViewKeeper:
                 is_arriving = source is not None and source.latest > source.committed
                 if not (is_arriving and view.own.iri in self._in_step):
                     await self._catch_up(view.own.iri)
+            await self.empty_lost_views()
             await changed.wait()
+
+    async def empty_lost_views(self) -> None:
+        """After a purge, purge the rows of the views whose definitions a restore has lost."""
+        log, identity = Log(self._database.reader), self._keyring.identity
+        if (restore := RecoveryState(log.db).restore()) is None:
+            return
+        places = {(one.source, one.domain) for one in log.datasets.all()}
+        purges = {last_purge_since_restore(log, identity.site, *place) for place in places} - {None}
+
+        def write(db: sqlite3.Connection) -> None:
+            if cids := [*chain(*rows_of_lost_views(Log(db), identity.site).values())]:
+                purge(db, identity, cids, held=held_content(db))
+
+        # A view may return later than the purge.
+        if purges and (state := (restore.returned, purges)) != self._emptied_at:
+            await self._database.write(write)
+            self._emptied_at = state
 
     async def follow(self, iri: str) -> list[str]:
         """Bring the views of a dataset in step, and return a warning for each that is not."""
@@ -164,8 +190,9 @@ class ViewKeeper:
                 raise Refused(f"{view.own} would be a view of itself.")
 
         check_name(log.db)
-        is_view = ViewDefinitions(log.db).get(view.own.iri) is not None
-        if not (is_view or force) and versions.current(log, stored(log, view.own)):
+        own = stored(log, view.own)
+        is_view = ViewDefinitions(log.db).get(view.own.iri) or (own and is_lost_view(log, own))
+        if not (is_view or force) and versions.current(log, own):
             raise Conflict(f"{view.own} is a dataset already. To replace it, give --force.")
         async with self._locks[view.own.iri]:
             synced = await self._sync(view, check_name, dry_run=dry_run)
@@ -252,7 +279,7 @@ class ViewKeeper:
 
         Any of those rows may hold what is purged later, so the next purge takes them all.
         """
-        log, restore = Log(db), RecoveryState(db).restore()
-        is_due = restore and log.datasets.last_purge(view.of.source, view.of.domain) > restore.at
+        log = Log(db)
+        is_due = last_purge_since_restore(log, view.own.source, view.of.source, view.of.domain)
         if is_due and (cids := untraceable_rows(log, view)):
             purge(db, self._keyring.identity, cids, held=held_content(db))

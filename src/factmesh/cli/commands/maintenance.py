@@ -14,7 +14,7 @@ from factmesh.cli.holds import check_no_new_hold, warn_of_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_named, say_record, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
-from factmesh.errors import Refused
+from factmesh.errors import Conflict, Refused
 from factmesh.formats import times
 
 _PATH = click.Path(dir_okay=False, path_type=Path, readable=False)
@@ -102,6 +102,8 @@ def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None
     when = " Once the waiting is over" if state.awaited else " To settle it"
     for name in state.forked_datasets:
         steps.append(f"{name} has two branches.{when}: factmesh dataset sync {name} FILE")
+    for name in state.lost_views:
+        steps.append(f"Make the lost view again: factmesh dataset view {name} --of DOMAIN/NAME ...")
     for record in state.restored_records:
         name = record.dataset + (f" --source {record.source}" if record.source != own else "")
         steps.append(
@@ -115,12 +117,19 @@ def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None
         winner = fork.kept or ("its drop" if "/" in fork.name else "its retraction")
         say(f"{fork.name} was changed twice: {winner} has won over {loser}.")
     if state.restored and not state.confirmed:
-        tell(
-            "note: until the restore is confirmed, no purge of older data counts as complete. If "
-            "no contract, public domain or view is missing, try: factmesh recovery --confirm"
-        )
+        advice = _confirming(client)
+        tell(f"note: until the restore is confirmed, no purge of older data is complete. {advice}")
     quiet = "Nothing is left to do." if state.restored else "This site was never restored."
     return say_named("\n".join(steps) or quiet)
+
+
+def _confirming(client: Client) -> str:
+    """How to confirm the restore, or why that would be refused."""
+    try:
+        client.confirm_recovery(dry_run=True)
+    except Conflict as error:
+        return str(error)
+    return "If no contract or public domain is missing, run: factmesh recovery --confirm"
 
 
 @click.command()

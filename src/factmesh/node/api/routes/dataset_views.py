@@ -107,6 +107,7 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
 
     (done, warnings), version = await site.database.write(purge), None
     try:
+        await site.views.empty_lost_views()
         version = await _version_without(call, dataset)
         warnings += await site.views.follow(dataset.iri)
     except FactmeshError as error:

@@ -15,7 +15,7 @@ from starlette.responses import Response, StreamingResponse
 from factmesh.api import maintenance as api
 from factmesh.assertion import domain_name
 from factmesh.datasets.forks import unsettled
-from factmesh.datasets.restored_views import restored_records
+from factmesh.datasets.restored_views import lost_views, restored_records
 from factmesh.datasets.view_definitions import ViewDefinitions
 from factmesh.errors import Conflict, Unavailable
 from factmesh.exchange.retention import expiry
@@ -36,7 +36,7 @@ from factmesh.node.maintenance.export_import import Import, exported
 from factmesh.node.maintenance.repair import Check
 from factmesh.node.site import Site
 from factmesh.node.tokens import disabled_tokens
-from factmesh.store import connect
+from factmesh.store import Log, connect
 from factmesh.store.recovery.forks import Forks
 from factmesh.store.restore_record import Restore
 
@@ -139,6 +139,7 @@ async def recovery(call: Call) -> api.Recovery:
         forked_datasets=list(unsettled(call.site.log, call.site.id)),
         confirmed=bool(restore and restore.confirmed),
         restored_records=restored_records(call.site.log),
+        lost_views=[*map(str, lost_views(call.site.log, call.site.id))],
     )
 
 
@@ -149,14 +150,17 @@ async def finish_recovery(call: Call) -> api.Recovery | Response:
 
 
 @handles(api.ConfirmRecovery)
-async def confirm_recovery(call: Call) -> api.Recovery | Response:
+async def confirm_recovery(call: Call, op: api.ConfirmRecovery) -> api.Recovery | Response:
     def checked() -> Restore:
         with closing(connect(call.site.home.log)) as db:
+            for view in lost_views(Log(db), call.site.id):
+                raise Conflict(f"The restore cannot be confirmed. The view {view} is not back.")
             views = {view.own.iri for view in ViewDefinitions(db).all()}
             return restore_gaps.require_no_gap(db, call.site.id, views)
 
     restore = await trio.to_thread.run_sync(checked)
-    await call.site.database.write(partial(restore_gaps.confirm, restore))
+    if not op.dry_run:
+        await call.site.database.write(partial(restore_gaps.confirm, restore))
     return await recovery(call)
 
 

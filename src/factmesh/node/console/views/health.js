@@ -29,7 +29,7 @@ const SHOWN_RECEIVERS = 4;
 const isUnfinished = (recovery) =>
   recovery &&
   (recovery.key_outdated ||
-    ["awaited", "held_domains", "held_tokens", "restored_records"].some(
+    ["awaited", "held_domains", "held_tokens", "restored_records", "lost_views"].some(
       (name) => recovery[name].length,
     ));
 
