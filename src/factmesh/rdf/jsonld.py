@@ -26,6 +26,8 @@ from factmesh.rdf.pyld_adapter import EMPTY_CONTEXT, ActiveContext, Expander, ex
 _FIRST, _REST, _NIL = (f"<{RDF}{name}>" for name in ("first", "rest", "nil"))
 _STRING = f"^^<{XSD}string>"
 _ABSOLUTE = re.compile("[A-Za-z][A-Za-z0-9+.-]*://")
+_ANY_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S*")
+_LONGEST_CACHED = 500
 _REFERENCES = ("@id", "@vocab")
 _PLAIN_CONTAINERS = (None, ["@set"], ["@list"])
 
@@ -51,12 +53,12 @@ class _Scope:
     def __init__(self, context: ActiveContext) -> None:
         self.context = context
         self.term = lru_cache(4096)(self._term)
-        self.type = lru_cache(256)(self._type)
+        self.absolute = lru_cache(256)(self._absolute)
 
-    def _type(self, name: str) -> str | None:
-        """The IRI of a type. None if it depends on the base."""
-        expanded = expand_iri(self.context, name, None, vocab=True)
-        return expanded if expanded and _ABSOLUTE.match(expanded) else None
+    def _absolute(self, name: str, vocab: bool) -> str | None:
+        """The IRI of a type or a reference. None if it may depend on the base."""
+        expanded = expand_iri(self.context, name, None, vocab=vocab)
+        return expanded if expanded and _ANY_SCHEME.fullmatch(expanded) else None
 
     def _term(self, key: str) -> _Term:
         expanded = expand_iri(self.context, key, None, vocab=True) or ""
@@ -325,7 +327,8 @@ class _Walk:
             return None
 
     def _expand(self, written: str, *, vocab: bool) -> str | None:
-        known = self.scope.type(written) if vocab else None
+        may_recur = (vocab or ":" in written) and len(written) <= _LONGEST_CACHED
+        known = self.scope.absolute(written, vocab) if may_recur else None
         if expanded := known or expand_iri(self.scope.context, written, self._base, vocab=vocab):
             self._problems.meanings.add((written, expanded))
         return expanded

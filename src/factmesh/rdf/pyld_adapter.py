@@ -21,6 +21,10 @@ ActiveContext = Any
 # PyLD caches a processed context without the base that a relative @vocab was resolved against,
 # and @import changes the cached copy of what it imports. Either would leak into later messages.
 _UNSHAREABLE = re.compile(r'"@import":|"@vocab":"(?![A-Za-z][A-Za-z0-9+.-]*:[^\s"\\]*")')
+_NEARBY = re.compile(r"(?P<name>[\w~-][\w.~-]*+)?(?:#[^:]*+)?")
+"""A reference to the base or to a file beside it, with any fragment."""
+_PLAIN_BASE = re.compile(r"(?P<folder>[a-z]++://(?:[^/?#.][^/?#]*+/)++)[^/?#]*+")
+"""A base with a path, and with no dot segment, query or fragment."""
 
 
 class MissingContext(BaseException):
@@ -122,6 +126,11 @@ EMPTY_CONTEXT: ActiveContext = _plain._get_initial_context({"processingMode": "j
 
 
 def expand_iri(context: ActiveContext, value: str, base: str | None, *, vocab: bool) -> str | None:
+    """The IRI that a value stands for. The commonest relative references need no PyLD."""
+    if base and not vocab and "@base" not in context:
+        nearby = _NEARBY.fullmatch(value)
+        if nearby and (plain := _PLAIN_BASE.fullmatch(base)):
+            return (plain["folder"] if nearby["name"] else base) + value
     try:
         expanded: str | None = _plain._expand_iri(context, value, base, vocab)
     except ValueError:
