@@ -141,5 +141,6 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> lis
                 raise worker.limits.exceeded("assertion_bytes", "Its assertion")
         except Refused as error:
             raise Refused(f"{copy.url} cannot be stored. {error}") from None
-        sealed.append(prepacked(assertion))  # A crawl keeps its copies in memory until it ends.
-    return sealed
+        sealed.append(assertion)
+    # A crawl keeps its copies in memory until it ends. A loop of its own stays in the CPU cache.
+    return [*map(prepacked, sealed)]
