@@ -38,6 +38,11 @@ def test_any_file_comes_back_the_same(text):
     assert packing.unpack(packing.pack(assertion), OURS.site) == assertion.data
 
 
+def test_a_prepacked_assertion_is_stored_as_the_whole_one_would_be():
+    assertion = holding("text")
+    assert packing.packed_columns(packing.prepacked(assertion)) == packing.packed_columns(assertion)
+
+
 @pytest.mark.parametrize("packed", [True, False])
 def test_each_block_of_a_large_file_is_read_alone(packed):
     assertion = holding(f"{HEADER.node}é{OURS.site}" * 7001)

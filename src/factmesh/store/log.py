@@ -19,7 +19,7 @@ from factmesh.store.datasets import Datasets
 from factmesh.store.derivations import Derivations
 from factmesh.store.entries import Cursor, Entry, EntryRow
 from factmesh.store.objects import Objects
-from factmesh.store.packing import file_size, pack, pack_header, unpack, unpack_header
+from factmesh.store.packing import file_size, packed_columns, unpack, unpack_header
 from factmesh.store.pieces import note_if_large
 from factmesh.store.sqlite.repository import Repository
 from factmesh.store.sqlite.tables import own_tables
@@ -81,13 +81,7 @@ def _contents_of(assertion: Assertion) -> tuple[object, ...]:
     """An assertion's values for `COLUMNS`, and then for discard_at, header, data and size."""
     header = assertion.header
     discard_at = header.valid_until if header.transient else None
-    return (
-        *columns_of(header),
-        discard_at,
-        pack_header(header),
-        pack(assertion),
-        file_size(assertion),
-    )
+    return *columns_of(header), discard_at, *packed_columns(assertion)
 
 
 def _groups(assertions: Iterable[Assertion]) -> Iterator[dict[str, Assertion]]:

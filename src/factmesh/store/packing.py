@@ -102,13 +102,22 @@ class _Packed(Assertion, frozen=True, gc=False):
     """An assertion whose `data` is packed. Its file has `size` bytes."""
 
     size: int
+    packed_header: bytes
 
 
 def prepacked(assertion: Assertion) -> Assertion:
-    """The assertion with its file packed for `Log.append`. Its `data` is no longer the file."""
+    """The assertion packed for `Log.append`. Its `data` is no longer the file."""
     if assertion.header.is_notice:  # `append` reads its file.
         return assertion
-    return _Packed(assertion.cid, assertion.header, pack(assertion), len(assertion.data))
+    header, data, size = packed_columns(assertion)
+    return _Packed(assertion.cid, assertion.header, data, size, header)
+
+
+def packed_columns(assertion: Assertion) -> tuple[bytes, bytes, int]:
+    """The packed header, the packed file and the file's size, as a row of the log holds them."""
+    if isinstance(assertion, _Packed):
+        return assertion.packed_header, assertion.data, assertion.size
+    return pack_header(assertion.header), pack(assertion), len(assertion.data)
 
 
 def file_size(assertion: Assertion) -> int:
@@ -117,7 +126,7 @@ def file_size(assertion: Assertion) -> int:
 
 def pack(assertion: Assertion) -> bytes:
     data, header = assertion.data, assertion.header
-    if not data or isinstance(assertion, _Packed):
+    if not data:
         return data
     own_id, source, nonce = _own_texts(header)
     parts = [_PACKED, bytes.fromhex(header.nonce)]
