@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
-from pyld import jsonld
+from pyld import iri_resolver, jsonld
 from pyld.context_resolver import ContextResolver
 
 from factmesh.errors import Refused, excerpt
 from factmesh.rdf.problems import Problems, quoted
+from factmesh.rdf.references import resolve
 
 Result = TypeVar("Result")
 ActiveContext = Any
@@ -21,10 +22,10 @@ ActiveContext = Any
 # PyLD caches a processed context without the base that a relative @vocab was resolved against,
 # and @import changes the cached copy of what it imports. Either would leak into later messages.
 _UNSHAREABLE = re.compile(r'"@import":|"@vocab":"(?![A-Za-z][A-Za-z0-9+.-]*:[^\s"\\]*")')
-_NEARBY = re.compile(r"(?P<name>[\w~-][\w.~-]*+)?(?:#[^:]*+)?")
-"""A reference to the base or to a file beside it, with any fragment."""
-_PLAIN_BASE = re.compile(r"(?P<folder>[a-z]++://(?:[^/?#.][^/?#]*+/)++)[^/?#]*+")
-"""A base with a path, and with no dot segment, query or fragment."""
+
+# PyLD's own drops the dot of `.hidden`, takes a slash in a query for one of the path, and takes a
+# reference with a colon anywhere for absolute.
+jsonld.resolve = iri_resolver.resolve = resolve
 
 
 class MissingContext(BaseException):
@@ -127,11 +128,10 @@ EMPTY_CONTEXT: ActiveContext = _plain._get_initial_context({"processingMode": "j
 
 def expand_iri(context: ActiveContext, value: str, base: str | None, *, vocab: bool) -> str | None:
     """The IRI that a value stands for. The commonest relative references need no PyLD."""
-    if base and not vocab and "@base" not in context:
-        nearby = _NEARBY.fullmatch(value)
-        if nearby and (plain := _PLAIN_BASE.fullmatch(base)):
-            return (plain["folder"] if nearby["name"] else base) + value
+    is_plain = not (vocab or ":" in value or value.startswith("@") or "@base" in context)
     try:
+        if base and is_plain:
+            return resolve(value, base)
         expanded: str | None = _plain._expand_iri(context, value, base, vocab)
     except ValueError:
         return None

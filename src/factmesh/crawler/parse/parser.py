@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pyld.iri_resolver import resolve
 
 from factmesh.api.crawls import Kind
 from factmesh.assertion import FM, Assertion, Quad, quads, read_export
@@ -34,6 +33,7 @@ from factmesh.formats import media_types
 from factmesh.rdf.json_text import decode_text
 from factmesh.rdf.plain_json import has_context, is_expanded
 from factmesh.rdf.pyld_adapter import MissingContext
+from factmesh.rdf.references import resolve
 from factmesh.store.annotations import says_purged
 
 _logger = logging.getLogger(__name__)

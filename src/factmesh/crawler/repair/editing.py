@@ -13,7 +13,6 @@ from itertools import islice
 from urllib.parse import unquote
 
 from msgspec.structs import replace
-from pyld.iri_resolver import resolve
 
 from factmesh.assertion import Quad, quads
 from factmesh.crawler.model.graph import ParsedDocument
@@ -28,6 +27,7 @@ from factmesh.crawler.repair.suggestions import (
     Suggestion,
 )
 from factmesh.exchange.workers.process import Worker
+from factmesh.rdf.references import resolve
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _REFERENCE = re.compile(rf"{_STRING}|<[^<>\s\"]*+>")
@@ -150,7 +150,7 @@ class _Editor:
     def _resolved(self, token: str) -> str:
         with suppress(ValueError):
             written, fragment = split_fragment(_unquoted(token))
-            url = str(resolve(written, self._source.base))
+            url = resolve(written, self._source.base)
             return (as_iri(url) if _URL.match(url) else url) + fragment
         return ""
 
