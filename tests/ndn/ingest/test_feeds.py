@@ -8,6 +8,8 @@ import pytest
 from factmesh.assertion import verify
 from factmesh.errors import Refused
 from tests.ndn.study import Study, rows, settings
+from tests.node.maintenance.steps import sql
+from tests.node.steps import share
 from tests.support import wait_for
 
 
@@ -48,6 +50,33 @@ def test_a_domain_feeds_a_stream_under_the_release_check(new_site):
 
     site.client.accept(partner.client.offer(site.id, "closed", allow_forwarding=True).ticket)
     wait_for("the row that may now be forwarded", lambda: cids() == {free, notice, closed})
+
+
+def test_a_regrant_is_followed_once_though_it_came_while_the_stream_was_off(new_site):
+    partner, site = new_site(), new_site()
+    cid = partner.client.publish({"n": 1}, domain="lab")
+    share(partner, site, "lab")
+    streams = [{"name": "lab", "domain": "lab", "source": partner.id}]
+
+    def restart(*, enabled):
+        site.configure(settings(streams=streams, enabled=enabled))
+        site.restart()
+
+    def stream(column):
+        with closing(sqlite3.connect(site.home.data / "ndn" / "ndn.sqlite")) as db:
+            return db.execute(f"SELECT max({column}) FROM streams").fetchone()[0]
+
+    restart(enabled=True)
+    wait_for("the withheld row", lambda: stream("refused"))
+    restart(enabled=False)
+    share(partner, site, "lab", allow_forwarding=True)
+    [(serial,)] = wait_for("the regrant", lambda: sql(site, "SELECT serial FROM regrants"))
+    restart(enabled=True)
+    study = Study(site)
+    wait_for("the row", lambda: stream("rows"))
+    grant = study.grant("/ann", ["/factmesh"])
+    assert [verify(row.encode()).cid for row in study.read(grant)] == [cid]
+    wait_for("the next start to skip it", lambda: stream("regrant") == serial)
 
 
 def test_a_purge_or_an_age_limit_takes_rows_out_of_the_repo(new_study):

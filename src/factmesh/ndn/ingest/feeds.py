@@ -25,11 +25,11 @@ class FedStreams:
         self._lookup = lookup
         self._publisher = publisher
 
-    async def cursor(self, name: str, domain: str) -> tuple[int, bytes]:
+    async def cursor(self, name: str, domain: str) -> tuple[int, bytes, int]:
         return self._context.catalogue.cursor(self._stream(name), domain)
 
     async def feed(
-        self, name: str, domain: str, items: list[FeedItem], end: tuple[int, bytes]
+        self, name: str, domain: str, items: list[FeedItem], end: tuple[int, bytes, int]
     ) -> None:
         """Publish the items and save the cursor `end`. Items published earlier are skipped."""
         context, state, stream = self._context, self._context.state, self._stream(name)

@@ -122,11 +122,11 @@ class StreamCatalogue:
     def last_manifest(self, stream: StreamRecord) -> int:
         return int(self._state.scalar("SELECT last FROM streams WHERE id = ?", stream.id))
 
-    def cursor(self, stream: StreamRecord, domain: str) -> tuple[int, bytes]:
-        """How far in the log a domain has fed a stream."""
-        query = "SELECT position, history FROM streams WHERE id = ? AND domain = ?"
+    def cursor(self, stream: StreamRecord, domain: str) -> tuple[int, bytes, int]:
+        """How far a domain has fed a stream: a cursor in the log, and the last regrant."""
+        query = "SELECT position, history, regrant FROM streams WHERE id = ? AND domain = ?"
         rows = self._state.db.execute(query, (stream.id, domain)).fetchall()
-        return rows[0] if rows else (0, b"")
+        return rows[0] if rows else (0, b"", 0)
 
     def clear_streams(self) -> None:
         self._state.db.execute("DELETE FROM streams")
@@ -182,8 +182,8 @@ class StreamCatalogue:
     def set_columns(self, stream: StreamRecord, digest: bytes) -> None:
         self._update(stream, "columns = ?", digest)
 
-    def set_cursor(self, stream: StreamRecord, domain: str, cursor: tuple[int, bytes]) -> None:
-        self._update(stream, "position = ?, history = ?, domain = ?", *cursor, domain)
+    def set_cursor(self, stream: StreamRecord, domain: str, cursor: tuple[int, bytes, int]) -> None:
+        self._update(stream, "position = ?, history = ?, regrant = ?, domain = ?", *cursor, domain)
 
     def _update(self, stream: StreamRecord, assignments: str, *values: object) -> None:
         with self._state.writing() as db:

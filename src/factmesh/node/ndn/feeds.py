@@ -81,11 +81,14 @@ class DomainFeeds:
             return [item for item in items_of(log, log.each(positions)) if item.data], cursor
 
         feed_key = f"{source} {domain}"
-        cursor = Cursor(*await self._producer.cursor(stream, feed_key))
+        position, history, saved = await self._producer.cursor(stream, feed_key)
         with closing(connect(self._database.path)) as db:
-            cursor = cursor if Log(db).has(cursor) else Cursor()
             database, delegations = self._database, Delegations(self._database.reader)
-            serial = 0  # The producer skips what it has published already.
+            cursor = Cursor(position, history)
+            if not (position and Log(db).has(cursor)):
+                cursor, saved = Cursor(), delegations.last_regrant()
+            # After a restore the log may have other regrants. The producer skips what it has.
+            serial = saved if delegations.has_regrant(saved) else 0
             while True:
                 await self._database.until_current()
                 head, step = database.head, following
@@ -94,8 +97,9 @@ class DomainFeeds:
                     serial = regrants[-1][0]
                 async with self._lock:
                     items, cursor = await trio.to_thread.run_sync(step, Log(db), cursor)
-                    if items:
-                        await self._producer.feed(stream, feed_key, items, cursor)
+                    if items or (serial != saved and not regrants):
+                        await self._producer.feed(stream, feed_key, items, (*cursor, serial))
+                        saved = serial
                 is_idle = not (items or regrants)
                 while is_idle and database.head == head and delegations.last_regrant() <= serial:
                     await database.committed.next_event.wait()
