@@ -27,7 +27,8 @@ MERGED_BY_CODE = """log notices purged objects attachments blocks holdings deriv
     contracts partners histories public_domains chains receipts tokens distrusted upload_parts
     column_types suspended erasure_requests erasure_reports profiles follows followed_rows"""
 DERIVED_AGAIN = """datasets dataset_entries dataset_syncs pieces uncut settled windows window_inputs
-    regrants stamps restricted upkeep notice_key erasure_progress restored heard forks returned"""
+    regrants stamps restricted upkeep notice_key erasure_progress restored heard forks returned
+    adopted_copies"""
 ASKED_FOR_AGAIN = "runs run_chunks refusals listings pages ipns_records"
 KEPT_BY_EACH_LOG = "replica trimmed shared_key json_domains events crawls sqlite_sequence"
 

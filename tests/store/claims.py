@@ -1,6 +1,7 @@
 """Assertions for the store's tests."""
 
 from factmesh.assertion import Header, new_nonce, seal
+from factmesh.store.annotations import FOUND_AT
 from tests.support import identity
 
 OURS, THEIRS = identity(1), identity(3)
@@ -13,3 +14,8 @@ def claim(*numbers, by=OURS, domain="d", **period):
 
 def notice(target, by=OURS):
     return seal(by, Header(by.site, target.header.domain, new_nonce(), 0, retracts=target.cid))
+
+
+def crawled(url, issued):
+    header = Header(OURS.site, "d", new_nonce(), issued, kind="found")
+    return seal(OURS, header, [("<urn:s>", "<urn:p>", '"0"', "")], [(FOUND_AT, f"<{url}>")])

@@ -35,13 +35,22 @@ class Findings(Repository):
         return [found.get(place, none) for place in places]
 
     def unrecorded(self, source: str, domain: str, before: int) -> list[int]:
-        """The positions of a domain's entries from before a time that no row or notice names."""
+        """The positions of a domain's entries from before a time that no row or notice names.
+
+        Those that `note_adopted` has covered are left out.
+        """
         query = """SELECT position FROM log
-            WHERE source = ?1 AND domain = ?2 AND issued < ?3
+            WHERE source = ?1 AND domain = ?2 AND +issued < ?3
+            AND position > coalesce((SELECT position FROM adopted_copies WHERE domain = ?2), 0)
             AND cid NOT IN (SELECT cid FROM findings WHERE domain = ?2 AND cid NOT NULL)
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = cid)
             AND position NOT IN (SELECT position FROM notices) ORDER BY position"""
         return self._column(query, (source, domain, before))
+
+    def note_adopted(self, domain: str, position: int) -> None:
+        """Note that a domain's returned copies are recorded, up to a log position."""
+        query = "INSERT OR REPLACE INTO adopted_copies (domain, position) VALUES (?, ?)"
+        self._db.execute(query, (domain, position))
 
     def put(self, rows: Iterable[tuple[str, bytes, bytes, str, str, str | None]]) -> None:
         query = """INSERT OR REPLACE INTO findings (domain, place, digest, grade, cid, original)
@@ -72,4 +81,4 @@ def _sharers(db: sqlite3.Connection, headers: dict[str, Header]) -> set[str]:
     return {cid for (cid,) in db.execute(query, (json.dumps(copies),))} if copies else set()
 
 
-own_tables(__name__, "findings", on_purge=None, sharers=_sharers)
+own_tables(__name__, "findings", "adopted_copies", on_purge=None, sharers=_sharers)

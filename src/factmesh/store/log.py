@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from hashlib import sha256
@@ -222,6 +222,12 @@ class Log(Repository):
         query = f"SELECT cid, {_HEADER} FROM log WHERE position IN (SELECT value FROM json_each(?))"
         rows = self.db.execute(query, (json.dumps(positions),))
         return [(row[0], unpack_header(*row[1:])) for row in rows]
+
+    def of_kinds(self, positions: list[int], kinds: Container[str | None]) -> list[int]:
+        """The positions whose assertions have one of these kinds. Only headers are read."""
+        query = f"SELECT position, {_HEADER} FROM json_each(?) CROSS JOIN log ON position = value"
+        rows = self.db.execute(query, (json.dumps(positions),))
+        return [row[0] for row in rows if unpack_header(*row[1:]).kind in kinds]
 
     def at(self, position: int) -> Entry:
         return self._entry(self.db.execute(f"{_ENTRIES} position = ?", (position,)).fetchone())

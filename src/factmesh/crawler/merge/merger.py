@@ -201,11 +201,12 @@ def _forget(
 
 def adopt_copies(identity: Identity, restore: Restore, domain: str, db: sqlite3.Connection) -> None:
     """Record the copies that peers returned after a restore, so that new copies supersede them."""
-    log = Log(db)
+    log, findings = Log(db), Findings(db)
     # Older ones count too: the backup may hold what came back after an earlier restore.
-    for entry in log.each(Findings(db).unrecorded(identity.site, domain, restore.at)):
+    unrecorded = findings.unrecorded(identity.site, domain, restore.at)
+    for entry in log.each(log.of_kinds(unrecorded, COPY_KINDS)):
         copy = entry.assertion
-        for url in found_at(copy) if copy.header.kind in COPY_KINDS and entry.is_live else ():
+        for url in found_at(copy):
             known = stored_copy(db, domain, url).cid
             header = log.header(known) if known else None
             if header and header.issued > copy.header.issued:  # A crawl came before the peer did.
@@ -216,7 +217,8 @@ def adopt_copies(identity: Identity, restore: Restore, domain: str, db: sqlite3.
                 )
                 signed = [original(by[1:-1], of[1:-1].rpartition("/")[2]) for by, of in pairs]
                 row = domain, place(url), b"", "", copy.cid, min(signed, default=None)
-                Findings(db).put([row])
+                findings.put([row])
+    findings.note_adopted(domain, log.head().position)
 
 
 def withdraw_copies(
