@@ -15,7 +15,7 @@ FOUND_AT = f"<{FM}foundAt>"
 PURGED = (f"<{FM}purged>", f'"true"^^<{XSD}boolean>')
 """On a notice: the source has purged its own copy of the target."""
 OUTDATED = (f"<{FM}outdated>", f'"true"^^<{XSD}boolean>')
-"""On a notice: a rule or pipeline, not the operator, has retracted its result."""
+"""On a notice: the site, not its operator, has retracted a result or copy."""
 PARENT_SYNC = f"<{FM}parentSync>"
 """On the notice for a dataset's version: the time of the sync that this sync builds on."""
 FIRST_SYNC = f"<{FM}firstSync>"
@@ -99,6 +99,11 @@ def found_at(copy: Assertion) -> list[str]:
 def says_purged(notice: Assertion) -> bool:
     """Whether a notice says that its source has purged the target."""
     return bool(notice.annotations(PURGED[0]))
+
+
+def says_outdated(notice: Assertion) -> bool:
+    """Whether a notice says that the site, not its operator, has retracted the target."""
+    return bool(notice.annotations(OUTDATED[0]))
 
 
 def texts(assertion: Assertion, predicate: str) -> list[str]:

@@ -52,6 +52,35 @@ class Derivations(Repository):
             WHERE NOT EXISTS (SELECT 1 FROM log WHERE cid = input)"""
         return self._column(query)
 
+    def with_withdrawn_inputs(self, after: int) -> list[str]:
+        """The CIDs after a log position that are not withdrawn, though one of their inputs is."""
+        query = """SELECT DISTINCT derived FROM log AS result
+            CROSS JOIN derivations ON derived = result.cid CROSS JOIN notices ON target = input
+            CROSS JOIN log AS origin ON (origin.cid, origin.source) = (input, notices.source)
+            WHERE result.position > ? AND result.position NOT IN (SELECT position FROM purged)
+            AND NOT EXISTS (SELECT 1 FROM notices AS own
+                WHERE (own.target, own.source) = (derived, result.source))"""
+        return self._column(query, (after,))
+
+    def sharing_inputs(self, after: int) -> list[int]:
+        """The positions of all that was derived from inputs that have several derived assertions.
+
+        Only the inputs of the entries after a log position count.
+        """
+        query = """WITH shared (cid) AS (
+                SELECT input FROM derivations WHERE input IN (SELECT input FROM log
+                    CROSS JOIN derivations ON derived = cid WHERE position > ?)
+                GROUP BY input HAVING count(*) > 1
+            ) SELECT position FROM log
+            WHERE cid IN (SELECT derived FROM derivations WHERE input IN shared)"""
+        return self._column(query, (after,))
+
+    def any_after(self, position: int, inputs: Iterable[str]) -> bool:
+        """Whether an entry after a log position was derived from one of these inputs."""
+        query = """SELECT 1 FROM log CROSS JOIN derivations ON derived = cid
+            WHERE position > ? AND +input IN (SELECT value FROM json_each(?))"""
+        return self._exists(query, (position, json.dumps([*inputs])))
+
     def purged_of(self, cid: str) -> list[str]:
         """The CIDs of what was derived directly from an assertion and has been purged."""
         query = """SELECT cid FROM derivations CROSS JOIN log ON cid = derived

@@ -69,6 +69,22 @@ def _superseding(notices: list[Assertion]) -> Assertion | None:
     return max(named, key=lambda one: (one.header.issued, one.header.replaced_by), default=None)
 
 
+def by_operator(log: Log, cid: str) -> Assertion | None:
+    """A derived assertion's first notice, unless a job or a new copy caused that notice.
+
+    The notice may also follow one for an input. A successor that a restore has lost counts as the
+    job's.
+    """
+    header = log.header(cid)
+    if not (header and (found := log.notices(Assertion(cid, header, b"")))):
+        return None
+    notice = found[0]
+    if notice.header.replaced_by:
+        successor = log.header(notice.header.replaced_by)
+        return notice if successor and successor.kind != header.kind else None
+    return None if annotations.says_outdated(notice) else notice
+
+
 def withdrawable(log: Log, site: str, cid: str) -> Assertion:
     entry = look_up(log, cid)
     target = entry.assertion

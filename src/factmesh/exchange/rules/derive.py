@@ -58,6 +58,8 @@ class JobEvaluator:
         self.windows = Windows(worker.db)
         self.results = StoredResults(worker.db, worker.identity.site, job.spec)
         self.step = Step(job.position)
+        if self.results.was_restored:
+            self.step.head = self.log.head().position
         self._worker = worker
         self._id = job.id
         self._spec = job.spec
@@ -186,7 +188,7 @@ class JobEvaluator:
     def _derive(self, entry: Entry) -> None:
         """Derive one input's results, except for those that the operator has withdrawn."""
         message, old = entry.assertion, self._earlier(entry)
-        again = entry.cursor.position <= self._spec.again
+        again = entry.cursor.position <= self._spec.again or self.results.was_restored
         withdrawn = self.results.withdrawn_kinds(message.cid) if again else set()
         withdrawn -= {result.assertion.header.kind for result in old}
         if self._spec.kind == "rules":

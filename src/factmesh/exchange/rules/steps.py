@@ -13,6 +13,7 @@ import msgspec
 
 from factmesh.assertion import Assertion
 from factmesh.exchange.core import notices
+from factmesh.exchange.core.duplicates import withdraw_duplicates
 from factmesh.exchange.rules.jobs import Job, Jobs, JobSpec
 from factmesh.exchange.rules.windows import Windows
 from factmesh.formats import times
@@ -70,6 +71,8 @@ class Step:
     """How much the step counts towards pausing the job: 1 if it had to be stopped."""
     distrusted: frozenset[str] | None = None
     """The keys that were distrusted when the step began to close windows."""
+    head: int | None = None
+    """On a restored site, the log's last position when the step began."""
 
     @property
     def changed_windows(self) -> set[int]:
@@ -84,6 +87,9 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
     if step.distrusted not in (None, log.visibility.distrusted()):
         return  # Other inputs may count by now, so the windows stay due.
     retract_all(db, identity, step.retracted)
+    # A partner may have returned a result for the same inputs while the step ran.
+    inputs = (cid for product in step.products for cid in product.header.derived_from)
+    has_rivals = step.head is not None and log.derivations.any_after(step.head, inputs)
     stored = _store(db, identity, step.products)
     responses = [item for item in step.responses if not any(map(log.is_purged, item.inputs))]
     for response in responses:
@@ -96,6 +102,8 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
         windows.remove_inputs(job.id, step.displaced)
         windows.add_inputs(job.id, step.placed)
         windows.touch(job.id, spec.window, step.changed_windows)
+    if has_rivals:
+        withdraw_duplicates(db, identity, step.head or 0)
     job = job._replace(
         position=step.position,
         produced=job.produced + stored + len(responses),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyoxigraph as ox
 
 from factmesh.assertion import Assertion, quads
+from factmesh.exchange.core import notices
 from factmesh.exchange.rules.jobs import JobSpec
 from factmesh.formats import times
 from factmesh.store import Entry, Log, annotations
@@ -63,7 +64,7 @@ class StoredResults:
                 and entry.assertion.header.kind == kind
                 and entry.notice < (log.position_of(cid) or 0)
                 and log.at(entry.notice).assertion.header.issued >= self._restore.at
-                and not self._is_by_hand(entry.assertion.cid)
+                and not notices.by_operator(log, entry.assertion.cid)
             ):
                 return entry.assertion.cid
         return None
@@ -72,18 +73,9 @@ class StoredResults:
         """The results with this input that were retracted or superseded by hand, by window."""
         log, results = self._log, defaultdict(list)
         for derived in filter(log.has_notice, log.derivations.of(cid)):
-            if self._is_by_hand(derived) and (result := self._own(log.get(derived))):
+            if notices.by_operator(log, derived) and (result := self._own(log.get(derived))):
                 results[result.window].append(result)
         return results
-
-    def _is_by_hand(self, cid: str) -> bool:
-        """Whether a result's first notice is not from its job. It may also follow an input's."""
-        if (header := self._log.header(cid)) is None:
-            return False
-        notice = self._log.notices(Assertion(cid, header, b""))[0]
-        if successor := self._log.header(notice.header.replaced_by or ""):
-            return successor.kind != header.kind
-        return not notice.annotations(annotations.OUTDATED[0])
 
     def lost(self, cids: Iterable[str]) -> set[str]:
         return {item.assertion.cid for item in map(self._log.get, cids) if item and is_lost(item)}

@@ -260,8 +260,8 @@ class PeerProtocol:
             whole = is_whole_so_far(db)
             if not following:
                 RecoveryState(db).note_heard(self.peer.site, whole=whole)
-                if recall.since is not None:
-                    reconcile(db, self._identity)
+                if recall.since is not None and (restore := RecoveryState(db).restore()):
+                    reconcile(db, self._identity, restore.head)
             return partial(go_on, whole)
 
         if new or not following:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from factmesh.assertion import Assertion, verify
 from factmesh.exchange.core import notices
+from factmesh.exchange.core.duplicates import withdraw_duplicates
 from factmesh.exchange.core.forks import settle_forks
 from factmesh.exchange.ingest.repeats import withdraw_repeated
 from factmesh.exchange.retention import purge
@@ -141,11 +142,15 @@ def store_own(
         restore._replace(returned=restore.returned + returned).save(db)
 
 
-def reconcile(db: sqlite3.Connection, identity: Identity) -> None:
-    """Once a partner or an import has returned all it has, withdraw what is current twice."""
+def reconcile(db: sqlite3.Connection, identity: Identity, after: int) -> None:
+    """Once a partner or an import has returned all it has, withdraw what is current twice.
+
+    All that it returned comes `after` that log position.
+    """
     forks = (cid for cid, source in Forks(db).all() if source == identity.site)
     settle_forks(db, identity, forks)
     withdraw_repeated(db, identity)
+    withdraw_duplicates(db, identity, after)
     settle_orphans(db, identity, all_answered=RecoveryState(db).have_all_answered())
 
 

@@ -85,7 +85,7 @@ def merge_logs(
         for table, (words, columns) in _SETTINGS.items():
             differences |= {words.format(**row) for row in differing(db, other, table, columns)}
         _Merge(db, other, identity, now).run()
-    reconcile(db, identity)
+    reconcile(db, identity, shared)
     restore._replace(at=now).save(db)
     invalidate_index(db)
     return sorted(differences)

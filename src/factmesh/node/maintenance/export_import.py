@@ -94,6 +94,7 @@ class Import:
     async def run(self, file: IO[bytes]) -> Imported:
         """Import the file. A truncated or altered file is refused before anything is stored."""
         await trio.to_thread.run_sync(self._read_through, file)
+        head = self._database.head
         with closing(self._steps(file)) as steps:
             while step := await trio.to_thread.run_sync(next, steps, None):
                 shape_check = PartnerShapeCheck(self._database.reader, self._keyring.identity.site)
@@ -101,7 +102,7 @@ class Import:
                 before = self._counts, self._refusals, self._suspect
                 await self._database.write(partial(self._store, before, step))
         if self._counts["stored"]:
-            await self._database.write(lambda db: reconcile(db, self._keyring.identity))
+            await self._database.write(lambda db: reconcile(db, self._keyring.identity, head))
         log = Log(self._database.reader)
         for target, _ in self._suspect:
             if target and log.position_of(target) and not log.is_withdrawn(target):

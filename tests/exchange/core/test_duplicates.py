@@ -1,0 +1,138 @@
+"""Which of a restored site's results stay current, whatever the order in which they arrive."""
+
+import sqlite3
+from contextlib import closing
+from itertools import permutations
+
+import pytest
+
+from factmesh.assertion import Header, new_nonce, seal
+from factmesh.exchange.rules.jobs import Jobs, JobSpec
+from factmesh.exchange.rules.steps import Step, commit
+from factmesh.federation.contracts.commands import reissue_notices
+from factmesh.federation.sync.recovery import admit, reconcile
+from factmesh.keys import Key
+from factmesh.store import Database, Log, annotations
+from tests.store.claims import OURS, THEIRS, claim, crawled, notice
+
+CONTENT = [("<urn:s>", "<urn:p>", '"1"', "")]
+
+
+@pytest.fixture
+def log(tmp_path):
+    Database(path := tmp_path / "log.sqlite").close()
+    with closing(sqlite3.connect(path)) as db:
+        yield Log(db)
+
+
+def derived(*inputs, kind="inference", issued=0, terms=(), origin=None):
+    cids = tuple(one.cid for one in inputs)
+    header = Header(OURS.site, "d", new_nonce(), issued, derived_from=cids, kind=kind)
+    return seal(OURS, header, CONTENT, terms, origin)
+
+
+def result(name, *inputs, window=None, issued=0):
+    return derived(*inputs, kind="result", issued=issued, terms=annotations.of_result(name, window))
+
+
+def copy_of(original, issued):
+    return derived(original, kind=original.header.kind, issued=issued, origin=original.origin)
+
+
+def arrive(log, *assertions):
+    """Each comes in an answer of its own."""
+    for assertion in assertions:
+        admit(log.db, OURS, [assertion], {})
+        reconcile(log.db, OURS, 0)
+
+
+def current(log, *assertions):
+    return [one for one in assertions if not log.is_withdrawn(one.cid)]
+
+
+def outcomes(log, *assertions):
+    """The CIDs that stay current, for each order of arrival."""
+    found = set()
+    for order in permutations(assertions):
+        arrive(log, *order)
+        found.add(tuple(one.cid for one in current(log, *assertions)))
+        log.db.rollback()
+    return found
+
+
+KINDS = {
+    "inference": lambda one, issued: derived(one, issued=issued),
+    "pipeline": lambda one, issued: result("p", one, issued=issued),
+    "window": lambda one, issued: result("p", one, window=(0, 1), issued=issued),
+    "republished": copy_of,
+    "crawled": lambda _, issued: crawled("urn:a", issued),
+}
+
+
+@pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
+def test_the_same_result_stays_in_every_order(log, make):
+    message = claim(by=THEIRS)
+    results = make(message, 1), make(message, 2), make(message, 2)
+    [(_, kept)] = outcomes(log, message, *results)
+    assert kept in {results[1].cid, results[2].cid}
+
+
+@pytest.mark.parametrize("kind", ["inference", "pipeline", "window", "republished"])
+def test_no_result_outlives_its_input_in_any_order(log, kind):
+    message = claim(by=THEIRS)
+    retraction = notice(message, by=THEIRS)
+    assert outcomes(log, message, KINDS[kind](message, 1), retraction) == {(retraction.cid,)}
+
+
+def test_results_that_answer_different_things_all_stay(log):
+    one, other = claim(), claim()
+    results = [
+        derived(one),
+        derived(other),
+        derived(one, kind="provenance"),
+        result("p", one),
+        result("q", one),
+        result("p", one, window=(0, 1)),
+        result("p", one, window=(1, 2)),
+        result("p", other, window=(1, 2)),
+        result("q", other, window=(1, 2)),
+        derived(one, kind="measurement"),  # The rows of a followed stream all name its grant.
+        derived(one, kind="measurement"),
+        crawled("urn:a", 1),
+        crawled("urn:b", 1),
+    ]
+    arrive(log, one, other, *results)
+    assert current(log, *results) == results
+
+
+def test_a_window_keeps_its_latest_result_though_the_inputs_differ(log):
+    one, other = claim(), claim()
+    old, new = result("p", one, window=(0, 1)), result("p", one, other, window=(0, 1), issued=1)
+    arrive(log, one, other, new, old)
+    assert current(log, old, new) == [new]
+
+
+@pytest.mark.parametrize("kind", [None, "inference"])
+def test_a_retracted_copy_takes_only_earlier_copies_with_it(log, kind):
+    header = Header(THEIRS.site, "d", new_nonce(), 0, kind=kind)
+    original = seal(THEIRS, header, CONTENT)
+    earlier, retracted, later = (copy_of(original, issued) for issued in (1, 2, 3))
+    arrive(log, original, retracted, notice(retracted), earlier, later)
+    assert current(log, earlier, later) == [later]
+
+
+def test_a_result_that_returns_while_a_step_runs_counts_once(log):
+    Jobs(log.db).put(JobSpec("rules", OURS.site, "d", OURS.site))
+    [job], message = Jobs(log.db).all(), claim()
+    arrive(log, message)
+    step = Step(1, [new := derived(message)], head=log.head().position)
+    arrive(log, returned := derived(message))
+    commit(log.db, OURS, job, step)
+    assert len(current(log, new, returned)) == 1
+
+
+def test_a_notice_under_a_new_key_is_still_not_the_operators(log):
+    message = claim()
+    arrive(log, message, old := derived(message), derived(message, issued=1))
+    reissue_notices(log.db, OURS.succeed(Key(bytes([2]) * 32), Key.generate().public))
+    assert [*map(annotations.says_outdated, log.notices(old))] == [True, True]
