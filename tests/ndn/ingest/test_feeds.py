@@ -56,27 +56,29 @@ def test_a_regrant_is_followed_once_though_it_came_while_the_stream_was_off(new_
     partner, site = new_site(), new_site()
     cid = partner.client.publish({"n": 1}, domain="lab")
     share(partner, site, "lab")
+    own = site.client.publish({"n": 2}, domain="own")  # With no row, a start clears the cursors.
     streams = [{"name": "lab", "domain": "lab", "source": partner.id}]
+    streams.append({"name": "own", "domain": "own"})
 
     def restart(*, enabled):
         site.configure(settings(streams=streams, enabled=enabled))
         site.restart()
 
-    def stream(column):
+    def stored(value):
         with closing(sqlite3.connect(site.home.data / "ndn" / "ndn.sqlite")) as db:
-            return db.execute(f"SELECT max({column}) FROM streams").fetchone()[0]
+            return db.execute(f"SELECT {value} FROM streams").fetchone()[0]
 
     restart(enabled=True)
-    wait_for("the withheld row", lambda: stream("refused"))
+    wait_for("the withheld row", lambda: stored("sum(refused) AND sum(rows)"))
     restart(enabled=False)
     share(partner, site, "lab", allow_forwarding=True)
     [(serial,)] = wait_for("the regrant", lambda: sql(site, "SELECT serial FROM regrants"))
     restart(enabled=True)
     study = Study(site)
-    wait_for("the row", lambda: stream("rows"))
+    wait_for("the row", lambda: stored("sum(rows)") == 2)
     grant = study.grant("/ann", ["/factmesh"])
-    assert [verify(row.encode()).cid for row in study.read(grant)] == [cid]
-    wait_for("the next start to skip it", lambda: stream("regrant") == serial)
+    assert sorted(verify(row.encode()).cid for row in study.read(grant)) == sorted([cid, own])
+    wait_for("the next start to skip it", lambda: stored("min(regrant)") == serial)
 
 
 def test_a_purge_or_an_age_limit_takes_rows_out_of_the_repo(new_study):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.exchange.rules.test_windows import CELSIUS, SUM, measure, point, totals
 from tests.federation.steps import state, wait_for_state
-from tests.node.maintenance.steps import files_holding, lose_and_restore, marker, some_sites
+from tests.node.maintenance.steps import files_holding, lose_and_restore, marker, some_sites, sql
 from tests.node.steps import done, share
 from tests.support import wait_for
 
@@ -207,7 +207,7 @@ def test_the_rows_of_a_view_that_return_late_count_once(new_site, tmp_path):
         a.client.finish_recovery()
         a.client.sync_dataset("private/wells", table)
         b.start().ready()
-        wait_for("the lost rows", lambda: a.client.recovery().returned)
+        wait_for("the answer", lambda: sql(a, "SELECT * FROM heard"))
         wait_for_results(sites, ["first", "second"], ["level"])
     a.client.purge_records("private/wells", "w2")
     wait_for_results(sites, ["first"], ["level"])
