@@ -96,6 +96,8 @@ class Store:
     """Each assertion that the site has stored, with the contracts that brought it."""
     erased: set[Item] = field(default_factory=set)
     aged: set[Item] = field(default_factory=set)
+    current: set[Item] = field(default_factory=set)
+    """What was current when the site last came to rest."""
     fed: dict[Item, bool] = field(default_factory=dict)
     """Whether an assertion was fit for an NDN feed when it arrived."""
     feedable: set[Item] = field(default_factory=set)
@@ -198,6 +200,7 @@ class ModelSite:
         self._close_windows()
         if self.has_view:
             self._update_view()
+        self.store.current = set(self.current())
         if self.feed:
             for item in self.store.held:
                 if is_fit := self.may_send(item, self.feed):
@@ -413,3 +416,9 @@ class Model:
             item.purged |= item.source == site.name and item.kind == "sensed"
         for item in site.own("inference"):
             item.retracted |= item.inputs[0] in lost
+        # A window is computed again if a notice returns for one of the backup's inputs.
+        inputs = (one for one in site.backup.current if one.kind == "message" and one.is_withdrawn)
+        changed = {(one.domain, one.day) for one in inputs if one.place in site.windows}
+        for item in site.own("result"):
+            is_orphan = any(one in lost for one in item.inputs)
+            item.retracted |= is_orphan and (item.domain, item.day) in changed
