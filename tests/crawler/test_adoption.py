@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from factmesh.crawler.merge.copies import stored_copy
-from factmesh.crawler.merge.merger import adopt_copies
+from factmesh.exchange.core.returned_copies import adopt_copies
 from factmesh.store import Database, Log
 from factmesh.store.findings import Findings
 from factmesh.store.purges import erase
@@ -24,7 +24,8 @@ def database(tmp_path):
 
 async def adopt(database, *assertions):
     await database.write(lambda db: Log(db).append(assertions))
-    await database.write(partial(adopt_copies, OURS, RESTORE, "d"))
+    await database.write(RESTORE.save)
+    await database.write(partial(adopt_copies, OURS, "d"))
 
 
 @pytest.mark.parametrize("issued", [RESTORE.taken - 1, RESTORE.taken + 1])

@@ -9,6 +9,7 @@ from factmesh.errors import NotFound, Refused
 from factmesh.ipfs import Cid
 from factmesh.ipfs.cid import CHUNK_BYTES
 from tests.crawler.mocks import TITLE, as_bytes, entity, passed, path_of, statuses, titles
+from tests.datasets.steps import age_out
 from tests.federation.steps import EAGER, state, wait_for_state
 from tests.ipfs.steps import anyone, cat
 from tests.node.maintenance.steps import files_holding, lose_and_restore, marker, sql
@@ -171,3 +172,25 @@ def test_a_restore_keeps_files_ends_crawls_and_knows_later_copies(
     assert (titles(site, domain), state(site, later)) == ([f"{domain} 3"], "superseded")
     with pytest.raises(Refused, match="backup"):
         site.client.crawl_report(number)
+
+
+def test_a_returned_copy_that_ages_out_is_superseded_at_partners(
+    new_site, partner, web, domain, tmp_path
+):
+    site = new_site(EAGER)
+
+    def crawl(version):
+        root = web.put("/a", entity(title=version))
+        report = site.client.crawl_report(site.client.start_crawl(root, domain=domain).id)
+        wait_for_state(partner, cid := report.documents[0].stored)
+        return cid
+
+    share(site, partner, domain)
+    done(site.run("backup", tmp_path / "backup"))
+    first = crawl("first")
+    lose_and_restore(site, tmp_path / "backup")
+    site.start().ready()
+    wait_for_state(site, first)
+    age_out(site, domain)
+    crawl("second")
+    wait_for_state(partner, first, "superseded")

@@ -34,6 +34,7 @@ from factmesh.formats import times
 from factmesh.ipfs.network import Sources
 from factmesh.ipfs.sources import Gateway
 from factmesh.runtime.tasks import first_cause
+from factmesh.store.findings import original
 
 _TRIES = 4
 _UNSAVED_SECONDS = 0.3
@@ -202,7 +203,7 @@ class CrawlRun:
             if node.origin.inputs or (node.parsed and node.parsed.signed):
                 node.withdrawn = known_status.withdrawal(exchange.database.reader, node, now)
                 if node.withdrawn and node.parsed and (signed := node.parsed.signed):
-                    gone.append(known_status.original(signed[1].source, signed[0]))
+                    gone.append(original(signed[1].source, signed[0]))
                 await trio.lowlevel.checkpoint()
 
         def withdraw(db: sqlite3.Connection) -> int:

@@ -12,6 +12,7 @@ JSON = f"<{FM}json>"
 NAME = f"<{FM}name>"
 FILE_NAME = f"<{FM}fileName>"
 FOUND_AT = f"<{FM}foundAt>"
+SIGNED_BY = f"<{FM}foundSignedBy>"
 PURGED = (f"<{FM}purged>", f'"true"^^<{XSD}boolean>')
 """On a notice: the source has purged its own copy of the target."""
 OUTDATED = (f"<{FM}outdated>", f'"true"^^<{XSD}boolean>')

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import NamedTuple
 
 from factmesh.assertion import Header
@@ -17,6 +18,15 @@ class StoredCopy(NamedTuple):
     digest: bytes = b""
     grade: str = ""
     cid: str | None = None
+
+
+def place(url: str) -> bytes:
+    return sha256(url.encode(errors="replace")).digest()
+
+
+def original(source: str, cid: str) -> str:
+    """The key by which notices are matched to an assertion. Only its source's notices count."""
+    return f"{source} {cid}"
 
 
 class Findings(Repository):

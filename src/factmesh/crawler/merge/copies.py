@@ -14,11 +14,11 @@ from factmesh.exchange.core.originals import QUOTED_FROM
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats import times
 from factmesh.store import Log
-from factmesh.store.annotations import FOUND_AT
-from factmesh.store.findings import Findings, StoredCopy
+from factmesh.store.annotations import FOUND_AT, SIGNED_BY
+from factmesh.store.findings import Findings, StoredCopy, place
 from factmesh.store.packing import prepacked
 
-FOUND_WHEN, GRADE, SIGNED_BY = (f"<{FM}{name}>" for name in ("foundWhen", "grade", "foundSignedBy"))
+FOUND_WHEN, GRADE = f"<{FM}foundWhen>", f"<{FM}grade>"
 
 _LOOKUPS = 250
 
@@ -42,10 +42,6 @@ class Copy(Struct, frozen=True, gc=False):
     origin: str | None
     labels: tuple[str, ...]
     """The original's Skolem prefix, and its own label for each blank node of `text`."""
-
-
-def place(url: str) -> bytes:
-    return sha256(url.encode(errors="replace")).digest()
 
 
 def stored_copy(db: sqlite3.Connection, domain: str, url: str) -> StoredCopy:

@@ -8,6 +8,7 @@ from factmesh.crawler.model.graph import CrawlNode, LocalOrigin
 from factmesh.ipfs import Cid, file_cid
 from factmesh.store import Log, own_tables, signer_of
 from factmesh.store.blocks import Blocks
+from factmesh.store.findings import original
 
 IsPublic = Callable[[int], bool]
 """Whether the release check lets anyone have the entry at a position of the log."""
@@ -43,11 +44,6 @@ class Origins:
             rank = entry.is_live, self._is_public(position), is_own
             self._entries[position] = rank, entry.assertion.cid
         return self._entries[position]
-
-
-def original(source: str, cid: str) -> str:
-    """The key by which notices are matched to an assertion. Only its source's notices count."""
-    return f"{source} {cid}"
 
 
 def notices_in(nodes: Iterable[CrawlNode]) -> list[tuple[str, str, str | None]]:

@@ -9,26 +9,22 @@ import trio
 
 from factmesh.assertion import Assertion
 from factmesh.crawler.merge.copies import (
-    SIGNED_BY,
     Copy,
     copy_of,
-    place,
     seal_all,
     stored_copies,
     stored_copy,
 )
-from factmesh.crawler.merge.known_status import original
 from factmesh.crawler.model.graph import CrawlNode
 from factmesh.crawler.model.links import is_mutable
 from factmesh.errors import FactmeshError, Unavailable
 from factmesh.exchange.context import ExchangeContext
 from factmesh.exchange.core import notices
-from factmesh.exchange.core.originals import QUOTED_FROM
+from factmesh.exchange.core.returned_copies import adopt_copies
 from factmesh.keys import Identity
 from factmesh.runtime.tasks import shielded_for
 from factmesh.store import Log
-from factmesh.store.annotations import COPY_KINDS, found_at
-from factmesh.store.findings import Findings
+from factmesh.store.findings import Findings, original, place
 from factmesh.store.restore_record import Restore
 
 _BATCH_DOCUMENTS = 250
@@ -91,8 +87,8 @@ class Merger:
     async def merge(self, nodes: list[CrawlNode]) -> Merged:
         """Seal every document, then store them. A rerun stores only what is still missing."""
         database, identity = self._context.database, self._context.keyring.identity
-        if restore := Restore.read(database.reader):
-            await database.write(partial(adopt_copies, identity, restore, self._domain))
+        if Restore.read(database.reader):
+            await database.write(partial(adopt_copies, identity, self._domain))
         copies: dict[CrawlNode, Copy] = {}
         emptied: dict[CrawlNode, str] = {}
         for start in range(0, len(nodes), _BATCH_DOCUMENTS):
@@ -197,28 +193,6 @@ def _forget(
         if not Log(db).is_withdrawn(cid):
             notices.retract(db, identity, cid)
             Findings(db).remove(domain, place(node.url))
-
-
-def adopt_copies(identity: Identity, restore: Restore, domain: str, db: sqlite3.Connection) -> None:
-    """Record the copies that peers returned after a restore, so that new copies supersede them."""
-    log, findings = Log(db), Findings(db)
-    # Older ones count too: the backup may hold what came back after an earlier restore.
-    unrecorded = findings.unrecorded(identity.site, domain, restore.at)
-    for entry in log.each(log.of_kinds(unrecorded, COPY_KINDS)):
-        copy = entry.assertion
-        for url in found_at(copy):
-            known = stored_copy(db, domain, url).cid
-            header = log.header(known) if known else None
-            if header and header.issued > copy.header.issued:  # A crawl came before the peer did.
-                notices.retract(db, identity, copy.cid)
-            elif known != copy.cid:
-                pairs = zip(
-                    copy.annotations(SIGNED_BY), copy.annotations(QUOTED_FROM), strict=False
-                )
-                signed = [original(by[1:-1], of[1:-1].rpartition("/")[2]) for by, of in pairs]
-                row = domain, place(url), b"", "", copy.cid, min(signed, default=None)
-                findings.put([row])
-    findings.note_adopted(domain, log.head().position)
 
 
 def withdraw_copies(

@@ -4,12 +4,12 @@ import sqlite3
 from collections import defaultdict
 
 from factmesh.crawler.fetch.web import uncache_pages
-from factmesh.crawler.merge.copies import digest_of, place
+from factmesh.crawler.merge.copies import digest_of
 from factmesh.crawler.model.graph import CrawlNode
 from factmesh.crawler.model.links import has_cid
 from factmesh.store import Log
 from factmesh.store.blocks import Blocks
-from factmesh.store.findings import Findings
+from factmesh.store.findings import Findings, place
 from factmesh.store.purges import have_members_erase_traces
 
 PURGED = "purged at this site"

@@ -7,6 +7,7 @@ import trio
 
 from factmesh.assertion import Header
 from factmesh.exchange.context import ExchangeContext
+from factmesh.exchange.core.returned_copies import adopt_copies
 from factmesh.exchange.retention.purge import purge_aged
 from factmesh.exchange.retention.scrub import keep_scrubbed
 from factmesh.exchange.rules.jobs import Job, Jobs
@@ -14,7 +15,7 @@ from factmesh.exchange.rules.steps import derive_from_revealed
 from factmesh.exchange.rules.windows import RECENT, Windows
 from factmesh.formats import times
 from factmesh.runtime.tasks import supervise
-from factmesh.store import Database, Log, Objects, cautious_now
+from factmesh.store import Log, Objects, cautious_now
 
 _PAUSE_SECONDS = 10
 _LONGEST_DELAY = 86_400 * times.SECOND
@@ -26,7 +27,7 @@ async def age_out(context: ExchangeContext) -> None:
     async with trio.open_nursery() as nursery:
         for what, task in (
             ("Discarding transient assertions", partial(_keep_discarding, context)),
-            ("Purging by age", partial(_keep_age_limits, context.database)),
+            ("Purging by age", partial(_keep_age_limits, context)),
             ("Removing the traces of a purge", partial(keep_scrubbed, context.database)),
         ):
             nursery.start_soon(supervise, what, task)
@@ -43,8 +44,9 @@ def set_age_limit(source: str, domain: str, span: int | None, db: sqlite3.Connec
         derive_from_revealed(db, hidden)
 
 
-async def _keep_age_limits(database: Database) -> None:
+async def _keep_age_limits(context: ExchangeContext) -> None:
     """Purge what age limits hide. Each purge scans the log's file, so sweeps are infrequent."""
+    database = context.database
     swept: dict[tuple[str, str, int], int] = {}
     while True:
         limits, now = Log(database.reader).visibility.age_limits(), cautious_now()
@@ -53,19 +55,24 @@ async def _keep_age_limits(database: Database) -> None:
             source, domain, span = limit
             delay = min(max(span, database.head * _DELAY_PER_ENTRY), _LONGEST_DELAY)
             if abs(now - swept[limit]) >= delay:
-                await _sweep(database, source, domain, now - span)
+                await _sweep(context, source, domain, now - span)
                 swept[limit] = now
         await trio.sleep(1)
 
 
-async def _sweep(database: Database, source: str, domain: str, before: int) -> None:
-    log, last = Log(database.reader), 0
+async def _sweep(context: ExchangeContext, source: str, domain: str, before: int) -> None:
+    def purge(positions: list[int], db: sqlite3.Connection) -> None:
+        if source == (identity := context.keyring.identity).site:
+            adopt_copies(identity, domain, db)
+        purge_aged(positions, db)
+
+    log, last = Log(context.database.reader), 0
     while step := log.positions(source, domain, last, _STEP_ENTRIES):
         issued = -times.FOREVER, before
         if old := log.positions(
             source, domain, last, until=step[-1], notices=False, purged=False, issued=issued
         ):
-            await database.write(partial(purge_aged, old))
+            await context.database.write(partial(purge, old))
         last = step[-1]
         await trio.lowlevel.checkpoint()
 
