@@ -162,7 +162,7 @@ class Model:
         if not terms.covers(claim) or self._key_bars(site, terms, claim):
             return set()
         if claim.retracts:
-            return direct if self._passes_on(site, claim) else set()
+            return direct if self._passes_on(site, claim, terms.open) else set()
         over = terms.id in memory.ended or self.now() >= terms.until
         closed = terms.open and (claim.source, claim.domain) not in memory.opened
         if over or closed or self._distrusts(site, claim) or not terms.admits(claim):
@@ -208,10 +208,11 @@ class Model:
 
         return all(may_go(self.claims[cid]) for cid in claim.inputs)
 
-    def _passes_on(self, site, notice):
+    def _passes_on(self, site, notice, public=False):
         routes = self.memory[site].routes
         return notice.source == site or any(
             self.contracts[route[-1]].forwarding
+            and (not public or all(self.contracts[one].public for one in route))
             for route in routes[notice.cid] | routes[notice.retracts]
         )
 
@@ -265,7 +266,7 @@ class Model:
         due = any(
             notice.key == self.key[claim.source] or claim.source == terms.publisher
             for notice in self._notices(terms.publisher, claim)
-            if self._passes_on(terms.publisher, notice)
+            if self._passes_on(terms.publisher, notice, terms.open)
         )
         told = self._notices(terms.subscriber, claim)
         require(told or not due, f"{terms.subscriber} is not told that {claim} is withdrawn")
