@@ -52,6 +52,13 @@ class Derivations(Repository):
             WHERE NOT EXISTS (SELECT 1 FROM log WHERE cid = input)"""
         return self._column(query)
 
+    def of_absent_targets(self, cids: Iterable[str]) -> list[str]:
+        """What was derived from those of these CIDs that the log lacks, but has a notice for."""
+        query = """SELECT DISTINCT derived FROM json_each(?) CROSS JOIN derivations ON input = value
+            WHERE NOT EXISTS (SELECT 1 FROM log WHERE cid = input)
+            AND EXISTS (SELECT 1 FROM notices WHERE target = input)"""
+        return self._column(query, (json.dumps([*cids]),))
+
     def with_withdrawn_inputs(self, after: int) -> list[str]:
         """The CIDs after a log position that are not withdrawn, though one of their inputs is."""
         query = """SELECT DISTINCT derived FROM log AS result

@@ -1,5 +1,7 @@
 """Results that a partner returns after a restore, though their inputs are lost."""
 
+import pytest
+
 from tests.exchange.rules.test_windows import CELSIUS, SUM, measure, point, wait_for_totals
 from tests.federation.steps import wait_for_state
 from tests.node.maintenance.steps import files_holding, lose_and_restore, marker, some_sites
@@ -78,6 +80,29 @@ def test_a_partner_retracts_an_input_while_the_site_is_lost(new_site, tmp_path):
     recover(b, backup)
     wait_for_state(b, right)
     wait_for_levels([b, c], "lab", ["right"])
+
+
+@pytest.mark.parametrize("first", ["the source", "the subscriber"])
+def test_a_copy_is_retracted_with_an_original_that_the_site_has_lost(new_site, tmp_path, first):
+    a, b, c = some_sites(new_site, 3)
+    share(a, b, "lab", allow_forwarding=True)
+    share(b, c, "lab")
+    done(b.run("backup", backup := tmp_path / "backup"))
+    originals = [a.client.publish({"f": text}, domain="lab") for text in ("wrong", "right")]
+    wait_for_state(b, originals[1])
+    wrong, right = map(b.client.republish, originals)
+    wait_for_state(c, right)
+    b.stop()
+    a.client.retract(originals[0])
+    late, awaited = (c, originals[1]) if first == "the source" else (a, right)
+    late.stop()
+    lose_and_restore(b, backup)
+    b.start().ready()
+    wait_for_state(b, awaited)
+    late.start().ready()
+    for site in (b, c):
+        wait_for_state(site, wrong, "retracted")
+        wait_for_state(site, right)
 
 
 def test_an_input_that_returns_with_its_inference_gets_no_second(new_site, tmp_path):

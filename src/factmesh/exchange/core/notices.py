@@ -1,6 +1,7 @@
 """Withdrawing an assertion, by retraction or by a new version."""
 
 import sqlite3
+from collections.abc import Iterable
 from typing import Any
 
 from factmesh.api.reading import Standing
@@ -160,7 +161,21 @@ def settle(db: sqlite3.Connection, identity: Identity) -> None:
                         continue  # A view's record is withdrawn by the view's next sync.
                     when = max(min(issued, times.now()), entry.assertion.header.issued)
                     log.append([notice_for(identity, entry.assertion, when, purged=purged)])
+        retract_copies_of_lost(log, identity, (target for _, target, *_ in rows))
         log.derivations.settle_through(rows[-1][0])
+
+
+def retract_copies_of_lost(log: Log, identity: Identity, originals: Iterable[str]) -> None:
+    """Retract the republished copies of those originals that a restore has lost, if withdrawn.
+
+    A withdrawn original is not sent again, so nothing shows whose it was, and any source's notice
+    counts. If that notice was false, the original does come again and can be republished.
+    """
+    for entry in filter(None, map(log.get, log.derivations.of_absent_targets(originals))):
+        copy, header = entry.assertion, entry.assertion.header
+        is_crawled = header.kind in annotations.COPY_KINDS and annotations.found_at(copy)
+        if entry.is_live and copy.origin != header.node and not is_crawled:
+            log.append([notice_for(identity, copy, max(times.now(), header.issued), outdated=True)])
 
 
 def notice_for(

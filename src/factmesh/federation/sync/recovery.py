@@ -168,6 +168,7 @@ def admit(
     concerned = []
     late = []
     superseded = []
+    inputs: list[str] = []
     for assertion in assertions:
         header = assertion.header
         lacking = (cid for cid in header.attachments if cid not in files)
@@ -182,6 +183,7 @@ def admit(
             Objects(db).put(cid, files[cid])
         if header.source == identity.site:
             Derivations(db).record(assertion)
+            inputs += header.derived_from
             if header.retracts and header.replaced_by and not header.dataset:
                 superseded.append(header.retracts)
             elif not (header.is_notice or header.dataset or header.derived_from):
@@ -207,6 +209,7 @@ def admit(
         if not log.has_purge_notice(assertion.cid):
             log.append([notices.notice_for(identity, assertion, times.now(), purged=True)])
     settle_forks(db, identity, superseded)
+    notices.retract_copies_of_lost(log, identity, inputs)
     notices.settle(db, identity)
     if renew:
         commands.reissue_notices(db, identity, again=True)
