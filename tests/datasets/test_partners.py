@@ -155,6 +155,19 @@ def test_versions_are_forwarded_whichever_contract_brings_their_commits(
     wait_for("the removal", lambda: nights(last, domain) == {6: 2})
 
 
+def test_a_removal_reaches_public_subscribers_after_their_permission_has_ended(sites, domain, name):
+    source, forwarder, last = sites
+    public = share(source, forwarder, domain, allow_forwarding=True, allow_public=True)
+    forwarder.client.open_domain(domain, source=source.id)
+    last.client.subscribe(forwarder.client.status().address, domain, source=source.id)
+    wait_for_version(last, name, source.client.sync_dataset(name, numbered(4, 1), key="id").cid)
+    source.client.end(public)
+    share(source, forwarder, domain, allow_forwarding=True)
+    for count in (3, 2):
+        source.client.sync_dataset(name, numbered(count, 1))
+        wait_for("the removal", lambda count=count: nights(last, domain) == {1: count})
+
+
 def shared_and_aged_out(source, partner, domain, name):
     """The CIDs of three records that only the partner still has."""
     share(source, partner, domain)

@@ -273,23 +273,53 @@ def test_a_purge_empties_a_view_whose_definition_a_restore_has_lost(new_site, tm
     share(site, partner, "v")
     wait_for_version(site, "d/t", source.client.sync_dataset("d/t", PEOPLE, key="id").cid)
     done(site.run("backup", tmp_path / "backup"))
+    partner.stop()  # It then gets Ada's row without the version that added it.
+    site.client.view_dataset("v/t", "d/t", columns="name", where="name=Ada")
     site.client.view_dataset("v/t", "d/t", columns="name")
     site.client.sync_dataset("v/plain", "n\n1\n")
+    partner.start().ready()
     wait_for_table(partner, "v/plain", "n\n1\n")
     lose_and_restore(site, tmp_path / "backup")
     site.start().ready()
     wait_for("the recovery", lambda: not site.client.recovery().awaited)
     assert "factmesh dataset view v/t --of" in done(site.run("recovery"))
-    assert "The view v/t is not back" in site.run("recovery").stderr
-    refused(site.run("recovery", "--confirm"), "The view v/t is not back")
+    assert "The view v/t has lost its definition" in site.run("recovery").stderr
+    refused(site.run("recovery", "--confirm"), "The view v/t has lost its definition")
+    with pytest.raises(Conflict, match="definition a restore has lost"):
+        site.client.sync_dataset("v/t", "name\nZed\n", force=True)
     assert whole(partner, "v/t") == "name\nAda\nBob\nCy\n"
 
-    source.client.purge_records("d/t", "p1")
+    source.client.purge_records("d/t", "p1", unsearchable="keep")
     wait_for("the purge", lambda: not partner.client.ask("ASK { ?s ?p 'Ada' }"))
     site.client.view_dataset("v/t", "d/t", columns="name")
     wait_for_table(partner, "v/t", "name\nBob\nCy\n")
     assert site.client.recovery().lost_views == []
     assert whole(partner, "v/plain") == "n\n1\n"
+
+
+def test_a_lost_view_outlasts_a_purge_in_a_domain_that_it_cannot_have_read(new_site, tmp_path):
+    other, site, partner = some_sites(new_site, 3)
+    share(other, site, "x")
+    share(site, partner, "v")
+    site.client.sync_dataset("d/t", PEOPLE, key="id")
+    wait_for_version(site, "x/t", other.client.sync_dataset("x/t", PEOPLE, key="id").cid)
+    done(site.run("backup", tmp_path / "backup"))
+    wait_for_version(partner, "v/t", site.client.view_dataset("v/t", "d/t", columns="name").cid)
+    lose_and_restore(site, tmp_path / "backup")
+    site.start().ready()
+    wait_for("the recovery", lambda: not site.client.recovery().awaited)
+    wait_for_version(site, "x/t", other.client.purge_records("x/t", "p1").version)
+    site.restart()
+    assert whole(site, "v/t") == "name\nAda\nBob\nCy\n"
+
+
+def test_a_dropped_view_does_not_come_back_as_a_plain_dataset(new_site):
+    (site,) = some_sites(new_site, 1)
+    site.client.sync_dataset("d/t", PEOPLE, key="id")
+    version = site.client.view_dataset("v/t", "d/t", columns="name").cid
+    site.client.drop_dataset("v/t")
+    with pytest.raises(Conflict, match="is a view's"):
+        site.client.revert_dataset("v/t", version)
 
 
 def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site, tmp_path):

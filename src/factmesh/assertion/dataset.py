@@ -25,6 +25,8 @@ ROW = f"{FM}row:"
 """The start of a row's IRI. The hash of its key follows."""
 NOTHING = file_cid(b"")
 """What a commit retracts. A commit is a notice, so that no contract's criteria can bar it."""
+VIEW_READING = {"view": True}
+"""Marks a view's versions, by which a restored site knows one whose definition it has lost."""
 NAME = re.compile("[a-z0-9][a-z0-9._-]{0,127}")
 
 _CLASS = f"<{FM}DatasetVersion>"
@@ -47,6 +49,10 @@ class Description(Struct, frozen=True, kw_only=True):
     properties: tuple[str, ...] = ()
     uri_space: str = ""
     """The text with which every named subject starts."""
+
+    @property
+    def is_view(self) -> bool:
+        return self.reading == VIEW_READING
 
 
 class Version(Description, frozen=True, kw_only=True):

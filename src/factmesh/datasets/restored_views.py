@@ -1,12 +1,14 @@
 """What a restore leaves unknown about views, and what that means for purges."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from factmesh.api.maintenance import RestoredRecord
 from factmesh.assertion.dataset import row_id
 from factmesh.datasets import versions
 from factmesh.datasets.view_definitions import DatasetName, ViewDefinition, ViewDefinitions
-from factmesh.datasets.view_rows import VIEW_READING, purged_alone, stored
+from factmesh.datasets.view_rows import purged_alone, stored
+from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.store import Log, annotations
 from factmesh.store.datasets import StoredDataset
 from factmesh.store.restore_record import Restore
@@ -15,7 +17,7 @@ from factmesh.store.restore_record import Restore
 def untraceable_rows(log: Log, view: ViewDefinition) -> list[str]:
     """The CIDs of a view's rows whose inputs a restore has lost. Any may hold what is purged."""
     own = stored(log, view.own) if Restore.read(log.db) else None
-    return log.datasets.without_inputs(own.id) if own else []
+    return [cid for cid, _ in log.datasets.without_inputs(own.id)] if own else []
 
 
 def views_of_domain(log: Log, dataset: StoredDataset) -> list[ViewDefinition]:
@@ -34,7 +36,7 @@ def is_lost_view(log: Log, dataset: StoredDataset) -> bool:
     if Restore.read(log.db) is None or ViewDefinitions(log.db).get(dataset.iri):
         return False
     held = versions.current(log, dataset)
-    return held is not None and held.version.reading == VIEW_READING
+    return held is not None and held.version.is_view
 
 
 def lost_views(log: Log, site: str) -> list[DatasetName]:
@@ -46,15 +48,29 @@ def lost_views(log: Log, site: str) -> list[DatasetName]:
 def rows_of_lost_views(log: Log, site: str) -> dict[StoredDataset, list[str]]:
     """For each view with no definition, dropped ones too, the CIDs of its untraceable rows.
 
-    They may come from any dataset, so they go with the next purge in any dataset's domain.
+    They may come from any dataset, so they go with the next purge in `viewable_domains`.
     """
     found = {}
     for dataset in log.datasets.all() if Restore.read(log.db) else ():
         if dataset.source == site and not ViewDefinitions(log.db).get(dataset.iri):
-            history = versions.history(log, dataset)
-            if syncs := {held.at for held in history if held.version.reading == VIEW_READING}:
-                found[dataset] = log.datasets.without_inputs(dataset.id, syncs)
+            history = [*versions.history(log, dataset)][::-1]
+            if any(held.version.is_view for held in history):
+                # A row may have come back without the version that added it.
+                instants = [held.at for held in history[:-1]]
+                found[dataset] = [
+                    cid
+                    for cid, issued in log.datasets.without_inputs(dataset.id)
+                    if history[bisect_left(instants, issued)].version.is_view
+                ]
     return found
+
+
+def viewable_domains(log: Log, site: str) -> set[tuple[str, str]]:
+    """The sources and names of the domains with a dataset of which the site may have had a view."""
+    offers = (record.offer for record in ContractRepository(log.db).inbound())
+    permitted = {pair for offer in offers if offer.forwarding for pair in offer.pairs}
+    pairs = {(one.source, one.domain) for one in log.datasets.all()}
+    return {pair for pair in pairs if pair[0] == site or pair in permitted}
 
 
 def last_purge_since_restore(log: Log, site: str, source: str, domain: str) -> int | None:

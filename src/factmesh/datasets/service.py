@@ -51,6 +51,8 @@ class Revert(NamedTuple):
         log = Log(worker.db)
         dataset = versions.find(log, sync.domain, sync.name, {sync.source}, own=True)
         held = versions.version_of(log, dataset, self.cid)
+        if self.cid and held.version.is_view:  # No purge or contract could trace the new rows.
+            raise Conflict("That version is a view's. Make it again with `factmesh dataset view`.")
         missing = held.version.records - sum(1 for _ in held.members(log))
         warning = f"{missing:,} of that version's records are not at this site, and stay out."
         return Contents(held.version, held.members(log), warnings=[warning] * (missing > 0))

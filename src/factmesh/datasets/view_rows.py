@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from factmesh.api.datasets import Column
-from factmesh.assertion.dataset import Version
+from factmesh.assertion.dataset import VIEW_READING, Version
 from factmesh.datasets import reading, versions
 from factmesh.datasets.conditions import Row, row_filter, sort_key
 from factmesh.datasets.records import BadLine, Contents, Fingerprints, SourceRecord, Sync
@@ -27,9 +27,6 @@ from factmesh.exchange.workers.process import Worker
 from factmesh.formats.tables import Field, Schema
 from factmesh.store import Log
 from factmesh.store.datasets import Role, StoredDataset
-
-VIEW_READING = {"view": True}
-"""Marks a view's versions, by which a restored site knows one whose definition it has lost."""
 
 _BATCH_CELLS = 20_000
 _SAMPLES = 3

@@ -18,6 +18,7 @@ from factmesh.datasets.restored_views import (
     last_purge_since_restore,
     rows_of_lost_views,
     untraceable_rows,
+    viewable_domains,
     views_of_domain,
 )
 from factmesh.datasets.service import DatasetService
@@ -129,16 +130,20 @@ class ViewKeeper:
         log, identity = Log(self._database.reader), self._keyring.identity
         if (restore := RecoveryState(log.db).restore()) is None:
             return
-        places = {(one.source, one.domain) for one in log.datasets.all()}
+        places = viewable_domains(log, identity.site)
         purges = {last_purge_since_restore(log, identity.site, *place) for place in places} - {None}
 
-        def write(db: sqlite3.Connection) -> None:
+        def write(db: sqlite3.Connection) -> int:
             if cids := [*chain(*rows_of_lost_views(Log(db), identity.site).values())]:
                 purge(db, identity, cids, held=held_content(db))
+            return len(cids)
 
         # A view may return later than the purge.
         if purges and (state := (restore.returned, purges)) != self._emptied_at:
-            await self._database.write(write)
+            if count := await self._database.write(write):
+                _logger.warning(
+                    "A purge took %d rows of lost views. See `factmesh recovery`.", count
+                )
             self._emptied_at = state
 
     async def follow(self, iri: str) -> list[str]:

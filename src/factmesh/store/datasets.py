@@ -8,7 +8,7 @@ is shown as it was at the time of its latest commit, going only by that commit's
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -176,16 +176,12 @@ class Datasets(Repository):
             AND NOT EXISTS (SELECT 1 FROM notices WHERE target = log.cid AND notices.purged)"""
         return self._column(query, (dataset, Role.RECORD, site, json.dumps([*offered])))
 
-    def without_inputs(self, dataset: int, syncs: Container[int] | None = None) -> list[str]:
-        """The CIDs of the records, of all syncs or of those at some times, that have no input.
-
-        Purged ones are left out.
-        """
+    def without_inputs(self, dataset: int) -> list[tuple[str, int]]:
+        """The CID and time of each record that is not purged, and is linked to no input."""
         query = """SELECT cid, log.issued FROM dataset_entries CROSS JOIN log USING (position)
             WHERE dataset = ? AND role = ? AND fingerprint NOT NULL
             AND NOT EXISTS (SELECT 1 FROM derivations WHERE derived = cid)"""
-        rows = self._db.execute(query, (dataset, Role.RECORD))
-        return [cid for cid, issued in rows if syncs is None or issued in syncs]
+        return self._db.execute(query, (dataset, Role.RECORD)).fetchall()
 
     def has_inputs(self, dataset: StoredDataset) -> bool:
         """Whether any entry is linked to an input, as the records of a view are."""

@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 
 from factmesh.assertion import Header, new_nonce, seal
+from factmesh.exchange.retention.purge import purge
 from factmesh.exchange.rules.jobs import Jobs, JobSpec
 from factmesh.exchange.rules.steps import Step, commit
 from factmesh.federation.contracts.commands import reissue_notices
@@ -136,3 +137,15 @@ def test_a_notice_under_a_new_key_is_still_not_the_operators(log):
     arrive(log, message, old := derived(message), derived(message, issued=1))
     reissue_notices(log.db, OURS.succeed(Key(bytes([2]) * 32), Key.generate().public))
     assert [*map(annotations.says_outdated, log.notices(old))] == [True, True]
+
+
+@pytest.mark.parametrize("kind", ["inference", "pipeline", "window"])
+def test_the_duplicate_of_a_purged_result_is_purged_when_it_returns(log, kind):
+    message = claim()
+    lost, remade = (KINDS[kind](message, issued) for issued in (1, 2))
+    other_lost, other_remade = (result("other", message, issued=issued) for issued in (1, 2))
+    arrive(log, message, remade, other_remade)
+    purge(log.db, OURS, [remade.cid])
+    arrive(log, lost, other_lost)
+    assert (log.is_purged(lost.cid), log.is_purged(other_lost.cid)) == (True, False)
+    assert current(log, other_lost, other_remade) == [other_remade]

@@ -192,11 +192,11 @@ class ReleaseCheck:
         target = self._log.position_of(header.retracts or "") or 0
         if is_free(notice.cursor.position) or is_free(target):
             return None
-        if is_commit(header) and any(map(is_free, self._completed_by(header))):
+        if is_commit(header) and any(map(is_free, self._completed_by(header, public=public))):
             return None
         return f"its target was never free to be {'made public' if public else 'forwarded'}"
 
-    def _completed_by(self, commit: Header) -> list[int]:
+    def _completed_by(self, commit: Header, *, public: bool) -> list[int]:
         """The positions of the entries whose forwarding permission extends to a commit.
 
         A publisher sends it under one contract only, which need not be one that permits forwarding.
@@ -205,7 +205,9 @@ class ReleaseCheck:
         if (dataset := datasets.of(commit)) is None:
             return []
         if any(
-            record.offer.forwarding and record.in_force(self._now) and record.offer.covers(commit)
+            (record.offer.public if public else record.offer.forwarding)
+            and record.in_force(self._now)
+            and record.offer.covers(commit)
             for record in self._contracts.inbound()
         ):  # The version comes after its records. A drop has only removals.
             signed = partial(datasets.of_sync, dataset.id, issued=commit.issued)

@@ -103,6 +103,8 @@ class PeerProtocol:
         self._public_feeds = self._declines = 0
         self._recall: Recall | None = None
         self._is_answer_whole = True
+        restore = RecoveryState(context.db).restore()
+        self._returned_before = restore.returned if restore else 0
         self._requests: deque[tuple[Recall | Want, Callable[[Copies], Write | None]]] = deque()
         """Repair requests and their callbacks. Only the first has been sent."""
         self.refresh()
@@ -260,14 +262,21 @@ class PeerProtocol:
             whole = is_whole_so_far(db)
             if not following:
                 RecoveryState(db).note_heard(self.peer.site, whole=whole)
-                if recall.since is not None and (restore := RecoveryState(db).restore()):
-                    reconcile(db, self._identity, restore.head)
+                if recall.since is not None:
+                    self._reconcile(db)
             return partial(go_on, whole)
 
         if new or not following:
             return self._if_key_is_current(write)
         go_on(is_whole_so_far(self._context.db))
         return None
+
+    def _reconcile(self, db: sqlite3.Connection) -> None:
+        """Settle what the peer has returned. A partner younger than the restore seldom has any."""
+        if restore := RecoveryState(db).restore():
+            is_old = self.peer.site in ContractRepository(db).parties(partners_by=restore.at)
+            if is_old or restore.returned != self._returned_before:
+                reconcile(db, self._identity, restore.head)
 
     def _if_key_is_current(self, write: Write) -> Write:
         def checked(db: sqlite3.Connection) -> Done:

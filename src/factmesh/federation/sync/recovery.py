@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from factmesh.assertion import Assertion, verify
 from factmesh.exchange.core import notices
-from factmesh.exchange.core.duplicates import withdraw_duplicates
+from factmesh.exchange.core.duplicates import repeats_purged, withdraw_duplicates
 from factmesh.exchange.core.forks import settle_forks
 from factmesh.exchange.ingest.repeats import withdraw_repeated
 from factmesh.exchange.retention import purge
@@ -167,7 +167,7 @@ def admit(
     log, count, renew = Log(db), 0, False
     concerned = []
     late = []
-    superseded = []
+    superseded, repeated = [], []
     inputs: list[str] = []
     for assertion in assertions:
         header = assertion.header
@@ -191,6 +191,8 @@ def admit(
             if any(map(log.has_purge_notice, header.derived_from)):
                 # The input's notice may be settled already, and would not reach this assertion.
                 late.append(assertion)
+            if repeats_purged(log, assertion):
+                repeated.append(assertion.cid)
             concerned.append(header.retracts or assertion.cid)
             renew |= header.is_notice and signer_of(header) != identity.key.did
     purged = [
@@ -203,7 +205,7 @@ def admit(
     ]
     # No erasure request follows for the site's own input, so what was derived from it goes now.
     purged += [one.cid for one in late if _has_own_purged_input(log, one)]
-    if purged:
+    if purged := purged + repeated:
         purge.purge(db, identity, purged, held=held_content(db))
     for assertion in late:
         if not log.has_purge_notice(assertion.cid):

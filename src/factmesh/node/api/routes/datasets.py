@@ -15,6 +15,7 @@ from factmesh.assertion import domain_name
 from factmesh.datasets import reading, versions
 from factmesh.datasets.graph_output import write_graphs
 from factmesh.datasets.records import RecordSource, Sync
+from factmesh.datasets.restored_views import is_lost_view
 from factmesh.datasets.selection import Selection
 from factmesh.datasets.service import Drop, Revert
 from factmesh.datasets.sources.any_file import AnyFile
@@ -72,6 +73,12 @@ async def _change(call: Call, sync: Sync, source: RecordSource) -> api.Synced:
 
     if not isinstance(source, Drop):
         refuse_view(site.database.reader, sync.iri)
+        dataset = site.log.datasets.find(sync.source, sync.domain, sync.iri)
+        if dataset and is_lost_view(site.log, dataset):
+            raise Conflict(
+                f"{sync.domain}/{sync.name} is a view whose definition a restore has lost. Make it "
+                "again with `factmesh dataset view`, or end it with `factmesh dataset drop`."
+            )
     elif is_dropped(site.log, site.log.datasets.find(sync.source, sync.domain, sync.iri)):
         await site.database.write(within)  # A view is dropped with its dataset, and would return.
     synced = await call.while_connected(site.datasets.sync, sync, source, within)

@@ -154,7 +154,10 @@ async def confirm_recovery(call: Call, op: api.ConfirmRecovery) -> api.Recovery 
     def checked() -> Restore:
         with closing(connect(call.site.home.log)) as db:
             for view in lost_views(Log(db), call.site.id):
-                raise Conflict(f"The restore cannot be confirmed. The view {view} is not back.")
+                raise Conflict(
+                    f"The restore cannot be confirmed. The view {view} has lost its definition. "
+                    "Make it again with `factmesh dataset view`."
+                )
             views = {view.own.iri for view in ViewDefinitions(db).all()}
             return restore_gaps.require_no_gap(db, call.site.id, views)
 
