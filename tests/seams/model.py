@@ -139,6 +139,8 @@ class ModelSite:
     feed: Contract | None = None
     opened: dict = field(default_factory=dict)
     """For each public domain, what was already withdrawn when it was opened."""
+    due: set = field(default_factory=set)
+    """The windows that are computed again although no input has come."""
     store: Store = field(default_factory=Store)
     backup: Store = field(default_factory=Store)
 
@@ -228,6 +230,10 @@ class ModelSite:
         aged = [one for one in self.store.aged if not one.is_withdrawn]
         final = {(one.domain, one.day) for one in aged if one.place in self.windows}
         results = {(one.domain, one.day): one for one in self.own("result") if not one.is_withdrawn}
+        for window in (self.due & results.keys()) - final:
+            if set(results[window].inputs) != set(windows.get(window, ())):
+                results.pop(window).retracted = True
+        self.due = set()
         for window, inputs in windows.items():
             old = results.get(window)
             # A result that a restore has returned without some inputs stays until the next change.
@@ -418,7 +424,4 @@ class Model:
             item.retracted |= item.inputs[0] in lost
         # A window is computed again if a notice returns for one of the backup's inputs.
         inputs = (one for one in site.backup.current if one.kind == "message" and one.is_withdrawn)
-        changed = {(one.domain, one.day) for one in inputs if one.place in site.windows}
-        for item in site.own("result"):
-            is_orphan = any(one in lost for one in item.inputs)
-            item.retracted |= is_orphan and (item.domain, item.day) in changed
+        site.due = {(one.domain, one.day) for one in inputs if one.place in site.windows}
