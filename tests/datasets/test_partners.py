@@ -168,6 +168,20 @@ def test_a_removal_reaches_public_subscribers_after_their_permission_has_ended(s
         wait_for("the removal", lambda count=count: nights(last, domain) == {1: count})
 
 
+def test_a_public_subscription_that_gets_nothing_holds_up_no_commit(sites, domain, name):
+    source, forwarder, last = sites
+    share(source, forwarder, domain, allow_forwarding=True)
+    forwarder.client.open_domain(domain, source=source.id)
+    last.client.subscribe(forwarder.client.status().address, domain, source=source.id)
+    onward = share(forwarder, last, domain, sources=[source.id])
+    for night in range(1, 5):
+        version = source.client.sync_dataset(name, numbered(3, night), key="id").cid
+        wait_for_version(last, name, version)
+    forwarder.client.end(onward)
+    source.client.sync_dataset(name, numbered(2, 4))
+    wait_for("the removal", lambda: nights(last, domain) == {4: 2})
+
+
 def shared_and_aged_out(source, partner, domain, name):
     """The CIDs of three records that only the partner still has."""
     share(source, partner, domain)

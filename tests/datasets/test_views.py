@@ -15,6 +15,7 @@ from tests.datasets.steps import table, values, wait_for_version, whole
 from tests.federation.steps import settled
 from tests.interop.stranger import Invalid
 from tests.interop.stranger_evidence import verify_dataset
+from tests.ipfs.steps import anyone
 from tests.node.maintenance.steps import lose_and_restore, some_sites
 from tests.node.steps import done, refused, share, started
 from tests.support import command, files_in, wait_for
@@ -311,6 +312,38 @@ def test_a_lost_view_outlasts_a_purge_in_a_domain_that_it_cannot_have_read(new_s
     wait_for_version(site, "x/t", other.client.purge_records("x/t", "p1").version)
     site.restart()
     assert whole(site, "v/t") == "name\nAda\nBob\nCy\n"
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_returned_rows_of_a_view_go_out_only_once_their_origin_is_known(
+    new_site, tmp_path, is_lost
+):
+    source, site, partner, other = some_sites(new_site, 4)
+    share(source, site, "d", allow_forwarding=True)
+    share(site, partner, "v")
+    wait_for_version(site, "d/t", source.client.sync_dataset("d/t", PEOPLE, key="id").cid)
+    if not is_lost:
+        site.client.view_dataset("v/t", "d/t", columns="name")
+    done(site.run("backup", tmp_path / "backup"))
+    wait_for_version(site, "d/t", source.client.sync_dataset("d/t", f"{PEOPLE}p4,Zed,Ulm,1\n").cid)
+    site.client.view_dataset("v/t", "d/t", columns="name")
+    wait_for_table(partner, "v/t", names := "name\nAda\nBob\nCy\nZed\n")
+    source.stop()  # The view cannot come in step while its source is awaited.
+    lose_and_restore(site, tmp_path / "backup")
+    site.start().ready()
+    wait_for_table(site, "v/t", names)
+    site.client.open_domain("v")
+    (row,) = site.client.query("SELECT ?g { GRAPH ?g { ?s ?p 'Zed' } }", domain="v")
+    with anyone(site) as http:
+        assert http.get(f"/ipfs/{row['g'].removeprefix('ipfs://')}").status_code == 404
+
+    site.client.finish_recovery()
+    settled(site, share(site, other, "v"))
+    assert not other.client.ask("ASK { ?s ?p 'Zed' }")
+    source.start().ready()
+    wait_for_table(site, "d/t", whole(source, "d/t"))
+    site.client.view_dataset("v/t", "d/t", columns="name")
+    wait_for_table(other, "v/t", names)
 
 
 def test_a_dropped_view_does_not_come_back_as_a_plain_dataset(new_site):

@@ -24,9 +24,12 @@ from factmesh.datasets.versions import HeldVersion
 from factmesh.datasets.view_definitions import DatasetName, ViewDefinition
 from factmesh.errors import Conflict, Refused, excerpt
 from factmesh.exchange.workers.process import Worker
+from factmesh.federation.contracts.delegation import Delegations
+from factmesh.formats import times
 from factmesh.formats.tables import Field, Schema
 from factmesh.store import Log
 from factmesh.store.datasets import Role, StoredDataset
+from factmesh.store.restore_record import Restore
 
 _BATCH_CELLS = 20_000
 _SAMPLES = 3
@@ -159,7 +162,18 @@ def link_rows(db: sqlite3.Connection, view: ViewDefinition, links: Path) -> None
                     raise InputPurged(f"A record of {view.of} was purged meanwhile. Try again.")
                 yield source, cids[key]
 
+    unlinked = _unlinked(log, held) if Restore.read(db) else []
     log.derivations.link(pairs())
+    Delegations(db).regrant(unlinked, times.now())
+
+
+def _unlinked(log: Log, held: HeldVersion) -> list[int]:
+    """The positions of a version and its rows that have no inputs, and that feeds may withhold."""
+    cids = {cid for cid, _ in log.datasets.without_inputs(held.dataset.id)}
+    positions = [member.position for member in held.members(log) if member.cid in cids]
+    if not log.derivations.inputs_of(held.cid):
+        positions.append(log.position_of(held.cid) or 0)
+    return positions
 
 
 def _purged_in(log: Log, name: DatasetName) -> set[str]:

@@ -270,6 +270,12 @@ class Datasets(Repository):
             AND issued <= ? ORDER BY issued DESC, position DESC"""
         return self._column(query, (dataset.id, role, dataset.committed))
 
+    def version_with(self, dataset: int, issued: int) -> int | None:
+        """The position of the first version since a time, or else of the last, committed or not."""
+        query = """SELECT position FROM dataset_entries WHERE dataset = ?1 AND role = ?2
+            ORDER BY issued < ?3, abs(issued - ?3) LIMIT 1"""
+        return self._value(query, (dataset, Role.VERSION, issued))
+
     def of_sync(self, dataset: int, role: Role, issued: int) -> list[int]:
         """The positions of the entries with a role that one sync has signed."""
         query = "SELECT position FROM dataset_entries WHERE dataset = ? AND role = ? AND issued = ?"

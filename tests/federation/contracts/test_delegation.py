@@ -117,5 +117,5 @@ def test_late_leave_reaches_each_derived_assertion_once_however_deep():
     cids = [a.publish("water", about()).cid]
     for _ in range(1100):
         cids.append(a.publish("water", about(), derived_from=tuple(cids[-2:])).cid)
-    Delegations(a.db).regrant(1, times.now())
+    Delegations(a.db).regrant([1], times.now())
     assert [at for _, at in Delegations(a.db).regrants_after(0, 9999)] == list(range(1, 1102))

@@ -166,7 +166,7 @@ def set_distrusted(
     changed = log.signed_by(key) if (key in log.visibility.distrusted()) != distrusted else []
     # Distrust releases nothing, but feed cursors must record it, in case a restore undoes it.
     for position in changed[:1] if distrusted else changed:
-        delegations.regrant(position, now)
+        delegations.regrant([position], now)
     log.visibility.set_distrusted(key, distrusted=distrusted)
     recompute_windows(db, changed)
     if not distrusted:

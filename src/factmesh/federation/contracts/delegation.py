@@ -160,9 +160,9 @@ class Delegations(Repository):
             is_live and self._chain(number).includes(chain) for number, _, is_live in rows
         )
 
-    def regrant(self, position: int, now: int) -> None:
-        """Make every feed recheck whether to send an entry, and what this site derived from it."""
-        affected = Derivations(self._db).with_derived([position])
+    def regrant(self, positions: list[int], now: int) -> None:
+        """Make every feed recheck whether to send entries, and what this site derived from them."""
+        affected = Derivations(self._db).with_derived(positions)
         first = max(now, self.last_regrant() + 1)
         self._db.executemany(
             "INSERT INTO regrants (serial, position) VALUES (?, ?)", enumerate(affected, first)
@@ -171,7 +171,7 @@ class Delegations(Repository):
     def regrant_results(self, cid: str, position: int, now: int) -> None:
         """Regrant what was derived from a new entry. After a restore, results may return first."""
         if Derivations(self._db).of(cid, 1):
-            self.regrant(position, now)
+            self.regrant([position], now)
 
     def has_regrant(self, serial: int) -> bool:
         return not serial or self._exists("SELECT 1 FROM regrants WHERE serial = ?", (serial,))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from factmesh.assertion import Assertion, Header
-from factmesh.assertion.dataset import is_commit
+from factmesh.assertion.dataset import Version, is_commit
 from factmesh.federation.contracts.contract import Offer, denial_reason
 from factmesh.federation.contracts.criteria import Criteria
 from factmesh.federation.contracts.delegation import DelegationChain, Delegations, widest
@@ -22,9 +22,11 @@ from factmesh.keys import KeyHistory
 from factmesh.store import Entry, Log
 from factmesh.store.dataset_branches import Branch
 from factmesh.store.datasets import Role
+from factmesh.store.restore_record import Restore
 
 _NO_PERMISSION = "no contract that is in force permits forwarding it"
 _NO_HISTORY = "it is withdrawn, and the offer was made without --with-history"
+_UNTRACED = "it is in a view, and a restore has lost its origin until the view is in step again"
 _NO_HISTORY_UPSTREAM = "it is withdrawn, and an offer that brought it lacks --with-history"
 
 
@@ -66,6 +68,21 @@ class ReleaseCheck:
     @cached_property
     def _branch(self) -> Callable[[int, int], Branch]:
         return lru_cache(None)(self._log.datasets.syncs.branch)
+
+    @cached_property
+    def _was_restored(self) -> bool:
+        return Restore.read(self._log.db) is not None
+
+    @cached_property
+    def _may_be_view(self) -> Callable[[int, int], bool]:
+        @lru_cache(None)
+        def may_be_view(dataset: int, issued: int) -> bool:
+            if (position := self._log.datasets.version_with(dataset, issued)) is None:
+                return True
+            version = Version.read(self._log.at(position).assertion)
+            return version is not None and version.is_view
+
+        return may_be_view
 
     def judge(self, record: ContractRecord, entry: Entry) -> Verdict:
         facts = Facts(entry.assertion)
@@ -172,7 +189,7 @@ class ReleaseCheck:
         """Why a notice may not be sent. It goes wherever its target may have gone, at any time."""
         header = entry.assertion.header
         target = self._log.position_of(header.retracts or "")
-        if is_commit(header) and (reason := self._commit_denial(record, header)):
+        if is_commit(header) and (reason := self._commit_denial(record, entry)):
             return reason
         if reason := self._never_free(entry, public=record.offer.open):
             return reason
@@ -215,9 +232,9 @@ class ReleaseCheck:
         # The commit still makes the removals of what was forwarded count.
         return datasets.history(dataset, Role.VERSION)
 
-    def _commit_denial(self, record: ContractRecord, header: Header) -> str | None:
+    def _commit_denial(self, record: ContractRecord, entry: Entry) -> str | None:
         """Why a dataset's commit may not be sent. It must follow all of its version that is due."""
-        dataset = self._log.datasets.of(header)
+        dataset = self._log.datasets.of(header := entry.assertion.header)
         if dataset is None or self._log.datasets.is_overtaken(header):
             return "a later sync may have withdrawn records of its version"
         if header.source == self._site and self._log.datasets.has_reinstated(dataset):
@@ -230,7 +247,7 @@ class ReleaseCheck:
                 return "its dataset came after the contract was over"
         for other in self._contracts.with_partner(record.offer.subscriber):
             is_served = other.outbound and other.acceptance and other.in_force(self._now)
-            if is_served and other.offer.covers(header):
+            if is_served and not self.judge(other, entry).denial_reason:
                 return "it follows its records under a contract that is in force"
         return None
 
@@ -272,12 +289,14 @@ class ReleaseCheck:
         if not entry.assertion.header.dataset:
             return None
         pending, reason = self._log.derivations.inputs_of(entry.assertion.cid), None
+        if not pending:
+            return self._untraced(entry.assertion.header)
         seen = set(pending)
         while pending:
             header = self._log.header(cid := pending.pop())
             if header and header.source == self._site:
                 if not (earlier := self._log.derivations.inputs_of(cid)):
-                    return None
+                    return self._untraced(header)
                 pending += set(earlier) - seen
                 seen.update(earlier)
                 continue
@@ -291,6 +310,11 @@ class ReleaseCheck:
                 if not reason:
                     return None
         return reason and f"it is in a view of a partner's dataset, and {reason}"
+
+    def _untraced(self, header: Header) -> str | None:
+        """Why an own record with no input may not be sent: it may hold a partner's cells."""
+        dataset = self._log.datasets.of(header) if self._was_restored else None
+        return _UNTRACED if dataset and self._may_be_view(dataset.id, header.issued) else None
 
 
 def _history_denial(chain: DelegationChain, entry: Entry) -> str | None:

@@ -213,6 +213,6 @@ class BatchWriter:
                 extended[id(chain)] = chain.then(record.statement, record.offer)
             position = log.position_of(assertion.cid) or 0
             if delegations.record(position, record.id, extended[id(chain)]) and position <= head:
-                delegations.regrant(position, self._now)
+                delegations.regrant([position], self._now)
             elif was_restored and position > head:
                 delegations.regrant_results(assertion.cid, position, self._now)

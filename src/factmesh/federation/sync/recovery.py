@@ -3,7 +3,8 @@
 import sqlite3
 from collections.abc import Iterable, Mapping
 
-from factmesh.assertion import Assertion, verify
+from factmesh.assertion import Assertion, Header, verify
+from factmesh.assertion.dataset import VERSION_KIND
 from factmesh.exchange.core import notices
 from factmesh.exchange.core.duplicates import repeats_purged, withdraw_duplicates
 from factmesh.exchange.core.forks import settle_forks
@@ -21,6 +22,7 @@ from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity
 from factmesh.store import Derivations, Log, Objects, Repository, signer_of
+from factmesh.store.datasets import Role
 from factmesh.store.recovery.answers import RecallAnswers
 from factmesh.store.recovery.forks import Forks
 from factmesh.store.recovery.returned import ReturnedMessages
@@ -191,6 +193,8 @@ def admit(
             if any(map(log.has_purge_notice, header.derived_from)):
                 # The input's notice may be settled already, and would not reach this assertion.
                 late.append(assertion)
+            if header.kind == VERSION_KIND:
+                _release_early_records(log, header)
             if repeats_purged(log, assertion):
                 repeated.append(assertion.cid)
             concerned.append(header.retracts or assertion.cid)
@@ -216,6 +220,14 @@ def admit(
     if renew:
         commands.reissue_notices(db, identity, again=True)
     return count
+
+
+def _release_early_records(log: Log, version: Header) -> None:
+    """Regrant the records that came before any version, and so could have been a view's."""
+    if dataset := log.datasets.of(version):
+        ever = dataset._replace(committed=dataset.latest)
+        if len(log.datasets.history(ever, Role.VERSION)) == 1:
+            Delegations(log.db).regrant(log.datasets.history(ever, Role.RECORD), times.now())
 
 
 def _has_own_purged_input(log: Log, derived: Assertion) -> bool:

@@ -225,7 +225,9 @@ class Sender:
                 is_version = entry.assertion.header.kind == VERSION_KIND
                 if is_version and not (self._knows_datasets or verdict.denial_reason):
                     verdict = release.judge(record, _plain(entry))
-                is_due = not (verdict.denial_reason or self._is_early_commit(feed, entry, now))
+                is_due = not (
+                    verdict.denial_reason or self._is_early_commit(feed, entry, release, now)
+                )
                 if not (is_due and builder.add(entry, verdict)):
                     _count_skipped(context.db, feed, record, entry, now)
                 read += max(len(entry.assertion.data), _ENTRY_COST, terms)
@@ -276,11 +278,11 @@ class Sender:
         )
         return state
 
-    def _is_early_commit(self, feed: _Feed, entry: Entry, now: int) -> bool:
+    def _is_early_commit(self, feed: _Feed, entry: Entry, release: ReleaseCheck, now: int) -> bool:
         """Whether another feed has yet to send a dataset's records, and so will send its commit."""
         header, db = entry.assertion.header, self._context.db
         return is_commit(header) and any(
-            record.in_force(now) and record.offer.covers(header)
+            record.in_force(now) and not release.judge(record, entry).denial_reason
             for other in self._feeds.values()
             if other is not feed and other.mark.position < entry.cursor.position
             if (record := ContractRepository(db).get(other.contract))

@@ -170,11 +170,11 @@ def _put(kind: str, defect: Defect, data: bytes, db: sqlite3.Connection) -> None
     if kind == "assertion":
         repair_entry(db, defect.position, verify(data))
     elif Objects(db).repair(defect.name, data):
-        Delegations(db).regrant(defect.position, times.now())
+        Delegations(db).regrant([defect.position], times.now())
 
 
 def repair_entry(db: sqlite3.Connection, position: int, assertion: Assertion) -> None:
     """Rewrite a log entry and offer it again, as a subscriber may have refused the damaged copy."""
     if not Log(db).positions(after=position - 1, until=position, purged=True):
         Log(db).rewrite(position, assertion)
-        Delegations(db).regrant(position, times.now())
+        Delegations(db).regrant([position], times.now())
