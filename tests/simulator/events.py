@@ -170,6 +170,8 @@ def open_domain(world, site):
     PublicDomains(site.db).open(world.sites[pair[0]].id, pair[1], world.now)
     world.memory(site).opened.add(pair)
     world.memory(site).closed.discard(pair)
+    for end in [one for one in site.ends if one.protocol.has_declined]:
+        end.drop()
     subscribe(world, site)
 
 
@@ -254,6 +256,7 @@ def restore(world, site):
     if site.name not in world.backups:
         return back_up(world, site)
     backup, memory, taken, key = world.backups[site.name]
+    world.model.revived |= world.memory(site).ended - memory.ended
     world.model.memory[site.name] = deepcopy(memory)
     world.memory(site).forgotten = {}
     for other in world.model.memory.values():

@@ -95,6 +95,8 @@ class Model:
         self.memory = {name: Memory() for name in names}
         self.key = dict.fromkeys(names, 0)
         self.stolen = set()
+        self.revived = set()
+        """The contracts whose endings a restore has lost. Feeds stay past what those held back."""
         self.claims = {}
         self.contracts = {}
 
@@ -313,7 +315,7 @@ class Model:
 
         return (
             self._served(terms)
-            and terms.id not in self.memory[terms.publisher].ended
+            and terms.id not in self.memory[terms.publisher].ended | self.revived
             and self.now() < terms.until
             and terms.admits(claim)
             and all(self._allows_history(one, claim, (*route, terms)) for one in self.memory)

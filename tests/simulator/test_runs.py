@@ -40,6 +40,14 @@ def test_a_restored_site_cannot_know_a_notice_that_a_partners_thief_conceals():
     assert simulate(401138)["steal"]
 
 
+def test_a_declined_public_subscriber_is_served_once_the_domain_is_opened_again():
+    assert simulate(403244)["open_domain"]
+
+
+def test_a_restore_that_loses_an_ending_does_not_rewind_the_feeds():
+    assert simulate(407006)["end"]
+
+
 def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
     def divide(seed):
         require(seed != 1, "It is one")

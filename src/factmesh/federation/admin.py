@@ -113,6 +113,7 @@ class FederationAdmin:
         await self._database.write(lambda db: PublicDomains(db).open(source, domain, times.now()))
         if unconfirmed:
             self._federation.reconnect_public_subscribers()
+        self._federation.reconnect_declined()  # A restore may have lost an earlier opening.
 
     async def close_domain(self, source: str, domain: str) -> None:
         unconfirmed = PublicDomains(self._database.reader).is_held(source, domain)

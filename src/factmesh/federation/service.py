@@ -137,6 +137,12 @@ class Federation:
         for site in {record.partner for record in self._contracts.guests()} & self.sessions.keys():
             self.sessions[site].stop()
 
+    def reconnect_declined(self) -> None:
+        """Restart the sessions in which an offer was declined, so that it is shown again."""
+        for session in self.sessions.values():
+            if session.protocol.has_declined:
+                session.stop()
+
     async def want(self, partner: str, cids: tuple[str, ...]) -> Copies | None:
         """Ask a partner for lost assertions. Returns None if no session or answer comes."""
         answers, answered = [], trio.Event()

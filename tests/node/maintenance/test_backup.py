@@ -184,6 +184,21 @@ def test_an_old_backup_undoes_no_retraction_ending_or_rotation(new_site, tmp_pat
     assert [one.domain for one in a.client.recovery().held_domains] == ["other"]
 
 
+def test_a_declined_public_subscriber_resumes_when_a_lost_opening_is_repeated(new_site, tmp_path):
+    a, b = some_sites(new_site, 2)
+    settled(a, share(a, b, "private"))
+    done(a.run("backup", tmp_path / "a"))
+    a.client.open_domain("d")
+    public = b.client.subscribe(a.client.status().address, "d").id
+    key = a.client.rotate_key()
+    wait_for("the news", lambda: key in [one.key for one in b.client.known_keys()])
+    lose_and_restore(a, tmp_path / "a")
+    a.start().ready()
+    wait_for("the refusal", lambda: "no such offer" in (contract(b, public).last_error or ""))
+    a.client.open_domain("d")
+    wait_for_state(b, a.client.publish(message(fresh()), domain="d"))
+
+
 def test_a_site_that_rotated_twice_since_needs_its_latest_next_key(new_site, tmp_path):
     a, b = some_sites(new_site, 2)
     contract_id = share(a, b, "d")

@@ -126,6 +126,11 @@ class PeerProtocol:
         return bool(self._subscribed)
 
     @property
+    def has_declined(self) -> bool:
+        """Whether the peer has asked for a contract that this site did not honour."""
+        return bool(self._declines)
+
+    @property
     def must_ask_again(self) -> bool:
         """Whether shapes that refused an assertion have changed, which calls for a new session."""
         return any(map(Refusals(self._context.db).any_stale, self._subscribed - self._rewound))
