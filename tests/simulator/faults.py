@@ -88,7 +88,7 @@ FAULTS = {
         "lapse",
         lambda s, now, public: _lapse(s, now, public=False),
     ),
-    "notices need no permission": (Delegations, "has_any", lambda *_: True),
+    "notices need no permission": (Delegations, "has_any", lambda *_, **__: True),
     "closing ends nothing": (PublicDomains, "end_if_closed", _nothing),
     "distrust hides nothing": (ReleaseCheck, "_hidden", _nothing),
     "late permission frees nothing": (Delegations, "regrant", _nothing),
