@@ -48,6 +48,10 @@ def test_a_restore_that_loses_an_ending_does_not_rewind_the_feeds():
     assert simulate(407006)["end"]
 
 
+def test_the_model_learns_of_the_notices_that_a_thief_signs_again():
+    assert simulate(407964)["steal"]
+
+
 def test_the_runner_names_each_seed_that_fails_and_goes_on(capsys):
     def divide(seed):
         require(seed != 1, "It is one")

@@ -147,6 +147,8 @@ class World:
                 end.commit()
                 if end.site not in self.thieves:
                     self._committed(end, ContractRepository(end.site.db).totals()[1] - refused)
+                else:
+                    self.signed(end.site)  # It too signs returned notices again.
             elif end.inbox:
                 end.read()
             else:
