@@ -25,7 +25,9 @@ from factmesh.cli.demo.local_site import LocalSite
 STRANGER = "did:key:z6MkiiLs4pGoVXm8KSeagrWhxcNProxaVRsBi5N9XT8oY1Lk"
 HEADERS = "ASK { GRAPH <urn:factmesh:provenance> { <ipfs://%s> ?p ?o } }"
 COMMANDS = ("status", "doctor", "contract list", "key list", "crawls list")
-ELSEWHERE = ("/sparql", "/v1/streams", "/v1/export", "/v1/cluster", "/console")
+ELSEWHERE = ("/sparql", "/v1/streams", "/v1/export", "/v1/cluster", "/console", "/.well-known")
+OF_A_PARTNER = ("/receipt", "/audit")  # `receipts` times these.
+NEED_NDN = ("/v1/ndn/age-limits",)
 FULL_SCANS = ("/v1/models/{domain}/check",)
 http = httpx.Client(trust_env=False, timeout=600)
 numbers = itertools.count(time.time_ns())
@@ -111,11 +113,20 @@ def calls(site):
         ),
         **{f"the command {name}": command(*name.split()) for name in COMMANDS},
     }
+    for text in ("id,n\n1,1\n", "id,n\n1,2\n"):
+        client.sync_dataset("study/table", text, key="id")
+    client.set_profile(name="Bench", url="https://bench.example")
+    client.purge(purged := one())
     values = {"cid": cid, "path": cid, "id": offered, "number": crawl, "domain": "study"}
+    cids = {"/v1/objects/{cid}": file.partition("/")[0], "/v1/purges/{cid}": purged}
     for path, methods in route("/openapi.json")().json()["paths"].items():
-        if "get" in methods and not path.startswith(ELSEWHERE + FULL_SCANS):
-            own = {"cid": file.partition("/")[0]} if "objects" in path else {}
-            plain[f"GET {path}"] = route(path.format(**values | own))
+        is_left_out = path.startswith(ELSEWHERE + NEED_NDN + FULL_SCANS) or path.endswith(
+            OF_A_PARTNER
+        )
+        if "get" in methods and not is_left_out:
+            query = f"?site={client.status().id}" * path.startswith("/v1/catalogue")
+            own = {"cid": cids.get(path, cid), "name": "table"}
+            plain[f"GET {path}"] = route(path.format(**values | own) + query)
     sized = {
         f"{verb} {count:,} triples, then query": (
             rounds,

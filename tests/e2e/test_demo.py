@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from bench import scale
 from tests.node.steps import done
 from tests.support import ROOT, command
 
@@ -38,3 +39,12 @@ def test_the_benchmark_runs():
     table = done(subprocess.run(line, cwd=ROOT, capture_output=True, text=True, check=False))
     for system in ("factmesh", "pySHACL glue", "pyshifty glue"):
         assert re.search(rf"{system} +[\d,]+ +[\d.]+x", table)
+
+
+def test_each_call_of_the_scale_benchmark_works(site):
+    scale.fill(site.client, 10)
+    calls = scale.calls(site)
+    routes = [name for name in calls if name.startswith("GET ")]
+    assert len(routes) > 40
+    for name in routes:
+        assert calls[name][1]()().is_success
