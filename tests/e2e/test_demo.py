@@ -41,7 +41,8 @@ def test_the_benchmark_runs():
         assert re.search(rf"{system} +[\d,]+ +[\d.]+x", table)
 
 
-def test_each_call_of_the_scale_benchmark_works(site):
+def test_each_route_of_the_scale_benchmark_answers(site, request):
+    request.addfinalizer(scale.http.close)
     scale.fill(site.client, 10)
     calls = scale.calls(site)
     routes = [name for name in calls if name.startswith("GET ")]
