@@ -30,7 +30,7 @@ DERIVED_AGAIN = """datasets dataset_entries dataset_syncs pieces uncut settled w
     regrants stamps restricted upkeep notice_key erasure_progress restored heard forks returned
     adopted_copies"""
 ASKED_FOR_AGAIN = "runs run_chunks refusals listings pages ipns_records"
-KEPT_BY_EACH_LOG = "replica trimmed shared_key json_domains events crawls sqlite_sequence"
+KEPT_BY_EACH_LOG = "replica trimmed shared_key slot_key json_domains events crawls sqlite_sequence"
 
 
 def twin_of(site):

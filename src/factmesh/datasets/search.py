@@ -45,8 +45,7 @@ def find_records(
     if bool(key) + bool(where) + bool(record) != 1:
         raise BadRequest("Give either a key or conditions, or else a record.")
     log, site = Log(worker.db), worker.identity.site
-    ever = dataset._replace(committed=dataset.latest)
-    entries = log.each(sorted(log.datasets.history(ever, Role.RECORD)))
+    entries = log.each(log.datasets.ever(dataset.id, Role.RECORD))
     records = (entry.assertion for entry in entries if entry.assertion.data)
     if not (history := [*versions.history(log, dataset)][::-1]):
         return Matches([], [], unsearchable(log, site, dataset, [one.cid for one in records]))

@@ -95,7 +95,7 @@ class Exchange:
         """Withdraw all of these assertions or none, and return the CIDs of the notices."""
         context = self.context
         return await context.database.write(
-            lambda db: [notices.retract(db, context.keyring.identity, cid) for cid in cids]
+            lambda db: [notices.retract_for_good(db, context.keyring.identity, cid) for cid in cids]
         )
 
     async def retract_upload(self, upload: str) -> int:

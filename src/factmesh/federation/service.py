@@ -155,7 +155,7 @@ class Federation:
             answered.set()
 
         if session := self.sessions.get(partner):
-            session.protocol.want(cids, take)
+            session.protocol.repairs.want(cids, take)
             session.wake()
             with trio.move_on_after(self._limits.request_seconds):
                 await first_of(answered, session.ended)

@@ -17,6 +17,8 @@ PURGED = (f"<{FM}purged>", f'"true"^^<{XSD}boolean>')
 """On a notice: the source has purged its own copy of the target."""
 OUTDATED = (f"<{FM}outdated>", f'"true"^^<{XSD}boolean>')
 """On a notice: the site, not its operator, has retracted a result or copy."""
+SLOT = f"<{FM}slot>"
+"""On the operator's notice for a result or a copy: its slot. See `store.slots`."""
 PARENT_SYNC = f"<{FM}parentSync>"
 """On the notice for a dataset's version: the time of the sync that this sync builds on."""
 FIRST_SYNC = f"<{FM}firstSync>"
@@ -89,6 +91,21 @@ def of_branch(notice: Assertion) -> list[Annotation]:
 def result_of(assertion: Assertion) -> dict[str, str]:
     """The pipeline that a result comes from, and its window."""
     return {name: text for name, term in _RESULT.items() for text in texts(assertion, term)}
+
+
+def window_of(terms: dict[str, str]) -> tuple[int, int] | None:
+    """The start and end of a result's window, given what `result_of` returns."""
+    if "window_start" in terms and "window_end" in terms:
+        return times.read(terms["window_start"]), times.read(terms["window_end"])
+    return None
+
+
+def of_slot(slot: str | None) -> list[Annotation]:
+    return [(SLOT, quads.literal(slot))] if slot else []
+
+
+def slot_of(notice: Assertion) -> str | None:
+    return min(texts(notice, SLOT), default=None) if SLOT.encode() in notice.data else None
 
 
 def found_at(copy: Assertion) -> list[str]:

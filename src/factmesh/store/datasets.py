@@ -270,6 +270,11 @@ class Datasets(Repository):
             AND issued <= ? ORDER BY issued DESC, position DESC"""
         return self._column(query, (dataset.id, role, dataset.committed))
 
+    def ever(self, dataset: int, role: Role) -> list[int]:
+        """The positions of all entries with a role, committed or not, in the log's order."""
+        query = "SELECT position FROM dataset_entries WHERE dataset = ? AND role = ? ORDER BY 1"
+        return self._column(query, (dataset, role))
+
     def version_with(self, dataset: int, issued: int) -> int | None:
         """The position of the first version since a time, or else of the last, committed or not."""
         query = """SELECT position FROM dataset_entries WHERE dataset = ?1 AND role = ?2

@@ -37,7 +37,7 @@ _SIZE = "coalesce(size, length(data))"
 _ENTRIES = f"""SELECT position, history, cid, {_HEADER}, data, (SELECT min(position) {NOTICES}),
     {RESTRICTION_COLUMNS} FROM log WHERE"""
 COLUMNS = "source, domain, signer, issued, valid_from, valid_until"
-NOTICE_COLUMNS = "target, source, issued, replaced_by, purged"
+NOTICE_COLUMNS = "target, source, issued, replaced_by, purged, slot"
 _APPEND = (
     f"INSERT INTO log (position, cid, history, {COLUMNS}, discard_at, header, data, size) VALUES "
 )
@@ -101,7 +101,8 @@ def _groups(assertions: Iterable[Assertion]) -> Iterator[dict[str, Assertion]]:
 def notice_columns_of(notice: Assertion) -> tuple[object, ...]:
     """The values of `NOTICE_COLUMNS` for a notice: the fields that the log indexes."""
     header, purged = notice.header, annotations.says_purged(notice)
-    return header.retracts, header.source, header.issued, header.replaced_by, purged
+    slot = annotations.slot_of(notice)
+    return header.retracts, header.source, header.issued, header.replaced_by, purged, slot
 
 
 def abridge(db: sqlite3.Connection, most_bytes: int) -> None:
@@ -186,7 +187,7 @@ class Log(Repository):
         header = assertion.header
         if header.is_notice:
             self.db.execute(
-                f"INSERT INTO notices (position, {NOTICE_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)",
+                f"INSERT INTO notices (position, {NOTICE_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (position, *notice_columns_of(assertion)),
             )
             if annotations.says_purged(assertion):

@@ -11,9 +11,11 @@ from factmesh.exchange.retention.purge import purge
 from factmesh.exchange.rules.jobs import Jobs, JobSpec
 from factmesh.exchange.rules.steps import Step, commit
 from factmesh.federation.contracts.commands import reissue_notices
-from factmesh.federation.sync.recovery import admit, reconcile
+from factmesh.federation.sync.admission import admit
+from factmesh.federation.sync.recovery import reconcile
 from factmesh.keys import Key
 from factmesh.store import Database, Log, annotations
+from factmesh.store.slots import Slots
 from tests.store.claims import OURS, THEIRS, claim, crawled, notice
 
 CONTENT = [("<urn:s>", "<urn:p>", '"1"', "")]
@@ -139,7 +141,7 @@ def test_a_notice_under_a_new_key_is_still_not_the_operators(log):
     assert [*map(annotations.says_outdated, log.notices(old))] == [True, True]
 
 
-@pytest.mark.parametrize("kind", ["inference", "pipeline", "window"])
+@pytest.mark.parametrize("kind", ["inference", "pipeline", "window", "republished"])
 def test_the_duplicate_of_a_purged_result_is_purged_when_it_returns(log, kind):
     message = claim()
     lost, remade = (KINDS[kind](message, issued) for issued in (1, 2))
@@ -149,3 +151,60 @@ def test_the_duplicate_of_a_purged_result_is_purged_when_it_returns(log, kind):
     arrive(log, lost, other_lost)
     assert (log.is_purged(lost.cid), log.is_purged(other_lost.cid)) == (True, False)
     assert current(log, other_lost, other_remade) == [other_remade]
+
+
+def purge_notice(log, message, made):
+    """The notice of a purge that a restore then loses, with all else."""
+    arrive(log, message, made)
+    purge(log.db, OURS, [made.cid])
+    [found] = log.notices(made)
+    log.db.rollback()
+    return found
+
+
+@pytest.mark.parametrize("kind", ["inference", "pipeline", "window", "republished"])
+def test_a_purge_that_returns_as_a_notice_erases_the_duplicate_in_any_order(log, kind):
+    message = claim()
+    other, duplicate = result("other", message), KINDS[kind](message, 1)
+    told = purge_notice(log, message, KINDS[kind](message, 2))
+    for order in permutations([message, told, duplicate, other]):
+        arrive(log, *order)
+        assert (log.is_purged(duplicate.cid), current(log, other)) == (True, [other])
+        log.db.rollback()
+
+
+def test_a_copy_that_is_republished_after_a_purge_stays(log):
+    message = claim(by=THEIRS)
+    told = purge_notice(log, message, copy_of(message, 1))
+    arrive(log, message, again := copy_of(message, told.header.issued + 1), told)
+    assert current(log, again) == [again]
+
+
+def test_the_purge_of_a_surplus_duplicate_leaves_the_one_that_stayed(log):
+    message = claim()
+    arrive(log, message, surplus := derived(message), kept := derived(message, issued=1))
+    purge(log.db, OURS, [surplus.cid])
+    reconcile(log.db, OURS, 0)
+    assert current(log, kept) == [kept]
+
+
+def test_a_slot_outlasts_a_key_rotation_and_differs_between_sites(log, tmp_path):
+    message = claim()
+    arrive(log, message, made := derived(message))
+    purge(log.db, OURS, [made.cid])
+    reissue_notices(log.db, OURS.succeed(Key(bytes([2]) * 32), Key.generate().public))
+    assert [*map(annotations.slot_of, log.notices(made))] == [Slots(log.db).of(made)] * 2
+    with closing(Database(tmp_path / "other.sqlite")) as other:
+        assert Slots(other.reader).of(made) != Slots(log.db).of(made)
+
+
+def test_a_step_is_computed_again_if_a_purge_returns_while_it_runs(log):
+    message = claim()
+    told = purge_notice(log, message, derived(message))
+    Jobs(log.db).put(JobSpec("rules", OURS.site, "d", OURS.site))
+    [job] = Jobs(log.db).all()
+    arrive(log, message)
+    step = Step(1, [new := derived(message)], head=log.head().position)
+    arrive(log, told)
+    commit(log.db, OURS, job, step)
+    assert (log.get(new.cid), Jobs(log.db).all()) == (None, [job])

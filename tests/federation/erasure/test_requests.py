@@ -12,7 +12,8 @@ from factmesh.federation.erasure.report import Erasure, SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.status import purge_status
 from factmesh.federation.erasure.steps import ErasureSteps
-from factmesh.federation.sync import recovery, wire
+from factmesh.federation.sync import wire
+from factmesh.federation.sync.admission import admit
 from factmesh.formats import times
 from factmesh.keys import Statement
 from factmesh.node.cluster.merge import merge_logs
@@ -135,7 +136,7 @@ def test_a_derived_assertion_that_returns_after_its_input_was_erased_is_erased(c
     settle(a, b)
     wait()
     settle(a, b)
-    b.do(recovery.admit, [copy], {})
+    b.do(admit, [copy], {})
     assert not Log(b.db).get(copy.cid).is_live
     connect(b, c)
     settle(a, b, c)
@@ -150,7 +151,7 @@ def test_a_derived_assertion_that_returns_after_its_own_input_was_purged_is_purg
     derived = a.publish("water", about(), derived_from=(cid,))
     a.restore(before)
     a.do(purge.purge, [cid])
-    a.do(recovery.admit, [derived], {})
+    a.do(admit, [derived], {})
     assert (a.content(), Log(a.db).has_purge_notice(derived.cid)) == (set(), True)
 
 
@@ -162,7 +163,7 @@ def test_a_request_is_unproven_if_a_restore_has_left_only_what_was_derived(wait)
     settle(a, b)
     copy = Log(b.db).get(b.do(commands.republish, cid, None, times.now())).assertion
     b.restore(before)
-    b.do(recovery.admit, [copy], {})
+    b.do(admit, [copy], {})
     a.do(purge.purge, [cid])
     connect(a, b)
     settle(a, b)

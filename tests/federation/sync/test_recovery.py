@@ -20,7 +20,7 @@ def snapshot(site):
 
 def given(holder, asker, *cids):
     near, answers = connect(asker, holder), []
-    near.protocol.want(cids, answers.append)
+    near.protocol.repairs.want(cids, answers.append)
     flow(holder, asker)
     return [file_cid(data) for data in answers[0].files]
 

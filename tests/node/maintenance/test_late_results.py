@@ -211,3 +211,44 @@ def test_the_rows_of_a_view_that_return_late_count_once(new_site, tmp_path):
         wait_for_results(sites, ["first", "second"], ["level"])
     a.client.purge_records("private/wells", "w2")
     wait_for_results(sites, ["first"], ["level"])
+
+
+@pytest.mark.parametrize("first", ["notice", "results"])
+@pytest.mark.parametrize("change", ["rederive", "rotation"])
+def test_results_that_were_purged_before_a_restore_stay_purged(new_site, tmp_path, first, change):
+    a, b = some_sites(new_site, 2)
+    share(a, b, ["lab", "wells"])
+    a.client.publish_many([{"f": "kept"}, {"f": "wrong"}], domain="lab")
+    measure(a, "wells", point(0, 1), point(60, 2))
+    done(a.run("backup", backup := tmp_path / "backup"))
+
+    def derive_all():
+        derive(a)
+        a.client.add_pipeline("lab", "direct", "CONSTRUCT { ?s :direct ?v } { ?s :f ?v }")
+        a.client.add_pipeline("wells", "sum", SUM, window="1h", from_start=True)
+        for domain in ("lab", "wells"):
+            done(a.run("rederive", domain))
+
+    def wait_for_all(sites, expected, hours):
+        wait_for_results(sites, expected, ["level", "echo", "direct"])
+        wait_for("the totals", lambda: all(totals(one, "wells") == hours for one in sites))
+
+    derive_all()
+    wait_for_all([a, b], ["kept", "wrong"], both := totals(a, "wells"))
+    purged = [cid for name in ("level", "direct") for cid, v in graphs(a, name) if v == "wrong"]
+    (total,) = a.client.query("SELECT ?g { GRAPH ?g { ?row row:total 1 } }", domain="wells")
+    a.client.purge(*purged, str(total["g"]))
+    wait_for_all([a, b], ["kept"], both[1:])
+    b.client.approve_erasure(*(one.cid for one in b.client.erasures()))
+    restore_without(a, backup, b)
+    if change == "rotation":
+        done(a.run("recovery", "--finish"))
+        a.client.rotate_key()
+    if first == "results":
+        derive_all()
+        wait_for_all([a], ["kept", "wrong"], both)
+    b.start().ready()
+    wait_for("the answer", lambda: sql(a, "SELECT * FROM heard"))
+    derive_all()
+    wait_for_all([a, b], ["kept"], both[1:])
+    assert (len(both), a.client.check().damage) == (2, [])

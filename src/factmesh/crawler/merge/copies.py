@@ -9,6 +9,7 @@ from msgspec import Struct
 from factmesh.assertion import FM, Assertion, Header, Quad, new_nonce, quads, seal
 from factmesh.assertion.quads import XSD
 from factmesh.crawler.model.graph import CrawlNode
+from factmesh.crawler.model.links import has_cid
 from factmesh.errors import Refused
 from factmesh.exchange.core.originals import QUOTED_FROM
 from factmesh.exchange.workers.process import Worker
@@ -17,6 +18,7 @@ from factmesh.store import Log
 from factmesh.store.annotations import FOUND_AT, SIGNED_BY
 from factmesh.store.findings import Findings, StoredCopy, place
 from factmesh.store.packing import prepacked
+from factmesh.store.slots import DIGITS, Slots
 
 FOUND_WHEN, GRADE = f"<{FM}foundWhen>", f"<{FM}grade>"
 
@@ -30,6 +32,7 @@ class Copy(Struct, frozen=True, gc=False):
     grade: str
     text: str
     digest: bytes
+    slot: str
     dates: tuple[int | None, int | None]
     follows: str | None
     """The domain's last copy from this URL, which is replaced unless it is withdrawn."""
@@ -59,7 +62,26 @@ def digest_of(node: CrawlNode) -> bytes:
     return sha256(said.encode()).digest()
 
 
-def copy_of(db: sqlite3.Connection, node: CrawlNode, stored: StoredCopy) -> Copy | str | None:
+def slot_of(slots: Slots, node: CrawlNode, digest: bytes) -> str:
+    """A document's slot. What a CID names is the same document, however it is parsed."""
+    is_fixed = has_cid(node.url) and not node.origin.inputs
+    return slots.of_document(place(node.url), b"" if is_fixed else digest)
+
+
+def is_retracted(db: sqlite3.Connection, copy: Copy, retractions: dict[str, int]) -> bool:
+    """Whether the operator has retracted this very document since the domain's last copy.
+
+    A restore may have left only the notice. `retractions` has the times of such notices, by slot.
+    """
+    if (issued := retractions.get(copy.slot)) is None:
+        return False
+    last = Log(db).header(copy.follows) if copy.follows else None
+    return last is None or last.issued <= issued
+
+
+def copy_of(
+    db: sqlite3.Connection, slots: Slots, node: CrawlNode, stored: StoredCopy
+) -> Copy | str | None:
     """A document's copy to store, or an equivalent stored copy's CID, or None if retracted."""
     origin, digest = node.origin, digest_of(node)
     cid, theirs = node.parsed.signed if node.parsed and node.parsed.signed else ("", None)
@@ -78,6 +100,7 @@ def copy_of(db: sqlite3.Connection, node: CrawlNode, stored: StoredCopy) -> Copy
         node.grade,
         node.text,
         digest,
+        slot_of(slots, node, digest),
         (theirs.valid_from, theirs.valid_until) if theirs else (None, None),
         old,
         None if withdrawn else old,
@@ -122,7 +145,7 @@ def seal_all(worker: Worker, copies: list[Copy], domain: str, found: int) -> lis
         header = Header(
             worker.identity.site,
             domain,
-            new_nonce(),
+            copy.slot + new_nonce()[DIGITS:],
             times.now(),
             valid_from=copy.dates[0],
             valid_until=copy.dates[1],

@@ -11,6 +11,7 @@ from factmesh.assertion import Assertion
 from factmesh.crawler.merge.copies import (
     Copy,
     copy_of,
+    is_retracted,
     seal_all,
     stored_copies,
     stored_copy,
@@ -26,6 +27,7 @@ from factmesh.runtime.tasks import shielded_for
 from factmesh.store import Log
 from factmesh.store.findings import Findings, original, place
 from factmesh.store.restore_record import Restore
+from factmesh.store.slots import Slots
 
 _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
@@ -54,6 +56,7 @@ class Merger:
         self._found = found
         self._sealed: dict[Copy, Assertion] = {}
         self._signer = context.keyring.identity.key.did
+        self._retractions: dict[str, int] = {}
         self._read: list[CrawlNode] = []
         self._batch_is_full = trio.Event()
 
@@ -89,6 +92,7 @@ class Merger:
         database, identity = self._context.database, self._context.keyring.identity
         if Restore.read(database.reader):
             await database.write(partial(adopt_copies, identity, self._domain))
+        self._retractions = Slots(database.reader).retracted(identity.site, self._domain)
         copies: dict[CrawlNode, Copy] = {}
         emptied: dict[CrawlNode, str] = {}
         for start in range(0, len(nodes), _BATCH_DOCUMENTS):
@@ -122,7 +126,12 @@ class Merger:
     def _copies_of(self, nodes: list[CrawlNode]) -> dict[CrawlNode, Copy | str | None]:
         db, nodes = self._context.database.reader, [node for node in nodes if node.text]
         stored = stored_copies(db, self._domain, [node.url for node in nodes])
-        return {node: copy_of(db, node, old) for node, old in zip(nodes, stored, strict=True)}
+        slots = Slots(db)
+        found = {x: copy_of(db, slots, x, old) for x, old in zip(nodes, stored, strict=True)}
+        for node, copy in found.items() if self._retractions else ():
+            if isinstance(copy, Copy) and is_retracted(db, copy, self._retractions):
+                found[node] = None
+        return found
 
     async def _seal_in_workers(self, copies: list[Copy]) -> None:
         batches = _batches(copies, _BATCH_BYTES)
@@ -162,12 +171,12 @@ def _batches(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> li
 def _store(
     identity: Identity, domain: str, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection
 ) -> None:
-    log = Log(db)
+    log, purged = Log(db), Slots(db).purged(identity.site)
     stored = stored_copies(db, domain, [copy.url for copy, _ in pairs])
     for (copy, _), old in zip(pairs, stored, strict=True):
         if old.cid != copy.follows:
             raise Unavailable(f"Another member has stored {copy.url} meanwhile.")
-        if any(map(log.is_purged, copy.inputs)):
+        if copy.slot in purged or any(map(log.is_purged, copy.inputs)):
             raise Unavailable("One of its documents has been purged meanwhile.")
     log.append(sealed for _, sealed in pairs if not sealed.header.revision_of)
     for copy, assertion in pairs:

@@ -4,13 +4,13 @@ import sqlite3
 from collections import defaultdict
 
 from factmesh.crawler.fetch.web import uncache_pages
-from factmesh.crawler.merge.copies import digest_of
+from factmesh.crawler.merge.copies import digest_of, slot_of
 from factmesh.crawler.model.graph import CrawlNode
-from factmesh.crawler.model.links import has_cid
 from factmesh.store import Log
 from factmesh.store.blocks import Blocks
 from factmesh.store.findings import Findings, place
 from factmesh.store.purges import have_members_erase_traces
+from factmesh.store.slots import Slots
 
 PURGED = "purged at this site"
 
@@ -18,8 +18,10 @@ PURGED = "purged at this site"
 class PurgedDocuments:
     """Recognises the crawled documents that the operator has purged."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, site: str) -> None:
         self._log = Log(db)
+        self._slots = Slots(db)
+        self._purged_slots = self._slots.purged(site)
         self._digests: dict[bytes, set[bytes]] = defaultdict(set)
         for where, digest in Findings(db).purged():
             self._digests[where].add(digest)
@@ -33,10 +35,16 @@ class PurgedDocuments:
         return [node, *(file for file in files if file and file.parsed and not file.origin.inputs)]
 
     def _had_copy(self, node: CrawlNode) -> bool:
-        """Whether a purged copy had this node's content, unchanged and not added again since."""
-        if not (self._digests and node.text and (digests := self._digests.get(place(node.url)))):
+        """Whether a purged copy had this node's content, unchanged and not added again since.
+
+        The notices tell of a copy that a restore has lost, and the digests of one with no slot.
+        """
+        if not (node.text and (self._digests or self._purged_slots)):
             return False
-        return (has_cid(node.url) and not node.origin.inputs) or digest_of(node) in digests
+        digest, digests = digest_of(node), self._digests.get(place(node.url), ())
+        known = {slot_of(self._slots, node, other) for other in digests}
+        slot = slot_of(self._slots, node, digest)
+        return slot in known or slot in self._purged_slots
 
 
 def uncache(nodes: list[CrawlNode], db: sqlite3.Connection) -> None:

@@ -45,28 +45,6 @@ def withdraw_duplicates(db: sqlite3.Connection, identity: Identity, after: int) 
     _retract(log, identity, [cid for cids in shared for cid in _surplus(log, cids, after)])
 
 
-def repeats_purged(log: Log, returned: Assertion) -> bool:
-    """Whether a returned result is the duplicate of one that the operator has purged.
-
-    A purge erases a result's slot. So the kind and the inputs decide, unless the slot has another.
-    """
-    header = returned.header
-    if header.kind not in RESULT_KINDS or header.revision_of or not header.derived_from:
-        return False
-    first, wanted = header.derived_from[0], (header.domain, header.kind, header.derived_from)
-
-    def is_alike(cid: str) -> bool:
-        other = log.header(cid)
-        return bool(other and (other.domain, other.kind, other.derived_from) == wanted)
-
-    purged = filter(is_alike, log.derivations.purged_of(first))
-    if not any(log.has_purge_notice(cid) and notices.by_operator(log, cid) for cid in purged):
-        return False
-    alike = filter(None, map(log.get, filter(is_alike, log.derivations.of(first))))
-    slots = {entry.assertion.cid: _slot(entry) for entry in alike if not entry.purged}
-    return slots.pop(returned.cid, None) not in slots.values()
-
-
 def _candidates(log: Log, site: str, after: int) -> list[int]:
     """The positions of the results that share an input with another, and of crawled copies."""
     own = log.positions(site, after=after, notices=False)

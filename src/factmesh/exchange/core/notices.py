@@ -11,6 +11,7 @@ from factmesh.formats import times
 from factmesh.ipfs import FILE_CID
 from factmesh.keys import Identity
 from factmesh.store import Entry, Hidden, Log, annotations
+from factmesh.store.slots import Slots
 
 
 def bare_cid(text: str) -> str:
@@ -111,6 +112,7 @@ def retract(
     *,
     purged: bool = False,
     outdated: bool = False,
+    slot: str | None = None,
 ) -> str:
     """Withdraw an assertion, unless it already is, and return the CID of the notice.
 
@@ -123,10 +125,16 @@ def retract(
         other for other in log.notices(target) if not purged or annotations.says_purged(other)
     ]:
         return earlier[0].cid
-    notice = notice_for(identity, target, times.now(), purged=purged, outdated=outdated)
+    notice = notice_for(identity, target, times.now(), purged=purged, outdated=outdated, slot=slot)
     log.append([notice])
     settle(db, identity)
     return notice.cid
+
+
+def retract_for_good(db: sqlite3.Connection, identity: Identity, cid: str) -> str:
+    """Retract for the operator. A result or a crawled copy is then not made again."""
+    target = withdrawable(Log(db), identity.site, cid)
+    return retract(db, identity, target.cid, slot=Slots(db).of(target))
 
 
 def check_replaceable(log: Log, target: Assertion) -> None:
@@ -186,6 +194,7 @@ def notice_for(
     *,
     purged: bool = False,
     outdated: bool = False,
+    slot: str | None = None,
 ) -> Assertion:
     header = Header(
         identity.site,
@@ -196,6 +205,5 @@ def notice_for(
         replaced_by=replacement,
         kind=target.header.kind,  # So that it shows on the same stream.
     )
-    return seal(
-        identity, header, (), [annotations.PURGED] * purged + [annotations.OUTDATED] * outdated
-    )
+    terms = [annotations.PURGED] * purged + [annotations.OUTDATED] * outdated
+    return seal(identity, header, (), terms + annotations.of_slot(slot))

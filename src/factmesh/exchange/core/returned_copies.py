@@ -27,7 +27,7 @@ def adopt_copies(identity: Identity, domain: str, db: sqlite3.Connection) -> Non
             known = findings.get(domain, place(url)).cid
             header = log.header(known) if known else None
             if header and header.issued > copy.header.issued:  # A crawl came before the peer did.
-                notices.retract(db, identity, copy.cid)
+                notices.retract(db, identity, copy.cid, outdated=True)
             elif known != copy.cid:
                 pairs = zip(
                     copy.annotations(SIGNED_BY), copy.annotations(QUOTED_FROM), strict=False

@@ -10,8 +10,9 @@ from factmesh.exchange.core import notices
 from factmesh.formats import times
 from factmesh.keys import Identity
 from factmesh.store import Entry, Log
-from factmesh.store.derivations import AGEING_KINDS
+from factmesh.store.derivations import AGEING_KINDS, may_be_derived
 from factmesh.store.purges import erase
+from factmesh.store.slots import Slots
 from factmesh.store.sqlite.tables import OWNERS
 
 
@@ -68,15 +69,23 @@ def purge(
 
 def purge_exactly(db: sqlite3.Connection, identity: Identity, cids: list[str]) -> None:
     """Purge these assertions, which must include all that this site has derived from them."""
-    log, now, cids = Log(db), times.now(), list(dict.fromkeys(cids))
-    for cid in cids:
+    log, now, slots, chosen = Log(db), times.now(), Slots(db), dict.fromkeys(cids)
+    for cid in chosen:
         header = log.header(cid)
         # By this notice, a site that is restored from an older backup knows to purge it again.
         if header and header.source == identity.site and not log.has_purge_notice(cid):
-            log.append(
-                [notices.notice_for(identity, Assertion(cid, header, b""), now, purged=True)]
-            )
-    erase(db, _with_derived(db, cids), aged=False)
+            entry = log.get(cid) if _empties_slot(log, cid, header, chosen) else None
+            target, slot = Assertion(cid, header, b""), entry and slots.of(entry.assertion)
+            log.append([notices.notice_for(identity, target, now, purged=True, slot=slot)])
+    erase(db, _with_derived(db, list(chosen)), aged=False)
+
+
+def _empties_slot(log: Log, cid: str, header: Header, chosen: Container[str]) -> bool:
+    """Whether a purge takes the last result or copy of an input that stays."""
+    is_derived = may_be_derived(header) and not header.dataset
+    if not is_derived or any(one in chosen for one in header.derived_from):
+        return False
+    return not log.has_notice(cid) or bool(notices.by_operator(log, cid))
 
 
 def purge_lost(db: sqlite3.Connection, identity: Identity, lost: list[tuple[str, str]]) -> None:

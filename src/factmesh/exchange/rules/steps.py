@@ -19,6 +19,7 @@ from factmesh.exchange.rules.windows import Windows
 from factmesh.formats import times
 from factmesh.keys import Identity
 from factmesh.store import Events, Log
+from factmesh.store.slots import Slots
 
 _logger = logging.getLogger(__name__)
 
@@ -86,6 +87,8 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
     log, windows = Log(db), Windows(db)
     if step.distrusted not in (None, log.visibility.distrusted()):
         return  # Other inputs may count by now, so the windows stay due.
+    if step.head is not None and Slots(db).withdrawals(identity.site, step.head):
+        return  # One of its results may be what the operator has withdrawn.
     retract_all(db, identity, step.retracted)
     # A partner may have returned a result for the same inputs while the step ran.
     inputs = (cid for product in step.products for cid in product.header.derived_from)

@@ -11,9 +11,9 @@ import pyoxigraph as ox
 from factmesh.assertion import Assertion, quads
 from factmesh.exchange.core import notices
 from factmesh.exchange.rules.jobs import JobSpec
-from factmesh.formats import times
 from factmesh.store import Entry, Log, annotations
 from factmesh.store.restore_record import Restore
+from factmesh.store.slots import Slots
 
 
 class StoredResult(NamedTuple):
@@ -34,6 +34,8 @@ class StoredResults:
         self._log = Log(db)
         self._site = site
         self._spec = spec
+        self._slots = Slots(db)
+        self._pipeline = None if spec.kind == "rules" else spec.name
         self._restore = Restore.read(db)
         self.was_restored = self._restore is not None
         self._kinds = ("inference", "provenance") if spec.kind == "rules" else ("result",)
@@ -50,7 +52,16 @@ class StoredResults:
         """The kinds of this input's own results that the operator has withdrawn or purged."""
         purged = map(self._log.header, self._log.derivations.purged_of(cid))
         retracted = (result.assertion.header for result in self.withdrawn_by_operator(cid)[None])
-        return {h.kind for h in (*purged, *retracted) if h and h.derived_from == (cid,)}
+        known = {h.kind for h in (*purged, *retracted) if h and h.derived_from == (cid,)}
+        return known.union(kind for kind in self._kinds if self.is_slot_withdrawn(kind, (cid,)))
+
+    def is_slot_withdrawn(
+        self, kind: str, inputs: tuple[str, ...], window: tuple[int, int] | None = None
+    ) -> bool:
+        """Whether the operator has withdrawn such a result. Only its notice may be here."""
+        slot = self._slots.of_result(kind, inputs, self._pipeline, window)
+        found = self._slots.withdrawals_of(self._site, slot)
+        return any(one.domain == self._spec.domain for one in found)
 
     def retracted_as_orphan(self, cid: str, kind: str) -> str | None:
         """An input's result that was retracted after a restore, before the input returned."""
@@ -88,13 +99,11 @@ class StoredResults:
         if not entry or not entry.assertion.data:
             return None
         header, terms = entry.assertion.header, annotations.result_of(entry.assertion)
-        name = None if self._spec.kind == "rules" else self._spec.name
-        if (header.source, terms.get("pipeline")) != (self._site, name):
+        if (header.source, terms.get("pipeline")) != (self._site, self._pipeline):
             return None
         if header.kind not in self._kinds or self._spec.kind == "continuous":
             return None
-        bounds = [times.read(terms[key]) for key in ("window_start", "window_end") if key in terms]
-        return StoredResult(entry, (bounds[0], bounds[1]) if bounds else None)
+        return StoredResult(entry, annotations.window_of(terms))
 
 
 def is_lost(entry: Entry) -> bool:

@@ -119,7 +119,10 @@ class _Closing:
         """Whether the operator has withdrawn or purged the window's result for these inputs."""
         if not cids:
             return False
-        log, by_window = self.evaluator.log, self.evaluator.results.withdrawn_by_operator(min(cids))
+        log, results = self.evaluator.log, self.evaluator.results
+        if results.is_slot_withdrawn("result", tuple(cids), (window.start, window.end)):
+            return True
+        by_window = results.withdrawn_by_operator(min(cids))
         headers: list[Header | None] = [
             result.assertion.header for result in by_window[window.start, window.end]
         ]

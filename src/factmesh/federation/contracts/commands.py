@@ -150,7 +150,8 @@ def reissue_notices(db: sqlite3.Connection, identity: Identity, *, again: bool =
         meaning = old.retracts, old.replaced_by, noted, old.dataset, old.dataset and old.issued
         if meaning not in done and signer_of(old) != identity.key.did:
             outdated = (annotations.OUTDATED,) * annotations.says_outdated(notice)
-            due.append((position, (*noted, *outdated, *annotations.of_branch(notice))))
+            slot = annotations.of_slot(annotations.slot_of(notice))
+            due.append((position, (*noted, *outdated, *slot, *annotations.of_branch(notice))))
         done.add(meaning)
     for position, noted in reversed(due):  # A dataset's commit must follow its sync's notices.
         old = log.at(position).assertion.header

@@ -14,6 +14,7 @@ from factmesh.federation.contracts.key_trust import KeyHistories
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.report import SiteHolding
 from factmesh.federation.sync import recovery
+from factmesh.federation.sync.admission import admit
 from factmesh.federation.sync.wire import CONTROL_BYTES
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity
@@ -83,7 +84,7 @@ def store_lost(
         record = next((one for one in served if one.offer.covers(header)), None)
         if record and header.source != identity.site and _is_under_latest_key(db, header):
             position = Log(db).head().position + 1
-            if recovery.admit(db, identity, [notice], {}):
+            if admit(db, identity, [notice], {}):
                 Arrivals(db).add(position, position, record.id)
 
 

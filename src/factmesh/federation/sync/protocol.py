@@ -12,9 +12,7 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from msgspec.structs import astuple
 
@@ -37,12 +35,11 @@ from factmesh.federation.sync.authenticate import Peer, own_offer
 from factmesh.federation.sync.checkpointer import Checkpointer
 from factmesh.federation.sync.inquiries import Inquiries
 from factmesh.federation.sync.receiver import BatchWriter, CheckedBatch
-from factmesh.federation.sync.recovery import RecoveryState, is_whole, reconcile, store_recalled
 from factmesh.federation.sync.refusals import Refusals
+from factmesh.federation.sync.repair_client import Done, RepairClient, Write
 from factmesh.federation.sync.sender import InFlight, Sender, SyncContext, resume_at
 from factmesh.federation.sync.wire import (
     CHECKPOINTS,
-    MOST_WANTED,
     About,
     Ack,
     CheckpointOffered,
@@ -58,13 +55,7 @@ from factmesh.federation.sync.wire import (
     Totals,
     Want,
 )
-from factmesh.ipfs import file_cid
 from factmesh.keys import Identity, Statement
-from factmesh.store import Log
-
-Done = Callable[[], None]
-Write = Callable[[sqlite3.Connection], Done]
-"""Runs in a transaction, and returns a callback to run after the commit."""
 
 _MAX_DECLINES = 1000
 _UNCONFIRMED = (
@@ -101,25 +92,17 @@ class PeerProtocol:
         self._served: set[str] = set()
         self._known_ended: set[str] = set()
         self._public_feeds = self._declines = 0
-        self._recall: Recall | None = None
-        self._is_answer_whole = True
-        restore = RecoveryState(context.db).restore()
-        self._returned_before = restore.returned if restore else 0
-        self._requests: deque[tuple[Recall | Want, Callable[[Copies], Write | None]]] = deque()
-        """Repair requests and their callbacks. Only the first has been sent."""
+        self.repairs = RepairClient(context.db, identity, peer.site, self._replies)
         self.refresh()
         # Sent after our subscriptions, so the answer comes after every ending that the peer knows.
-        self._send_recall(RecoveryState(context.db).recall_for(peer.site))
+        self.repairs.recall()
 
     @property
     def accepts_large_frames(self) -> bool:
         """Whether the peer may send frames that hold assertions, and so are large."""
         return self.subscribes or (
-            bool(self._requests) and self._contracts.is_partner(self.peer.site)
+            self.repairs.is_waiting and self._contracts.is_partner(self.peer.site)
         )
-
-    def want(self, cids: tuple[str, ...], answered: Callable[[Copies], None]) -> None:
-        self._ask(Want(cids), answered)
 
     @property
     def subscribes(self) -> bool:
@@ -167,7 +150,7 @@ class PeerProtocol:
             return about
         if self._replies:
             return self._replies.popleft()
-        if self._recall or self._context.recovery.waits(now):
+        if self.repairs.is_recalling or self._context.recovery.waits(now):
             return None
         return self.inquiries.next_frame() or (None if gathering else self.sender.next_batch(now))
 
@@ -206,82 +189,10 @@ class PeerProtocol:
             case Reports():
                 reports = self.inquiries.check(frame)
                 return self._if_key_is_current(partial(self.inquiries.store, reports))
-            case Copies() if self._requests:
-                _, answered = self._requests.popleft()
-                self._replies.extend(request for request, _ in islice(self._requests, 1))
-                return answered(frame)
+            case Copies() if self.repairs.is_waiting:
+                write = self.repairs.receive(frame)
+                return write and self._if_key_is_current(write)
         raise Refused("The peer sent an unexpected frame.")
-
-    def _ask(self, request: Recall | Want, answered: Callable[[Copies], Write | None]) -> None:
-        if not self._requests:
-            self._replies.append(request)
-        self._requests.append((request, answered))
-
-    def _send_recall(self, recall: Recall | None) -> None:
-        self._recall = recall
-        if recall:
-            self._ask(recall, partial(self._on_recalled, recall))
-
-    def _on_recalled(self, recall: Recall, copies: Copies) -> Write | None:
-        if 0 < copies.more <= recall.after:
-            raise Refused("The peer's answer to a recall does not advance.")
-        log = Log(self._context.db)
-        if lacking := [cid for cid in copies.omitted or () if log.position_of(cid) is None]:
-            self._want_omitted(recall, copies, lacking)
-            return None
-        return self._take_page(recall, copies)
-
-    def _want_omitted(self, recall: Recall, page: Copies, lacking: list[str]) -> None:
-        """Ask for the assertions that a page only names, and then take the page."""
-
-        def answered(copies: Copies) -> Write | None:
-            if not (rest := lacking[copies.more or MOST_WANTED :]):
-                files, objects = page.files + copies.files, page.objects + copies.objects
-                return self._take_page(recall, Copies(files, objects, page.more, page.omitted))
-
-            def write(db: sqlite3.Connection) -> Done:
-                store_recalled(db, self._identity, copies.files, copies.objects)
-                return partial(self._want_omitted, recall, page, rest)
-
-            return self._if_key_is_current(write)
-
-        self._ask(Want(tuple(lacking[:MOST_WANTED])), answered)
-
-    def _take_page(self, recall: Recall, copies: Copies) -> Write | None:
-        log = Log(self._context.db)
-        new = [data for data in copies.files if log.position_of(file_cid(data)) is None]
-        following = Recall(copies.more, recall.since) if copies.more else None
-        # The peer may have become a partner since, by showing a contract that the backup lacked.
-        if not following and recall.since is None and self._contracts.is_partner(self.peer.site):
-            following = RecoveryState(self._context.db).recall_for(self.peer.site)
-
-        def is_whole_so_far(db: sqlite3.Connection) -> bool:
-            return (self._is_answer_whole or not recall.after) and is_whole(db, copies)
-
-        def go_on(whole: bool) -> None:
-            self._is_answer_whole = whole
-            self._send_recall(following)
-
-        def write(db: sqlite3.Connection) -> Done:
-            store_recalled(db, self._identity, new, copies.objects)
-            whole = is_whole_so_far(db)
-            if not following:
-                RecoveryState(db).note_heard(self.peer.site, whole=whole)
-                if recall.since is not None:
-                    self._reconcile(db)
-            return partial(go_on, whole)
-
-        if new or not following:
-            return self._if_key_is_current(write)
-        go_on(is_whole_so_far(self._context.db))
-        return None
-
-    def _reconcile(self, db: sqlite3.Connection) -> None:
-        """Settle what the peer has returned. A partner younger than the restore seldom has any."""
-        if restore := RecoveryState(db).restore():
-            is_old = self.peer.site in ContractRepository(db).parties(partners_by=restore.at)
-            if is_old or restore.returned != self._returned_before:
-                reconcile(db, self._identity, restore.head)
 
     def _if_key_is_current(self, write: Write) -> Write:
         def checked(db: sqlite3.Connection) -> Done:

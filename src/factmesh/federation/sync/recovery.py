@@ -3,30 +3,27 @@
 import sqlite3
 from collections.abc import Iterable, Mapping
 
-from factmesh.assertion import Assertion, Header, verify
-from factmesh.assertion.dataset import VERSION_KIND
-from factmesh.exchange.core import notices
-from factmesh.exchange.core.duplicates import repeats_purged, withdraw_duplicates
+from factmesh.assertion import Assertion, verify
+from factmesh.exchange.core.duplicates import withdraw_duplicates
 from factmesh.exchange.core.forks import settle_forks
+from factmesh.exchange.core.returned_copies import adopt_copies
 from factmesh.exchange.ingest.repeats import withdraw_repeated
-from factmesh.exchange.retention import purge
+from factmesh.exchange.retention.lost_withdrawals import apply_returned_withdrawals
 from factmesh.exchange.rules.orphans import settle_orphans
-from factmesh.federation.contracts import commands
-from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.content import held_content
-from factmesh.federation.erasure.requests import ErasureRequests
+from factmesh.federation.sync.admission import admit
 from factmesh.federation.sync.wire import Copies, Recall
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import Identity
-from factmesh.store import Derivations, Log, Objects, Repository, signer_of
-from factmesh.store.datasets import Role
+from factmesh.store import Log, Repository, signer_of
+from factmesh.store.annotations import COPY_KINDS
 from factmesh.store.recovery.answers import RecallAnswers
 from factmesh.store.recovery.forks import Forks
-from factmesh.store.recovery.returned import ReturnedMessages
 from factmesh.store.restore_record import Restore
+from factmesh.store.slots import Slots
 
 # A message is dated before it is stored, and a clock may have been set back.
 CLOCK_MARGIN = 3600 * times.SECOND
@@ -139,7 +136,9 @@ def store_own(
         for assertion in assertions
         if assertion.header.source == identity.site and signer_of(assertion.header) in keys
     ]
+    head = Log(db).head().position
     returned = admit(db, identity, own, files)
+    apply_returned_withdrawals(db, identity, head, held_content(db))
     if restore := Restore.read(db):
         restore._replace(returned=restore.returned + returned).save(db)
 
@@ -152,85 +151,10 @@ def reconcile(db: sqlite3.Connection, identity: Identity, after: int) -> None:
     forks = (cid for cid, source in Forks(db).all() if source == identity.site)
     settle_forks(db, identity, forks)
     withdraw_repeated(db, identity)
+    apply_returned_withdrawals(db, identity, after, held_content(db))
     withdraw_duplicates(db, identity, after)
+    # A purged copy has lost its URL. Only the crawler's records show which earlier one it replaces.
+    purges = (one for one in Slots(db).withdrawals(identity.site, after) if one.purged)
+    for domain in {one.domain for one in purges if one.kind in COPY_KINDS}:
+        adopt_copies(identity, domain, db)
     settle_orphans(db, identity, all_answered=RecoveryState(db).have_all_answered())
-
-
-def admit(
-    db: sqlite3.Connection,
-    identity: Identity,
-    assertions: Iterable[Assertion],
-    files: Mapping[str, bytes],
-) -> int:
-    """Store assertions that arrive under no contract, and replay the effects of this site's own.
-
-    An assertion that lacks an attachment is skipped. Returns how many were new.
-    """
-    log, count, renew = Log(db), 0, False
-    concerned = []
-    late = []
-    superseded, repeated = [], []
-    inputs: list[str] = []
-    for assertion in assertions:
-        header = assertion.header
-        lacking = (cid for cid in header.attachments if cid not in files)
-        if not all(log.has_attached(header.source, cid) for cid in lacking):
-            continue
-        if not log.append([assertion]):
-            continue
-        count += 1
-        Delegations(db).regrant_results(assertion.cid, log.head().position, times.now())
-        ErasureRequests(db).reopen([assertion.cid, *header.derived_from])
-        for cid in files.keys() & header.attachments:
-            Objects(db).put(cid, files[cid])
-        if header.source == identity.site:
-            Derivations(db).record(assertion)
-            inputs += header.derived_from
-            if header.retracts and header.replaced_by and not header.dataset:
-                superseded.append(header.retracts)
-            elif not (header.is_notice or header.dataset or header.derived_from):
-                ReturnedMessages(db).add(log.head().position, header)
-            if any(map(log.has_purge_notice, header.derived_from)):
-                # The input's notice may be settled already, and would not reach this assertion.
-                late.append(assertion)
-            if header.kind == VERSION_KIND:
-                _release_early_records(log, header)
-            if repeats_purged(log, assertion):
-                repeated.append(assertion.cid)
-            concerned.append(header.retracts or assertion.cid)
-            renew |= header.is_notice and signer_of(header) != identity.key.did
-    purged = [
-        entry.assertion.cid
-        for entry in map(log.get, concerned)
-        if entry
-        and entry.assertion.header.source == identity.site
-        and not entry.purged
-        and log.has_purge_notice(entry.assertion.cid)
-    ]
-    # No erasure request follows for the site's own input, so what was derived from it goes now.
-    purged += [one.cid for one in late if _has_own_purged_input(log, one)]
-    if purged := purged + repeated:
-        purge.purge(db, identity, purged, held=held_content(db))
-    for assertion in late:
-        if not log.has_purge_notice(assertion.cid):
-            log.append([notices.notice_for(identity, assertion, times.now(), purged=True)])
-    settle_forks(db, identity, superseded)
-    notices.retract_copies_of_lost(log, identity, inputs)
-    notices.settle(db, identity)
-    if renew:
-        commands.reissue_notices(db, identity, again=True)
-    return count
-
-
-def _release_early_records(log: Log, version: Header) -> None:
-    """Regrant the records that came before any version, and so could have been a view's."""
-    if dataset := log.datasets.of(version):
-        ever = dataset._replace(committed=dataset.latest)
-        if len(log.datasets.history(ever, Role.VERSION)) == 1:
-            Delegations(log.db).regrant(log.datasets.history(ever, Role.RECORD), times.now())
-
-
-def _has_own_purged_input(log: Log, derived: Assertion) -> bool:
-    inputs = filter(log.has_purge_notice, derived.header.derived_from)
-    sources = (header.source for header in map(log.header, inputs) if header)
-    return derived.header.source in sources

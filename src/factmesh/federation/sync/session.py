@@ -11,8 +11,9 @@ from factmesh.exchange.ingest.partner_shapes import PartnerShapeCheck
 from factmesh.exchange.workers.pool import WorkerPool
 from factmesh.federation.sync import wire
 from factmesh.federation.sync.checkpointer import LOOK_SECONDS
-from factmesh.federation.sync.protocol import Done, PeerProtocol
+from factmesh.federation.sync.protocol import PeerProtocol
 from factmesh.federation.sync.receiver import CheckedBatch, check
+from factmesh.federation.sync.repair_client import Done
 from factmesh.federation.sync.transport import Channel
 from factmesh.formats import times
 from factmesh.p2p.yamux_patch import ConnectionLost

@@ -27,7 +27,8 @@ from factmesh.federation.erasure.content import held_content
 from factmesh.federation.erasure.holders import Holders
 from factmesh.federation.erasure.report import SiteHolding
 from factmesh.federation.erasure.requests import ErasureRequests
-from factmesh.federation.sync.recovery import RecoveryState, admit, reconcile
+from factmesh.federation.sync.admission import admit
+from factmesh.federation.sync.recovery import RecoveryState, reconcile
 from factmesh.formats import times
 from factmesh.keys import Identity
 from factmesh.node.cluster.merge_follows import merge_follows

@@ -19,7 +19,8 @@ from factmesh.errors import Refused, Unavailable, excerpt
 from factmesh.exchange.ingest.partner_shapes import PartnerShapeCheck, Verdicts, inputs_of
 from factmesh.exchange.workers.pool import WorkerPool
 from factmesh.federation.contracts.key_trust import KeyHistories, key_denial_reason
-from factmesh.federation.sync.recovery import admit, reconcile
+from factmesh.federation.sync.admission import admit
+from factmesh.federation.sync.recovery import reconcile
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.keys import KeyHistory, Keyring
