@@ -15,7 +15,7 @@ from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.requests import ErasureRequests
 from factmesh.federation.erasure.status import purge_status
 from factmesh.federation.erasure.steps import ErasureSteps
-from factmesh.federation.sync import protocol, recovery, repair_server, wire
+from factmesh.federation.sync import recovery, repair_client, repair_server, wire
 from factmesh.formats import times
 from factmesh.ipfs import file_cid
 from factmesh.store import Log
@@ -371,7 +371,7 @@ def test_a_result_that_is_dated_before_the_backup_is_not_overlooked(
     settle(a, b, c)
     if not is_returned:
         c.do(purge.purge, [results[-1].cid])
-    monkeypatch.setattr(protocol, "MOST_WANTED", 2)
+    monkeypatch.setattr(repair_client, "MOST_WANTED", 2)
     monkeypatch.setattr(repair_server, "BATCH_BYTES", 1)
     restore(b, backup, a, c)
     settle(a, b, c)
