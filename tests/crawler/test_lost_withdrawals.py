@@ -1,5 +1,7 @@
 """A crawled copy that the operator has purged or retracted, on either side of a restore."""
 
+from functools import partial
+
 import pytest
 
 from tests.crawler.mocks import entity, titles
@@ -10,17 +12,18 @@ from tests.node.steps import done, share
 from tests.support import wait_for
 
 
+def crawl_at(site, web, title, domain="lab"):
+    root = web.put("/a", entity(title=title))
+    return site.client.crawl_report(site.client.start_crawl(root, domain=domain).id)
+
+
 @pytest.fixture
 def lost(new_site, web, tmp_path):
     """Two sites, a way to crawl, a way to restore, and a copy that the backup lacks."""
     a, b = some_sites(new_site, 2)
     share(a, b, "lab")
     done(a.run("backup", backup := tmp_path / "backup"))
-
-    def crawl(title):
-        root = web.put("/a", entity(title=title))
-        return a.client.crawl_report(a.client.start_crawl(root, domain="lab").id)
-
+    crawl = partial(crawl_at, a, web)
     first = crawl(secret := f"lab {marker()}").documents[0].stored
     wait_for_state(b, first)
     return a, b, crawl, lambda: restore_without(a, backup, b), first, secret
@@ -63,8 +66,46 @@ def test_a_withdrawn_copy_comes_back_only_when_the_document_changes(lost, how, w
     assert (crawl("lab changed").stored, titles(a, "lab")) == (1, ["lab changed"])
 
 
-def test_a_retracted_document_that_changes_back_is_stored_again(lost):
-    a, _, crawl, _, first, secret = lost
-    a.client.retract(first)
-    assert [crawl(title).stored for title in (secret, "lab changed", secret)] == [0, 1, 1]
+@pytest.mark.parametrize("how", ["purge", "retract"])
+def test_a_withdrawn_document_that_changes_back_is_stored_again_and_stays(lost, how):
+    a, b, crawl, restore, first, secret = lost
+    getattr(a.client, how)(first)
+    reports = [crawl(title) for title in (secret, "lab changed", secret)]
+    assert [report.stored for report in reports] == [0, 1, 1]
+    wait_for_state(b, reports[-1].documents[0].stored)
+    restore()
+    hear(a, b)
     assert titles(a, "lab") == [secret]
+
+
+def test_a_later_answer_leaves_a_document_that_has_changed_back(new_site, web, tmp_path):
+    a, b, c = some_sites(new_site, 3)
+    share(a, b, "lab")
+    share(a, c, "other")
+    done(a.run("backup", backup := tmp_path / "backup"))
+    wait_for_state(b, first := crawl_at(a, web, "lab first").documents[0].stored)
+    a.client.retract(first)
+    wait_for_state(b, first, "retracted")
+    restore_without(a, backup, b, c)
+    hear(a, b)
+    assert [crawl_at(a, web, f"lab {x}").stored for x in ("first", "second", "first")] == [0, 1, 1]
+    hear(a, c)
+    assert titles(a, "lab") == ["lab first"]
+
+
+def test_a_purge_after_the_recovery_takes_both_copies(lost):
+    a, b, crawl, restore, first, secret = lost
+    restore()
+    second = crawl(secret).documents[0].stored
+    hear(a, b)
+    a.client.purge(second)
+    assert not files_holding(a, secret)
+    wait_for("the purge", lambda: b.client.standing(first).purged_by_source)
+
+
+def test_a_returned_copy_stays_beside_one_in_another_domain(lost):
+    a, b, crawl, restore, first, secret = lost
+    restore()
+    other = crawl(secret, domain="other").documents[0].stored
+    hear(a, b)
+    assert [state(a, first), state(a, other)] == ["current"] * 2

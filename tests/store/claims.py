@@ -16,6 +16,6 @@ def notice(target, by=OURS):
     return seal(by, Header(by.site, target.header.domain, new_nonce(), 0, retracts=target.cid))
 
 
-def crawled(url, issued):
-    header = Header(OURS.site, "d", new_nonce(), issued, kind="found")
+def crawled(url, issued, slot=""):
+    header = Header(OURS.site, "d", slot + new_nonce()[len(slot) :], issued, kind="found")
     return seal(OURS, header, [("<urn:s>", "<urn:p>", '"0"', "")], [(FOUND_AT, f"<{url}>")])

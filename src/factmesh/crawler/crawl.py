@@ -215,7 +215,7 @@ class CrawlRun:
 
     async def _forget_purged(self) -> None:
         database, nodes = self._exchange.database, self.graph.nodes
-        purged = PurgedDocuments(database.reader, self._exchange.keyring.identity.site)
+        purged = PurgedDocuments(database.reader, self._exchange.keyring.identity)
         met: list[CrawlNode] = []
         for number, node in enumerate(nodes.values()):
             met += purged.under(node, nodes)

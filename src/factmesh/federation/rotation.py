@@ -11,6 +11,7 @@ from factmesh.federation.sync.recovery import RecoveryState
 from factmesh.keys import KeyHistory, Keyring
 from factmesh.keys.keyring import OUTDATED
 from factmesh.store import Database
+from factmesh.store.slots import Slots
 
 _logger = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class KeyRotation:
         """Change the key between two transactions, so that the old key signs no later notice."""
 
         def write(db: sqlite3.Connection) -> None:
+            Slots(db, before).keep_key()
             try:
                 if self._keyring.identity is before:  # In a cluster, this may be a second try.
                     change()

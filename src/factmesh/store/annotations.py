@@ -1,5 +1,6 @@
 """The header terms in which a site notes how a message came. No verifier depends on them."""
 
+import re
 from contextlib import suppress
 
 from factmesh.assertion import FM, Assertion, quads
@@ -31,6 +32,7 @@ _RESULT = {
     "window_start": f"<{FM}windowStart>",
     "window_end": f"<{FM}windowEnd>",
 }
+_SLOT = re.compile("[0-9a-f]{16}")
 _PART_CHARACTERS = 1 << 20  # At six bytes for an escape, a part still fits in a line.
 
 
@@ -105,13 +107,19 @@ def of_slot(slot: str | None) -> list[Annotation]:
 
 
 def slot_of(notice: Assertion) -> str | None:
-    return min(texts(notice, SLOT), default=None) if SLOT.encode() in notice.data else None
+    named = texts(notice, SLOT) if SLOT.encode() in notice.data else []
+    return min(filter(_SLOT.fullmatch, named), default=None)
 
 
 def found_at(copy: Assertion) -> list[str]:
     """The URLs at which the content was found."""
     terms = copy.annotations(FOUND_AT)
     return [term[1:-1] if term[0] == "<" else quads.literal_parts(term)[0] for term in terms]
+
+
+def is_crawled(assertion: Assertion) -> bool:
+    """Whether a crawl has stored it. A republished copy of that has the kind, but no URL."""
+    return assertion.header.kind in COPY_KINDS and bool(found_at(assertion))
 
 
 def says_purged(notice: Assertion) -> bool:

@@ -1,10 +1,12 @@
 """Slots: keyed hashes of what a result or a copy answers, which its duplicates share.
 
 When the operator withdraws a result or a copy, the notice names its slot. A restored site may get
-back only that notice, and must still know not to make the same thing again. The key is in the log,
-so it outlasts a restore and a key rotation, and no partner can test a guess against a slot.
+back only that notice, and must still know not to make the same thing again. No partner can test a
+guess against a slot: the hash's key comes from the working key, and is stored when that changes.
 """
 
+import hmac
+import sqlite3
 from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from typing import NamedTuple
 import msgspec
 
 from factmesh.assertion import Assertion
+from factmesh.keys import Identity
 from factmesh.store import annotations
 from factmesh.store.derivations import RESULT_KINDS
 from factmesh.store.packing import unpack_header
@@ -26,6 +29,7 @@ class Withdrawal(NamedTuple):
     """A notice that names a slot."""
 
     slot: str
+    position: int
     purged: bool
     domain: str
     issued: int
@@ -33,14 +37,18 @@ class Withdrawal(NamedTuple):
 
 
 class Slots(Repository):
-    """Computes slots, and finds the notices that name them."""
+    """Computes the slots of a site, and finds its notices that name them."""
+
+    def __init__(self, db: sqlite3.Connection, identity: Identity) -> None:
+        super().__init__(db)
+        self._identity = identity
 
     def of(self, own: Assertion) -> str | None:
         """The slot of one of this site's assertions, if it is a result or a copy."""
         header = own.header
         if header.is_notice or header.dataset or not own.data:
             return None
-        if header.kind in annotations.COPY_KINDS and annotations.found_at(own):
+        if annotations.is_crawled(own):
             return header.nonce[:DIGITS]
         if header.derived_from and own.origin != header.node:
             return self._hash("republished", header.derived_from)
@@ -63,33 +71,27 @@ class Slots(Repository):
     def of_document(self, place: bytes, digest: bytes) -> str:
         return self._hash("crawled", place, digest)
 
-    def withdrawals(self, site: str, after: int = 0) -> list[Withdrawal]:
-        """The site's notices after a log position that name a slot."""
-        return self._withdrawals("slot NOT NULL AND notices.position > ?", site, after)
+    def withdrawals(self, after: int = 0) -> list[Withdrawal]:
+        """The notices after a log position that name a slot."""
+        index = "notices_position" if after else "notices_slot"
+        return self._withdrawals(index, "slot NOT NULL AND notices.position > ?", after)
 
-    def purged(self, site: str) -> set[str]:
-        """The slots that the site's operator has purged, in any domain."""
-        query = """SELECT slot FROM notices INDEXED BY notices_slot
-            WHERE slot NOT NULL AND purged AND source = ?"""
-        return set(self._column(query, (site,)))
+    def withdrawals_of(self, slot: str) -> list[Withdrawal]:
+        return self._withdrawals("notices_slot", "slot = ?", slot)
 
-    def retracted(self, site: str, domain: str) -> dict[str, int]:
-        """When each of a domain's slots was last withdrawn."""
-        query = """SELECT slot, max(log.issued) FROM notices INDEXED BY notices_slot
-            CROSS JOIN log USING (position)
-            WHERE slot NOT NULL AND log.source = ? AND domain = ? GROUP BY slot"""
-        return dict(self._db.execute(query, (site, domain)))
+    def keep_key(self) -> None:
+        """Store the key, unless it is stored. This is due before the working key changes."""
+        query = "INSERT INTO slot_key (key) SELECT ? WHERE NOT EXISTS (SELECT 1 FROM slot_key)"
+        self._db.execute(query, (self._key,))
 
-    def withdrawals_of(self, site: str, slot: str) -> list[Withdrawal]:
-        return self._withdrawals("slot = ?", site, slot)
-
-    def _withdrawals(self, condition: str, site: str, value: object) -> list[Withdrawal]:
-        query = f"""SELECT slot, purged, header, log.source, domain, log.issued
-            FROM notices INDEXED BY notices_slot CROSS JOIN log USING (position)
+    def _withdrawals(self, index: str, condition: str, value: object) -> list[Withdrawal]:
+        query = f"""SELECT slot, position, purged, header, log.source, domain, log.issued
+            FROM notices INDEXED BY {index} CROSS JOIN log USING (position)
             WHERE notices.source = ? AND {condition}"""
+        rows = self._db.execute(query, (self._identity.site, value))
         return [
-            Withdrawal(slot, purged, header.domain, header.issued, header.kind)
-            for slot, purged, *packed in self._db.execute(query, (site, value))
+            Withdrawal(slot, position, purged, header.domain, header.issued, header.kind)
+            for slot, position, purged, *packed in rows
             for header in [unpack_header(*packed)]
         ]
 
@@ -99,7 +101,8 @@ class Slots(Repository):
 
     @cached_property
     def _key(self) -> bytes:
-        return bytes(self._column("SELECT key FROM slot_key")[0])
+        stored: bytes | None = self._value("SELECT key FROM slot_key")
+        return stored or hmac.digest(self._identity.key.seed, b"factmesh slots", "sha256")
 
 
 own_tables(__name__, "slot_key", on_purge=None)

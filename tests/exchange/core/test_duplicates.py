@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 
 from factmesh.assertion import Header, new_nonce, seal
+from factmesh.exchange.core.notices import retract_for_good
 from factmesh.exchange.retention.purge import purge
 from factmesh.exchange.rules.jobs import Jobs, JobSpec
 from factmesh.exchange.rules.steps import Step, commit
@@ -15,6 +16,7 @@ from factmesh.federation.sync.admission import admit
 from factmesh.federation.sync.recovery import reconcile
 from factmesh.keys import Key
 from factmesh.store import Database, Log, annotations
+from factmesh.store.restore_record import Restore
 from factmesh.store.slots import Slots
 from tests.store.claims import OURS, THEIRS, claim, crawled, notice
 
@@ -68,7 +70,7 @@ KINDS = {
     "pipeline": lambda one, issued: result("p", one, issued=issued),
     "window": lambda one, issued: result("p", one, window=(0, 1), issued=issued),
     "republished": copy_of,
-    "crawled": lambda _, issued: crawled("urn:a", issued),
+    "crawled": lambda _, issued: crawled("urn:a", issued, "5" * 16),
 }
 
 
@@ -188,14 +190,43 @@ def test_the_purge_of_a_surplus_duplicate_leaves_the_one_that_stayed(log):
     assert current(log, kept) == [kept]
 
 
-def test_a_slot_outlasts_a_key_rotation_and_differs_between_sites(log, tmp_path):
+def test_a_slot_outlasts_a_key_rotation_and_differs_between_sites(log):
     message = claim()
     arrive(log, message, made := derived(message))
     purge(log.db, OURS, [made.cid])
-    reissue_notices(log.db, OURS.succeed(Key(bytes([2]) * 32), Key.generate().public))
-    assert [*map(annotations.slot_of, log.notices(made))] == [Slots(log.db).of(made)] * 2
-    with closing(Database(tmp_path / "other.sqlite")) as other:
-        assert Slots(other.reader).of(made) != Slots(log.db).of(made)
+    assert Slots(log.db, THEIRS).of(made) != Slots(log.db, OURS).of(made)
+    Slots(log.db, OURS).keep_key()
+    reissue_notices(log.db, later := OURS.succeed(Key(bytes([2]) * 32), Key.generate().public))
+    assert [*map(annotations.slot_of, log.notices(made))] == [Slots(log.db, later).of(made)] * 2
+
+
+@pytest.mark.parametrize("kind", ["inference", "pipeline", "window", "crawled"])
+def test_a_purge_takes_the_duplicate_that_had_given_way(log, kind):
+    Restore(0, 5, OURS.key.did).save(log.db)
+    message = claim()
+    surplus, kept = (KINDS[kind](message, issued) for issued in (1, 2))
+    arrive(log, message, surplus, kept)
+    assert purge(log.db, OURS, [kept.cid]).derived == (surplus.cid,)
+
+
+def test_the_purge_of_a_retracted_copy_spares_the_one_that_was_republished_since(log):
+    message = claim(by=THEIRS)
+    first, second = copy_of(message, 1), copy_of(message, 3)
+    arrive(log, message, first, notice(first), second)
+    purge(log.db, OURS, [first.cid])
+    told = log.notices(first)
+    log.db.rollback()
+    arrive(log, message, second, *told)
+    assert current(log, second) == [second]
+
+
+def test_a_returned_retraction_takes_a_result_that_is_dated_before_the_restore(log):
+    message = claim(by=THEIRS)
+    arrive(log, message, lost := derived(message))
+    told = log.get(retract_for_good(log.db, OURS, lost.cid)).assertion
+    log.db.rollback()
+    arrive(log, message, remade := derived(message), told)
+    assert current(log, remade) == []
 
 
 def test_a_step_is_computed_again_if_a_purge_returns_while_it_runs(log):

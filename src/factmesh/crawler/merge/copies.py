@@ -1,6 +1,7 @@
 """Sealing crawled documents as assertions that state only where and when they were found."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator
 from hashlib import sha256
 
@@ -15,10 +16,10 @@ from factmesh.exchange.core.originals import QUOTED_FROM
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats import times
 from factmesh.store import Log
-from factmesh.store.annotations import FOUND_AT, SIGNED_BY
+from factmesh.store.annotations import COPY_KINDS, FOUND_AT, SIGNED_BY
 from factmesh.store.findings import Findings, StoredCopy, place
 from factmesh.store.packing import prepacked
-from factmesh.store.slots import DIGITS, Slots
+from factmesh.store.slots import DIGITS, Slots, Withdrawal
 
 FOUND_WHEN, GRADE = f"<{FM}foundWhen>", f"<{FM}grade>"
 
@@ -68,15 +69,20 @@ def slot_of(slots: Slots, node: CrawlNode, digest: bytes) -> str:
     return slots.of_document(place(node.url), b"" if is_fixed else digest)
 
 
-def is_retracted(db: sqlite3.Connection, copy: Copy, retractions: dict[str, int]) -> bool:
-    """Whether the operator has retracted this very document since the domain's last copy.
+def still_holds(db: sqlite3.Connection, withdrawal: Withdrawal, url: str) -> bool:
+    """Whether no copy from a URL has been stored since one was withdrawn, in that domain."""
+    cid = stored_copy(db, withdrawal.domain, url).cid
+    last = Log(db).header(cid) if cid else None
+    return last is None or last.issued <= withdrawal.issued
 
-    A restore may have left only the notice. `retractions` has the times of such notices, by slot.
-    """
-    if (issued := retractions.get(copy.slot)) is None:
-        return False
-    last = Log(db).header(copy.follows) if copy.follows else None
-    return last is None or last.issued <= issued
+
+def crawl_withdrawals(slots: Slots) -> dict[str, list[Withdrawal]]:
+    """The operator's withdrawals of crawled copies, by slot. A restore may have lost the copies."""
+    found = defaultdict(list)
+    for one in slots.withdrawals():
+        if one.kind in COPY_KINDS:
+            found[one.slot].append(one)
+    return dict(found)
 
 
 def copy_of(

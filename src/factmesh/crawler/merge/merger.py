@@ -11,8 +11,9 @@ from factmesh.assertion import Assertion
 from factmesh.crawler.merge.copies import (
     Copy,
     copy_of,
-    is_retracted,
+    crawl_withdrawals,
     seal_all,
+    still_holds,
     stored_copies,
     stored_copy,
 )
@@ -27,7 +28,7 @@ from factmesh.runtime.tasks import shielded_for
 from factmesh.store import Log
 from factmesh.store.findings import Findings, original, place
 from factmesh.store.restore_record import Restore
-from factmesh.store.slots import Slots
+from factmesh.store.slots import Slots, Withdrawal
 
 _BATCH_DOCUMENTS = 250
 _BATCH_BYTES = 4 << 20
@@ -56,7 +57,9 @@ class Merger:
         self._found = found
         self._sealed: dict[Copy, Assertion] = {}
         self._signer = context.keyring.identity.key.did
-        self._retractions: dict[str, int] = {}
+        self._slots = Slots(context.database.reader, context.keyring.identity)
+        self._withdrawals: dict[str, list[Withdrawal]] = {}
+        self._began = context.database.head
         self._read: list[CrawlNode] = []
         self._batch_is_full = trio.Event()
 
@@ -92,7 +95,7 @@ class Merger:
         database, identity = self._context.database, self._context.keyring.identity
         if Restore.read(database.reader):
             await database.write(partial(adopt_copies, identity, self._domain))
-        self._retractions = Slots(database.reader).retracted(identity.site, self._domain)
+        self._withdrawals = crawl_withdrawals(self._slots)
         copies: dict[CrawlNode, Copy] = {}
         emptied: dict[CrawlNode, str] = {}
         for start in range(0, len(nodes), _BATCH_DOCUMENTS):
@@ -112,7 +115,7 @@ class Merger:
         await self._seal_in_workers([copy for copy in copies.values() if copy not in self._sealed])
         for batch in _batches(list(copies.values()), _WRITE_BYTES, len(copies)):
             pairs = [(copy, self._sealed[copy]) for copy in batch]
-            await database.write(partial(_store, identity, self._domain, pairs))
+            await database.write(partial(_store, identity, self._domain, pairs, self._began))
         if emptied:
             await database.write(partial(_forget, identity, self._domain, emptied))
         for node, old in emptied.items():
@@ -126,10 +129,10 @@ class Merger:
     def _copies_of(self, nodes: list[CrawlNode]) -> dict[CrawlNode, Copy | str | None]:
         db, nodes = self._context.database.reader, [node for node in nodes if node.text]
         stored = stored_copies(db, self._domain, [node.url for node in nodes])
-        slots = Slots(db)
-        found = {x: copy_of(db, slots, x, old) for x, old in zip(nodes, stored, strict=True)}
-        for node, copy in found.items() if self._retractions else ():
-            if isinstance(copy, Copy) and is_retracted(db, copy, self._retractions):
+        found = {x: copy_of(db, self._slots, x, old) for x, old in zip(nodes, stored, strict=True)}
+        for node, copy in found.items() if self._withdrawals else ():
+            named = self._withdrawals.get(copy.slot, []) if isinstance(copy, Copy) else []
+            if any(one.domain == self._domain and still_holds(db, one, node.url) for one in named):
                 found[node] = None
         return found
 
@@ -169,9 +172,14 @@ def _batches(copies: list[Copy], size: int, count: int = _BATCH_DOCUMENTS) -> li
 
 
 def _store(
-    identity: Identity, domain: str, pairs: list[tuple[Copy, Assertion]], db: sqlite3.Connection
+    identity: Identity,
+    domain: str,
+    pairs: list[tuple[Copy, Assertion]],
+    began: int,
+    db: sqlite3.Connection,
 ) -> None:
-    log, purged = Log(db), Slots(db).purged(identity.site)
+    log = Log(db)
+    purged = {one.slot for one in Slots(db, identity).withdrawals(began) if one.purged}
     stored = stored_copies(db, domain, [copy.url for copy, _ in pairs])
     for (copy, _), old in zip(pairs, stored, strict=True):
         if old.cid != copy.follows:

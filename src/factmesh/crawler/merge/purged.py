@@ -4,8 +4,9 @@ import sqlite3
 from collections import defaultdict
 
 from factmesh.crawler.fetch.web import uncache_pages
-from factmesh.crawler.merge.copies import digest_of, slot_of
+from factmesh.crawler.merge.copies import crawl_withdrawals, digest_of, slot_of, still_holds
 from factmesh.crawler.model.graph import CrawlNode
+from factmesh.keys import Identity
 from factmesh.store import Log
 from factmesh.store.blocks import Blocks
 from factmesh.store.findings import Findings, place
@@ -18,10 +19,10 @@ PURGED = "purged at this site"
 class PurgedDocuments:
     """Recognises the crawled documents that the operator has purged."""
 
-    def __init__(self, db: sqlite3.Connection, site: str) -> None:
+    def __init__(self, db: sqlite3.Connection, identity: Identity) -> None:
         self._log = Log(db)
-        self._slots = Slots(db)
-        self._purged_slots = self._slots.purged(site)
+        self._slots = Slots(db, identity)
+        self._withdrawals = crawl_withdrawals(self._slots)
         self._digests: dict[bytes, set[bytes]] = defaultdict(set)
         for where, digest in Findings(db).purged():
             self._digests[where].add(digest)
@@ -39,12 +40,13 @@ class PurgedDocuments:
 
         The notices tell of a copy that a restore has lost, and the digests of one with no slot.
         """
-        if not (node.text and (self._digests or self._purged_slots)):
+        if not (node.text and (self._digests or self._withdrawals)):
             return False
         digest, digests = digest_of(node), self._digests.get(place(node.url), ())
         known = {slot_of(self._slots, node, other) for other in digests}
         slot = slot_of(self._slots, node, digest)
-        return slot in known or slot in self._purged_slots
+        purges = (one for one in self._withdrawals.get(slot, ()) if one.purged)
+        return slot in known or any(still_holds(self._log.db, one, node.url) for one in purges)
 
 
 def uncache(nodes: list[CrawlNode], db: sqlite3.Connection) -> None:

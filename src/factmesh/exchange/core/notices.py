@@ -134,7 +134,7 @@ def retract(
 def retract_for_good(db: sqlite3.Connection, identity: Identity, cid: str) -> str:
     """Retract for the operator. A result or a crawled copy is then not made again."""
     target = withdrawable(Log(db), identity.site, cid)
-    return retract(db, identity, target.cid, slot=Slots(db).of(target))
+    return retract(db, identity, target.cid, slot=Slots(db, identity).of(target))
 
 
 def check_replaceable(log: Log, target: Assertion) -> None:
@@ -181,8 +181,7 @@ def retract_copies_of_lost(log: Log, identity: Identity, originals: Iterable[str
     """
     for entry in filter(None, map(log.get, log.derivations.of_absent_targets(originals))):
         copy, header = entry.assertion, entry.assertion.header
-        is_crawled = header.kind in annotations.COPY_KINDS and annotations.found_at(copy)
-        if entry.is_live and copy.origin != header.node and not is_crawled:
+        if entry.is_live and copy.origin != header.node and not annotations.is_crawled(copy):
             log.append([notice_for(identity, copy, max(times.now(), header.issued), outdated=True)])
 
 

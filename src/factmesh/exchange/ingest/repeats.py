@@ -24,6 +24,7 @@ from factmesh.exchange.ingest.uploads import Placement, latest_version
 from factmesh.formats import times
 from factmesh.keys import Identity
 from factmesh.store import Log
+from factmesh.store.annotations import COPY_KINDS
 from factmesh.store.recovery.returned import PLACE_BYTES, TAG_BYTES, ReturnedMessages, tag_of
 from factmesh.store.restore_record import Restore
 from factmesh.store.uploads import Uploads
@@ -141,6 +142,8 @@ def withdraw_repeated(db: sqlite3.Connection, identity: Identity) -> None:
         found = _repeated(returned, tags, 0)
         for entry in log.each(positions) if found else ():
             if (new := entry.assertion).header.revision_of:  # The two are a fork, which is settled.
+                continue
+            if new.header.kind in COPY_KINDS:  # Its nonce starts with a slot, which is no tag.
                 continue
             for position in found.get(tag_of(new.header), ()):
                 old = log.at(position)

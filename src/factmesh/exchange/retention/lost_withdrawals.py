@@ -6,65 +6,63 @@ one of them names their slot, by which the other is found, whichever arrives fir
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container
 
-from factmesh.assertion import Assertion
 from factmesh.exchange.core import notices
 from factmesh.exchange.retention.purge import purge
 from factmesh.keys import Identity
-from factmesh.store import Log, annotations
+from factmesh.store import Entry, Log, annotations
 from factmesh.store.derivations import RESULT_KINDS
 from factmesh.store.restore_record import Restore
 from factmesh.store.slots import Slots, Withdrawal
 
 
-def repeats_purged(log: Log, returned: Assertion) -> bool:
+def repeats_purged(log: Log, slots: Slots, returned: Entry) -> bool:
     """Whether a returned assertion is the duplicate of one that the operator has purged."""
-    slots = Slots(log.db)
-    slot = slots.of(returned)
-    found = slots.withdrawals_of(returned.header.source, slot) if slot else []
-    return any(one.purged for one in _covering(log, returned, found))
+    return any(one.purged for one in _applying(log, slots, returned))
 
 
 def apply_returned_withdrawals(
     db: sqlite3.Connection, identity: Identity, after: int, held: Container[str]
 ) -> None:
-    """Withdraw the duplicates of what the notices after a log position have withdrawn.
-
-    A retraction takes only what was made since the restore, in ignorance of it.
-    """
-    log, slots, restore = Log(db), Slots(db), Restore.read(db)
-    by_slot: dict[str | None, list[Withdrawal]] = defaultdict(list)
+    """Withdraw the duplicates of what the notices after a log position have withdrawn."""
+    log, slots, restore = Log(db), Slots(db, identity), Restore.read(db)
     kinds: dict[str, set[str | None]] = defaultdict(set)
-    for one in slots.withdrawals(identity.site, after):
-        by_slot[one.slot].append(one)
+    for one in slots.withdrawals(after):
         kinds[one.domain].add(one.kind)
     purged, retracted, start = [], [], min(after, restore.head) if restore else 0
     for domain, wanted in kinds.items():
         own = log.positions(identity.site, domain, start, purged=False)
         for entry in log.each(log.of_kinds(own, wanted)):
-            made = entry.assertion
-            found = _covering(log, made, by_slot.get(slots.of(made), ()))
-            if any(one.purged for one in found):
-                purged.append(made.cid)
-            elif restore and any(one.issued < restore.at <= made.header.issued for one in found):
-                retracted.append(made.cid)
+            found, cid = _applying(log, slots, entry), entry.assertion.cid
+            if any(one.purged for one in found) and cid not in held:
+                purged.append(cid)
+            elif found and _precedes(entry, found):
+                retracted.append(cid)
     for cid in retracted:
         notices.retract(db, identity, cid)
     if purged:
         purge(db, identity, purged, held=held)
 
 
-def _covering(log: Log, made: Assertion, withdrawals: Iterable[Withdrawal]) -> list[Withdrawal]:
+def _applying(log: Log, slots: Slots, entry: Entry) -> list[Withdrawal]:
     """The withdrawals of an assertion's slot that apply to it.
 
-    A purge leaves earlier versions, and an original may be republished again on purpose.
+    They leave earlier versions, and copies that were made again on purpose: an original that was
+    republished, or a document that has changed back.
     """
-    header = made.header
-    found = [one for one in withdrawals if one.domain == header.domain]
+    made, header = entry.assertion, entry.assertion.header
+    named = slots.withdrawals_of(slot) if (slot := slots.of(made)) else []
+    found = [one for one in named if one.domain == header.domain]
     if not found or any(notice.header.replaced_by for notice in log.notices(made)):
         return []
-    is_result = header.kind in RESULT_KINDS and made.origin == header.node
-    if is_result or annotations.found_at(made):
+    if header.kind in RESULT_KINDS and made.origin == header.node:
+        return found
+    if annotations.is_crawled(made) and _precedes(entry, found):
         return found
     return [one for one in found if header.issued <= one.issued]
+
+
+def _precedes(entry: Entry, withdrawals: list[Withdrawal]) -> bool:
+    """Whether it was stored before the site knew of any of them."""
+    return all(entry.cursor.position < one.position for one in withdrawals)

@@ -1,24 +1,25 @@
 """Purging: choosing the assertions, retracting the site's own, and erasing them from the log."""
 
 import sqlite3
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from factmesh.api.maintenance import Purge
 from factmesh.assertion import Assertion, Header
 from factmesh.errors import Refused
 from factmesh.exchange.core import notices
+from factmesh.exchange.core.same_slot import SameSlot
 from factmesh.formats import times
 from factmesh.keys import Identity
-from factmesh.store import Entry, Log
+from factmesh.store import Entry, Log, annotations
 from factmesh.store.derivations import AGEING_KINDS, may_be_derived
 from factmesh.store.purges import erase
-from factmesh.store.slots import Slots
+from factmesh.store.restore_record import Restore
 from factmesh.store.sqlite.tables import OWNERS
 
 
 def plan(
     db: sqlite3.Connection,
-    site: str,
+    identity: Identity,
     cids: list[str],
     *,
     versions: bool = False,
@@ -26,9 +27,10 @@ def plan(
 ) -> Purge:
     """What a purge of these assertions removes. With `versions`, their earlier versions go too.
 
-    So does what partners have derived from them and have purged, unless its CID is `held`.
+    So does what partners have derived from them and have purged, unless its CID is `held`. So do
+    the duplicates of a result or copy, which a restore has caused.
     """
-    log = Log(db)
+    log, site = Log(db), identity.site
     asked: dict[str, None] = {}
     for text in cids:
         entry = notices.look_up(log, text)
@@ -42,7 +44,9 @@ def plan(
     ]
     if versions:
         asked, earlier = asked | dict.fromkeys(earlier), []
-    headers = {item.assertion.cid: item.assertion.header for item in _with_derived(db, list(asked))}
+    duplicates = [cid for cid in _surplus_duplicates(log, identity, asked) if cid not in held]
+    taken = (item.assertion for item in _with_derived(db, [*asked, *duplicates]))
+    headers = {one.cid: one.header for one in taken}
     while copies := [cid for cid in _purged_by_partners(log, headers) if cid not in held]:
         headers |= {item.assertion.cid: item.assertion.header for item in _with_derived(db, copies)}
     sharers = {cid for owner in OWNERS if owner.sharers for cid in owner.sharers(db, headers)}
@@ -62,30 +66,54 @@ def purge(
     db: sqlite3.Connection, identity: Identity, cids: list[str], *, held: Container[str] = ()
 ) -> Purge:
     """Purge assertions and all that this site has derived from them, and retract its own."""
-    done = plan(db, identity.site, cids, held=held)
+    done = plan(db, identity, cids, held=held)
     purge_exactly(db, identity, [*done.purged, *done.derived])
     return done
 
 
 def purge_exactly(db: sqlite3.Connection, identity: Identity, cids: list[str]) -> None:
     """Purge these assertions, which must include all that this site has derived from them."""
-    log, now, slots, chosen = Log(db), times.now(), Slots(db), dict.fromkeys(cids)
+    log, now, chosen = Log(db), times.now(), dict.fromkeys(cids)
+    same_slot = SameSlot(log, identity)
     for cid in chosen:
         header = log.header(cid)
         # By this notice, a site that is restored from an older backup knows to purge it again.
         if header and header.source == identity.site and not log.has_purge_notice(cid):
-            entry = log.get(cid) if _empties_slot(log, cid, header, chosen) else None
-            target, slot = Assertion(cid, header, b""), entry and slots.of(entry.assertion)
+            target, slot = Assertion(cid, header, b""), None
+            if not any(one in chosen for one in header.derived_from):
+                slot = _emptied_slot(log, same_slot, target, chosen)
             log.append([notices.notice_for(identity, target, now, purged=True, slot=slot)])
     erase(db, _with_derived(db, list(chosen)), aged=False)
 
 
-def _empties_slot(log: Log, cid: str, header: Header, chosen: Container[str]) -> bool:
-    """Whether a purge takes the last result or copy of an input that stays."""
-    is_derived = may_be_derived(header) and not header.dataset
-    if not is_derived or any(one in chosen for one in header.derived_from):
-        return False
-    return not log.has_notice(cid) or bool(notices.by_operator(log, cid))
+def _last_of_slot(log: Log, cid: str, header: Header) -> Entry | None:
+    """The entry, if it may be a result or copy, and nothing but the operator has withdrawn it."""
+    if header.dataset or not may_be_derived(header):
+        return None
+    return log.get(cid) if not log.has_notice(cid) or notices.by_operator(log, cid) else None
+
+
+def _emptied_slot(
+    log: Log, same_slot: SameSlot, target: Assertion, chosen: Container[str]
+) -> str | None:
+    """The slot of a result or copy, if its purge leaves nothing current in that slot."""
+    if (entry := _last_of_slot(log, target.cid, target.header)) is None:
+        return None
+    others = same_slot.of(entry.assertion) if entry.notice else []
+    if any(other.is_live and other.assertion.cid not in chosen for other in others):
+        return None
+    return same_slot.slots.of(entry.assertion)
+
+
+def _surplus_duplicates(log: Log, identity: Identity, cids: Iterable[str]) -> Iterator[str]:
+    """The CIDs of the duplicates that a restored site has retracted in favour of these."""
+    same_slot = SameSlot(log, identity)
+    for cid in cids if Restore.read(log.db) else ():
+        header = log.header(cid)
+        entry = header and header.source == identity.site and _last_of_slot(log, cid, header)
+        for other in same_slot.of(entry.assertion) if entry else ():
+            if any(map(annotations.says_outdated, log.notices(other.assertion))):
+                yield other.assertion.cid
 
 
 def purge_lost(db: sqlite3.Connection, identity: Identity, lost: list[tuple[str, str]]) -> None:

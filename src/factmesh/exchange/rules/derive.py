@@ -56,7 +56,7 @@ class JobEvaluator:
     def __init__(self, worker: Worker, job: Job) -> None:
         self.log = Log(worker.db)
         self.windows = Windows(worker.db)
-        self.results = StoredResults(worker.db, worker.identity.site, job.spec)
+        self.results = StoredResults(worker.db, worker.identity, job.spec)
         self.step = Step(job.position)
         if self.results.was_restored:
             self.step.head = self.log.head().position

@@ -31,7 +31,7 @@ def orphans(log: Log, site: str) -> Iterator[tuple[str, Header]]:
 def settle_orphans(db: sqlite3.Connection, identity: Identity, *, all_answered: bool) -> None:
     """Retract the orphans that are outdated, and give the others to their windows."""
     log, jobs = Log(db), Jobs(db).all()
-    results = {job.id: StoredResults(db, identity.site, job.spec) for job in jobs}
+    results = {job.id: StoredResults(db, identity, job.spec) for job in jobs}
     for cid, header in list(orphans(log, identity.site)):
         makers = {
             job: result.window

@@ -87,7 +87,7 @@ def commit(db: sqlite3.Connection, identity: Identity, job: Job, step: Step) -> 
     log, windows = Log(db), Windows(db)
     if step.distrusted not in (None, log.visibility.distrusted()):
         return  # Other inputs may count by now, so the windows stay due.
-    if step.head is not None and Slots(db).withdrawals(identity.site, step.head):
+    if step.head is not None and Slots(db, identity).withdrawals(step.head):
         return  # One of its results may be what the operator has withdrawn.
     retract_all(db, identity, step.retracted)
     # A partner may have returned a result for the same inputs while the step ran.

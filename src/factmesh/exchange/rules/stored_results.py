@@ -11,6 +11,7 @@ import pyoxigraph as ox
 from factmesh.assertion import Assertion, quads
 from factmesh.exchange.core import notices
 from factmesh.exchange.rules.jobs import JobSpec
+from factmesh.keys import Identity
 from factmesh.store import Entry, Log, annotations
 from factmesh.store.restore_record import Restore
 from factmesh.store.slots import Slots
@@ -30,11 +31,11 @@ class StoredResult(NamedTuple):
 class StoredResults:
     """The results of one job. Lookups are cached, so use an instance for one step only."""
 
-    def __init__(self, db: sqlite3.Connection, site: str, spec: JobSpec) -> None:
+    def __init__(self, db: sqlite3.Connection, identity: Identity, spec: JobSpec) -> None:
         self._log = Log(db)
-        self._site = site
+        self._site = identity.site
         self._spec = spec
-        self._slots = Slots(db)
+        self._slots = Slots(db, identity)
         self._pipeline = None if spec.kind == "rules" else spec.name
         self._restore = Restore.read(db)
         self.was_restored = self._restore is not None
@@ -60,7 +61,7 @@ class StoredResults:
     ) -> bool:
         """Whether the operator has withdrawn such a result. Only its notice may be here."""
         slot = self._slots.of_result(kind, inputs, self._pipeline, window)
-        found = self._slots.withdrawals_of(self._site, slot)
+        found = self._slots.withdrawals_of(slot)
         return any(one.domain == self._spec.domain for one in found)
 
     def retracted_as_orphan(self, cid: str, kind: str) -> str | None:

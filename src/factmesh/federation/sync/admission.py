@@ -5,6 +5,7 @@ This site's own had effects when it first stored them, which the log has lost an
 
 import sqlite3
 from collections.abc import Iterable, Mapping
+from functools import cache, partial
 
 from factmesh.assertion import Assertion, Header
 from factmesh.assertion.dataset import VERSION_KIND
@@ -20,7 +21,9 @@ from factmesh.formats import times
 from factmesh.keys import Identity
 from factmesh.store import Log, Objects, signer_of
 from factmesh.store.datasets import Role
+from factmesh.store.derivations import may_be_derived
 from factmesh.store.recovery.returned import ReturnedMessages
+from factmesh.store.slots import Slots
 
 
 def admit(
@@ -88,9 +91,12 @@ def _purge_again(log: Log, identity: Identity, own: list[Assertion]) -> None:
     late = [one for one in own if any(map(log.has_purge_notice, one.header.derived_from))]
     # No erasure request follows for the site's own input, so what was derived from it goes now.
     due += [one.cid for one in late if _has_own_purged_input(log, one)]
-    due += [one.cid for one in own if repeats_purged(log, one)]
+    slots, held = Slots(log.db, identity), cache(partial(held_content, log.db))
+    made = filter(None, (log.get(one.cid) for one in own if may_be_derived(one.header)))
+    repeated = (entry.assertion.cid for entry in made if repeats_purged(log, slots, entry))
+    due += [cid for cid in repeated if cid not in held()]
     if due:
-        purge.purge(log.db, identity, due, held=held_content(log.db))
+        purge.purge(log.db, identity, due, held=held())
     for one in late:
         if not log.has_purge_notice(one.cid):
             log.append([notices.notice_for(identity, one, times.now(), purged=True)])

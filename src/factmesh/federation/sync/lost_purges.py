@@ -76,7 +76,7 @@ def store_lost(
 ) -> None:
     """Store the notices that the restore may have lost: this site's own, and those it forwarded."""
     lost = [notice for notice in notices if _is_earlier_purge(db, notice)]
-    recovery.store_own(db, identity, lost, {})
+    recovery.store_own_notices(db, identity, lost)
     records = ContractRepository(db).with_partner(peer)
     served = [one for one in records if one.outbound and one.acceptance and not one.offer.open]
     for notice in lost:

@@ -136,11 +136,16 @@ def store_own(
         for assertion in assertions
         if assertion.header.source == identity.site and signer_of(assertion.header) in keys
     ]
-    head = Log(db).head().position
     returned = admit(db, identity, own, files)
-    apply_returned_withdrawals(db, identity, head, held_content(db))
     if restore := Restore.read(db):
         restore._replace(returned=restore.returned + returned).save(db)
+
+
+def store_own_notices(db: sqlite3.Connection, identity: Identity, notices: list[Assertion]) -> None:
+    """Like `store_own`, for notices that come outside an answer to a `Recall`."""
+    head = Log(db).head().position
+    store_own(db, identity, notices, {})
+    apply_returned_withdrawals(db, identity, head, held_content(db))
 
 
 def reconcile(db: sqlite3.Connection, identity: Identity, after: int) -> None:
@@ -154,7 +159,7 @@ def reconcile(db: sqlite3.Connection, identity: Identity, after: int) -> None:
     apply_returned_withdrawals(db, identity, after, held_content(db))
     withdraw_duplicates(db, identity, after)
     # A purged copy has lost its URL. Only the crawler's records show which earlier one it replaces.
-    purges = (one for one in Slots(db).withdrawals(identity.site, after) if one.purged)
+    purges = (one for one in Slots(db, identity).withdrawals(after) if one.purged)
     for domain in {one.domain for one in purges if one.kind in COPY_KINDS}:
         adopt_copies(identity, domain, db)
     settle_orphans(db, identity, all_answered=RecoveryState(db).have_all_answered())

@@ -112,7 +112,7 @@ class RepairClient:
             whole = is_whole_so_far(db)
             if not following:
                 RecoveryState(db).note_heard(self._peer, whole=whole)
-                if recall.since is not None:
+                if recall.since is not None or new or recall.after:
                     self._reconcile(db)
             return partial(go_on, whole)
 

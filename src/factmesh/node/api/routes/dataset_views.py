@@ -83,7 +83,7 @@ async def purge_records(call: Call, op: api.PurgeRecords) -> api.RecordPurge:
 
     def plan(db: sqlite3.Connection) -> tuple[Purge, list[str]]:
         ended = check_holds(db, cids, named=[op.record] if op.record else [])
-        planned = purging.plan(db, site.id, cids, held=held_content(db))
+        planned = purging.plan(db, site.keyring.identity, cids, held=held_content(db))
         kept = (
             f"A partner's {cid} is derived from it, and stays on hold." for cid in planned.on_hold
         )

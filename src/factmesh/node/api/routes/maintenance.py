@@ -70,7 +70,7 @@ async def purge(call: Call, op: api.PurgeAssertions) -> api.Purge:
 
     def plan(db: sqlite3.Connection) -> api.Purge:
         versions, held = op.with_earlier_versions, held_content(db)
-        planned = purging.plan(db, site.id, op.cids, versions=versions, held=held)
+        planned = purging.plan(db, site.keyring.identity, op.cids, versions=versions, held=held)
         check_holds(db, planned.purged, named=op.cids)
         return planned
 
