@@ -208,3 +208,15 @@ def test_a_view_of_chosen_rows_is_as_its_preview_and_forgets_a_purged_one(site, 
         site.client.purge_records(name, key=key)
         assert [one.rows for one in site.client.views() if one.name == view] == [left]
     assert cells(site.client, view) == []
+
+
+def test_a_corrected_cell_meets_constraints_that_are_written_as_the_file_is(site, name):
+    day = {"type": "date", "format": "%Y-%d-%m", "constraints": {"maximum": "2027-01-06"}}
+    ok = {"type": "boolean", "trueValues": ["y"], "constraints": {"enum": ["y"]}}
+    schema = {"fields": [{"name": "day", **day}, {"name": "ok", **ok}]}
+    sync(site, name, "id,day,ok\n1,2027-01-01,\n", schema=schema, key="id")
+    for column, value in (("ok", "true"), ("day", "2027-05-12")):
+        correct(site.client, name, page(site.client, name).rows[0], column, value)
+    assert whole(site, name) == "id,day,ok\n1,2027-05-12,true\n"
+    with pytest.raises(Refused, match="maximum"):
+        correct(site.client, name, page(site.client, name).rows[0], "day", "2027-12-05")

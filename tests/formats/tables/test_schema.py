@@ -13,7 +13,16 @@ def schema(*fields, **members):
     return read_schema(json.dumps({"fields": fields, **members}).encode())
 
 
-@pytest.mark.parametrize("field", [{}, {"name": "a", "categories": 1}, {"name": "a", "type": []}])
+@pytest.mark.parametrize(
+    "field",
+    [
+        {},
+        {"name": "a", "categories": 1},
+        {"name": "a", "type": []},
+        {"name": "a", "categories": ["x"], "constraints": {"enum": ["x", "y"]}},
+        {"name": "a", "decimalChar": ",", "groupChar": ","},
+    ],
+)
 def test_a_malformed_field_is_refused(field):
     with pytest.raises(Refused, match="not a Frictionless Table Schema"):
         schema(field)
@@ -48,6 +57,23 @@ def test_a_date_is_read_by_its_pattern_or_as_iso():
         ({"type": "boolean", "trueValues": ["y"]}, {"enum": ["y"]}, "y", "false"),
         ({"type": "string", "categories": ["a", "b"]}, {}, "a", "c"),
         ({"type": "integer", "categories": [{"value": 1, "label": "a"}]}, {}, "1", "2"),
+        ({"type": "time"}, {"minimum": "10:00:00Z"}, "09:30:00-02:00", "10:30:00+02:00"),
+        ({"type": "time"}, {"maximum": "10:00:00"}, "10:00:00.000", "10:00:00.0000001"),
+        ({"type": "date", "format": "any"}, {"minimum": "2 Jan 2027"}, "2027-01-02", "1 Jan 2027"),
+        ({"type": "number", "decimalChar": ","}, {"minimum": "1,5"}, "1,50", "1,49"),
+        ({"type": "integer", "groupChar": "."}, {"maximum": "1.000"}, "1000", "1001"),
+        ({"type": "number", "bareNumber": False}, {"enum": ["$5"]}, "$5.00", "$6"),
+        (
+            {"type": "array"},
+            {"enum": [[1, {"a": 2, "b": None}]]},
+            '[1.0,{""b"":null,""a"":2}]',
+            "[1",
+        ),
+        ({}, {"enum": [1, "none yet"]}, "1", "2"),
+        ({"type": "string"}, {"pattern": r"\p{Lu}\p{Ll}+"}, "Émile", "émile"),
+        ({"type": "string"}, {"pattern": "[a-z-[aeiou]]+"}, "bcd", "a]"),
+        ({"type": "string"}, {"pattern": r"^\i\c*$"}, "a-1", "1-a"),
+        ({"type": "string"}, {"pattern": "[a[]+"}, "a[", "b"),
     ],
 )
 def test_constraints_compare_values(field, limits, good, bad):
@@ -70,8 +96,27 @@ def test_missing_values_may_have_labels_and_a_unique_key_is_a_unique_column():
         ({"type": "object", "constraints": {"jsonSchema": {}}}, {}),
         ({"type": "array", "constraints": {"maxLength": 2}}, {}),
         ({"type": "duration", "constraints": {"maximum": "P9D"}}, {}),
+        ({"type": "string", "constraints": {"minimum": "5"}}, {}),
+        ({"type": "list", "constraints": {"enum": [["a", "b"]]}}, {}),
+        ({"type": "integer", "constraints": {"minimun": 5}}, {}),
     ],
 )
 def test_a_constraint_that_cannot_be_checked_is_refused(field, members):
     with pytest.raises(Refused, match="cannot check"):
         schema({"name": "a", **field}, {"name": "b"}, **members)
+
+
+def test_a_bound_without_a_zone_is_in_the_zone_of_the_cells():
+    field = {"type": "datetime", "constraints": {"maximum": "2027-01-01T10:00:00"}}
+    cells = "2027-01-01 09:00", "2027-01-01 11:00"
+    good, bad = column(*cells, field=field, zone="America/New_York")[1]
+    assert (good, "maximum" in bad) == ("2027-01-01T09:00:00-05:00", True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "bound", "cell"),
+    [("time", "noon", "23:00"), ("yearmonth", "x", "2027-03"), ("any", 5, "1a")],
+)
+def test_a_bound_of_another_type_is_not_compared_as_text(kind, bound, cell):
+    field = {"type": kind, "constraints": {"maximum": bound}}
+    assert "not of the column's type" in column(cell, field=field)[1][0]

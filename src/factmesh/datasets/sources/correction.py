@@ -13,8 +13,9 @@ from factmesh.datasets.rows import TableRecords
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import BadRequest, Conflict, Refused, excerpt
 from factmesh.exchange.workers.process import Worker
-from factmesh.formats.tables import Field, Schema
+from factmesh.formats.tables import Field, ReadOptions, Schema
 from factmesh.formats.tables.cells import CellReader
+from factmesh.formats.tables.dates import find_zone
 from factmesh.formats.tables.survey import ColumnSurvey
 from factmesh.store import Log
 from factmesh.store.datasets import DatasetMember
@@ -62,7 +63,8 @@ class Correction(NamedTuple):
         if maker.description.properties != tuple(sorted(held.version.properties)):
             raise Conflict("The domain's context has changed. Sync the whole table once.")
         row = list(reading.row_reader(sync.domain, stored)(old))
-        row[index] = cell = _cell(fields[index], self.value)
+        options = msgspec.convert(held.version.reading.get("table", {}), ReadOptions)
+        row[index] = cell = _cell(fields[index], self.value, options)
         if cell and index in maker.unique and table.others_have(position, index, cell):
             raise Refused(f"{excerpt(self.column)!r} must be unique, and another row has that.")
         (new,) = maker.records([0], [[one] for one in row])
@@ -124,7 +126,7 @@ def _settled(field: Field, value: str) -> Field:
     return replace(field, type="string" if found.is_text else found.type)
 
 
-def _cell(field: Field, value: str) -> str | None:
+def _cell(field: Field, value: str, options: ReadOptions) -> str | None:
     """A typed value must be written as it is stored, since `1,234` or `02/03` would be a guess."""
     if not field.is_text and (value := value.strip()):
         bare = Field(field.name, field.type, field.float_number)
@@ -137,13 +139,6 @@ def _cell(field: Field, value: str) -> str | None:
                 f"{excerpt(value)!r} does not fit the column {excerpt(field.name)!r}. "
                 f"Write it like {_EXAMPLES[field.type]}."
             )
-    checked = Field(
-        field.name,
-        field.type,
-        field.float_number,
-        format=field.format,
-        constraints=field.constraints,
-    )
-    # This only checks the constraints. A format such as %Y-%d-%m would swap the day and the month.
-    CellReader(checked, frozenset([""]), ".", None, None).read(value)
+    zone = find_zone(options.zone) if options.zone else None
+    CellReader(field, frozenset(), ".", options.date_order, zone).check(value or None, value)
     return value or None

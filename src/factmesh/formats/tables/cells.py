@@ -1,18 +1,17 @@
 """Converting a column's cells to the lexical forms of its type."""
 
-import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from decimal import Decimal
-from typing import Any
 
 from factmesh.errors import Refused, excerpt
+from factmesh.formats.tables.constraints import ConstraintCheck
 from factmesh.formats.tables.dates import WrittenTime, placed, read_clock, read_date
 from factmesh.formats.tables.numbers import read_number, split_unit
 from factmesh.formats.tables.options import DateOrder
-from factmesh.formats.tables.schema import Constraints, Field
+from factmesh.formats.tables.schema import Field
 from factmesh.formats.tables.survey import INFINITY, ISO_DATE, MISSING
 
 _WHOLE = "-?(?:0|[1-9][0-9]*+)"
@@ -35,12 +34,6 @@ _NOUNS = {
     "time": "a time of day",
     "yearmonth": "a year and month",
 }
-_BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusive_minimum": operator.gt,
-    "exclusive_maximum": operator.lt,
-}
 
 
 class CellReader:
@@ -59,6 +52,7 @@ class CellReader:
         self._mark = field.decimal_char or mark
         self._order, self._zone = order, zone
         self._pattern = field.format if "%" in (field.format or "") else None
+        self._constraints = field.constraints and ConstraintCheck(field, self._lexical)
         is_plain = not (
             field.constraints or self._pattern or field.true_values or field.false_values
         )
@@ -111,9 +105,14 @@ class CellReader:
     def read(self, cell: str) -> str | None:
         """One cell's lexical form, or None if it is missing."""
         value = None if cell in self._missing else cell if self.field.is_text else self._typed(cell)
-        if (constraints := self.field.constraints) and (breach := self._breach(value, constraints)):
-            raise Refused(f"{self._about(cell)} breaks the schema's constraint {breach}.")
+        if self._constraints:
+            self.check(value, cell)
         return value
+
+    def check(self, value: str | None, cell: str) -> None:
+        """Refuse a lexical form that breaks a constraint. `cell` is how it was written."""
+        if self._constraints and (breach := self._constraints.breach(value)):
+            raise Refused(f"{self._about(cell)} breaks the schema's constraint {breach}.")
 
     def _about(self, cell: str) -> str:
         return f"{excerpt(cell)!r} in the column {excerpt(self.field.name)!r}"
@@ -180,45 +179,3 @@ class CellReader:
             return text
         whole, _, fraction = text.partition(".")
         return None if fraction.strip("0") else whole
-
-    def _breach(self, value: str | None, limits: Constraints) -> str | None:
-        """The constraint that a value breaks, if any."""
-        if value is None:
-            return "required" if limits.required else None
-        if limits.pattern and not re.fullmatch(limits.pattern, value):
-            return f"pattern {excerpt(limits.pattern)!r}"
-        if len(value) < (limits.min_length or 0):
-            return f"minLength {limits.min_length}"
-        if limits.max_length is not None and len(value) > limits.max_length:
-            return f"maxLength {limits.max_length}"
-        own = self._comparable(value)
-        if limits.enum is not None and own not in map(self._limit, limits.enum):
-            return "enum"
-        holds: Callable[[Any, Any], bool]
-        for name, holds in _BOUNDS.items():
-            bound = getattr(limits, name)
-            if bound is not None and not holds(own, self._limit(bound)):
-                return f"{name.replace('_m', 'M')} {bound}"
-        return None
-
-    def _limit(self, value: Any) -> Any:
-        """A constraint's value, which may be written as the column's cells are."""
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        if self._pattern or self.field.type in ("boolean", "time"):
-            text = text if self.field.is_text else self._lexical(text) or text
-        return self._comparable(text)
-
-    def _comparable(self, text: str) -> Any:
-        try:
-            if self.field.is_numeric or self.field.type == "year":
-                if (number := Decimal(text)).is_nan():
-                    raise ValueError
-                return number
-            if self.field.type in ("date", "datetime"):
-                instant = datetime.fromisoformat(text)
-                return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
-        except (ArithmeticError, ValueError):
-            raise Refused(
-                f"The schema's {self._about(text)} is not of the column's type."
-            ) from None
-        return text

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -10,6 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from factmesh.errors import Refused, excerpt
+from factmesh.formats import regex
+from factmesh.formats.tables.numbers import read_number, split_unit
 
 XSD = "http://www.w3.org/2001/XMLSchema#"
 _DATATYPES = {
@@ -23,11 +27,9 @@ _DATATYPES = {
     "yearmonth": "gYearMonth",
 }
 _OTHER_MARK: dict[str | None, Literal[".", ","]] = {",": ".", ".": ","}
-_UNCHECKED = {
-    "duration": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
-    **dict.fromkeys(("array", "object", "list"), ("minLength", "maxLength")),
-}
-"""The constraints that do not apply to a cell's text, by the types that are kept as text."""
+JSON_TYPES = ("object", "array", "geojson")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
+_LENGTHS = ("minLength", "maxLength")
 FieldType = Literal[
     "string", "integer", "number", "boolean", "date", "datetime", "time", "year", "yearmonth",
     "duration", "object", "array", "list", "geopoint", "geojson", "any",
@@ -98,6 +100,15 @@ class Schema(Struct, frozen=True, omit_defaults=True, rename="camel"):
         return (self.primary_key,) if isinstance(self.primary_key, str) else self.primary_key
 
 
+@lru_cache(256)
+def compiled_pattern(pattern: str) -> re.Pattern[str]:
+    """A `pattern` constraint, in XML Schema's syntax or else in Python's."""
+    try:
+        return regex.compiled(pattern)
+    except ValueError:
+        return re.compile(pattern)
+
+
 class _Labelled(Struct, frozen=True):
     value: str | int
 
@@ -123,21 +134,72 @@ def _values(listed: Any) -> tuple[str, ...] | None:
 def _simplified(given: dict[str, Any], unique_keys: tuple[tuple[str, ...], ...]) -> Field:
     """A field in which each thing that the standard can say in two ways is said in one."""
     field = msgspec.convert(given | {"missingValues": _values(given.get("missingValues"))}, Field)
-    limits = field.constraints or Constraints()
-    limits = replace(
-        limits,
-        unique=limits.unique or (field.name,) in unique_keys,
-        enum=_values(given.get("categories")) if limits.enum is None else limits.enum,
-    )
-    return replace(
+    field = replace(
         field,
         format=field.format and field.format.removeprefix("fmt:"),
         decimal_char=field.decimal_char or _OTHER_MARK.get(field.group_char),
-        constraints=None if limits == Constraints() else limits,
+    )
+    if field.group_char and field.group_char == field.decimal_char:
+        raise ValueError(f"{excerpt(field.name)!r} has one mark as decimalChar and groupChar")
+    limits = _with_plain_numbers(field, field.constraints or Constraints())
+    categories = _values(given.get("categories"))
+    if categories is not None and not set(map(str, limits.enum or ())) <= set(categories):
+        raise ValueError(f"the enum of {excerpt(field.name)!r} goes beyond its categories")
+    limits = replace(
+        limits,
+        unique=limits.unique or (field.name,) in unique_keys,
+        enum=categories if limits.enum is None else limits.enum,
+    )
+    return replace(field, constraints=None if limits == Constraints() else limits)
+
+
+def _with_plain_numbers(field: Field, limits: Constraints) -> Constraints:
+    """The constraints, with each number that is written as the cells are made a JSON number.
+
+    A later file may have other marks, so the values must not depend on them.
+    """
+    if not field.is_numeric:
+        return limits
+    return replace(
+        limits,
+        enum=limits.enum and tuple(_plain_number(field, one) for one in limits.enum),
+        minimum=_plain_number(field, limits.minimum),
+        maximum=_plain_number(field, limits.maximum),
+        exclusive_minimum=_plain_number(field, limits.exclusive_minimum),
+        exclusive_maximum=_plain_number(field, limits.exclusive_maximum),
     )
 
 
-def _unchecked(given: _GivenSchema) -> Iterator[str]:
+def _plain_number(field: Field, given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    bare = given if field.bare_number else (split_unit(given) or [given])[0]
+    if bare == given and "," not in given and (field.group_char or ",") not in given:
+        return given
+    mark = field.decimal_char or "."
+    number = read_number(bare, mark) or read_number(bare.replace(field.group_char or "", ""), mark)
+    if not number:
+        return given
+    if not (number.fraction or number.exponent):
+        return int(str(number))
+    value = float(text := str(number))
+    return value if Decimal(str(value)) == Decimal(text) else text
+
+
+def _checked(field: Field) -> set[str]:
+    """The names of the constraints that can be checked on a column."""
+    names = {"required", "unique", "pattern"}
+    if field.type == "any" or not field.is_text:
+        names.update(_BOUNDS)
+    if field.type not in (*JSON_TYPES, "list"):
+        names.update(_LENGTHS)
+    listed = (field.constraints and field.constraints.enum) or ()
+    if field.type not in ("list", "geopoint") or all(isinstance(one, str) for one in listed):
+        names.add("enum")
+    return names
+
+
+def _unchecked(given: _GivenSchema, fields: tuple[Field, ...]) -> Iterator[str]:
     """Yield the constraints that would have no effect, or a wrong one."""
     if given.foreign_keys:
         yield "foreignKeys"
@@ -146,10 +208,10 @@ def _unchecked(given: _GivenSchema) -> Iterator[str]:
         is_primary = set(key) == set(Schema((), given.primary_key).key)
         if not (is_primary or (len(key) == 1 and key[0] in names)):
             yield f"the unique key {excerpt(', '.join(key))!r}"
-    for field in given.fields:
-        unchecked = ("jsonSchema", *_UNCHECKED.get(field.get("type", ""), ()))
-        for name in filter((field.get("constraints") or {}).__contains__, unchecked):
-            yield f"{name} in the column {excerpt(field['name'])!r}"
+    for written, field in zip(given.fields, fields, strict=True):
+        for name, value in (written.get("constraints") or {}).items():
+            if value is not None and name not in _checked(field):
+                yield f"{excerpt(name)} in the column {excerpt(field.name)!r}"
 
 
 def read_schema(data: bytes) -> Schema:
@@ -159,10 +221,10 @@ def read_schema(data: bytes) -> Schema:
         fields = tuple(_simplified(field, given.unique_keys) for field in given.fields)
         schema = Schema(fields, given.primary_key, _values(given.missing_values))
         for field in schema.fields:
-            re.compile((field.constraints and field.constraints.pattern) or "")
-    except (ValueError, re.error) as error:
+            compiled_pattern((field.constraints and field.constraints.pattern) or "")
+    except (ValueError, OverflowError, RecursionError, re.error) as error:
         raise Refused(f"It is not a Frictionless Table Schema: {error}.") from None
-    if unchecked := next(_unchecked(given), None):
+    if unchecked := next(_unchecked(given, fields), None):
         raise Refused(f"factmesh cannot check {unchecked}. Remove that from the schema.")
     for name, count in Counter(schema.names).items():
         if count > 1:
