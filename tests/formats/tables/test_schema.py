@@ -120,3 +120,29 @@ def test_a_bound_without_a_zone_is_in_the_zone_of_the_cells():
 def test_a_bound_of_another_type_is_not_compared_as_text(kind, bound, cell):
     field = {"type": kind, "constraints": {"maximum": bound}}
     assert "not of the column's type" in column(cell, field=field)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("format", "cell", "value"),
+    [
+        ("%d/%m/%Y %H:%M %Z", "02/01/2027 10:00 UTC", "2027-01-02T10:00:00Z"),
+        ("%d/%m/%Y %H:%M %Z", "02/01/2027 10:00 EST", "2027-01-02T10:00:00-05:00"),
+        ("%Y-%m-%dT%H:%M:%SZ", "2027-01-02T10:00:00Z", "2027-01-02T10:00:00Z"),
+        ("%d %b %Y %H:%M GMT", "02 Jan 2027 10:00 GMT", "2027-01-02T10:00:00Z"),
+        ("%e.%-m.%Y %T", "2.1.2027 10:00:00", "2027-01-02T10:00:00+01:00"),
+        ("default", "1890-01-02 10:00", "1890-01-02T09:06:32Z"),
+    ],
+)
+def test_a_time_keeps_the_zone_that_it_names(format, cell, value):
+    field = {"type": "datetime", "format": format}
+    assert column(cell, field=field, zone="Europe/Berlin")[1] == [value]
+
+
+def test_every_offset_is_one_that_xsd_allows():
+    cells = [f"2027-01-02T20:00:00+{offset}" for offset in ("14:00", "15:00", "05:99")]
+    (kept,), (moved,), (bad,) = (column(cell, field={"type": "datetime"})[1] for cell in cells)
+    assert (kept, moved, "is not a date" in bad) == (cells[0], "2027-01-02T05:00:00Z", True)
+
+
+def test_a_year_may_be_before_the_common_era():
+    assert column("-0044", "2027", field={"type": "year"}) == ("gYear", ["-0044", "2027"])

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime, tzinfo
 from decimal import Decimal
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.constraints import ConstraintCheck
-from factmesh.formats.tables.dates import WrittenTime, placed, read_clock, read_date
+from factmesh.formats.tables.date_patterns import DatePattern
+from factmesh.formats.tables.dates import read_clock, read_date
 from factmesh.formats.tables.numbers import read_number, split_unit
 from factmesh.formats.tables.options import DateOrder
 from factmesh.formats.tables.schema import Field
@@ -22,9 +22,9 @@ _LEXICAL = {
     "date": ISO_DATE,
     "datetime": (
         rf"{ISO_DATE}T[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:\.[0-9]++)?"
-        "(?:Z|(?!.00:00)[+-][0-9]{2}:[0-9]{2})?"
+        "(?:Z|(?!.00:00)[+-](?:(?:0[0-9]|1[0-3]):[0-5][0-9]|14:00))?"
     ),
-    "year": "[0-9]{4}",
+    "year": "-?[0-9]{4}",
     "yearmonth": "[0-9]{4}-(?:0[1-9]|1[0-2])",
 }
 _NOUNS = {
@@ -51,7 +51,7 @@ class CellReader:
         self._missing = missing
         self._mark = field.decimal_char or mark
         self._order, self._zone = order, zone
-        self._pattern = field.format if "%" in (field.format or "") else None
+        self._pattern = DatePattern(field.format) if field.format and "%" in field.format else None
         self._constraints = field.constraints and ConstraintCheck(field, self._lexical)
         is_plain = not (
             field.constraints or self._pattern or field.true_values or field.false_values
@@ -139,26 +139,18 @@ class CellReader:
             return "false" if is_false else None
         if field.type in ("year", "yearmonth"):
             return cell if re.fullmatch(_LEXICAL[field.type], cell) else None
-        moment = self._by_pattern(cell)
+        zone = self._zone if field.type == "datetime" else None
+        zoned = field.type != "date"
+        moment = self._pattern.read(cell, zone, zoned=zoned) if self._pattern else None
         if field.type == "time":
             return str(moment)[11:] if moment else read_clock(cell)
         if self._pattern and not (moment or re.match(ISO_DATE, cell)):
             return None  # Workbooks and `get` write ISO 8601. Any other reading would be a guess.
-        zone = self._zone if field.type == "datetime" else None
         if not (moment := moment or read_date(cell, self._order, zone)):
             return None
         if field.type == "datetime":
             return str(moment)
         return str(moment)[:10] if str(moment)[11:].strip("0:.") in ("", "Z") else None
-
-    def _by_pattern(self, cell: str) -> WrittenTime | None:
-        with suppress(ValueError, re.error):
-            if self._pattern:
-                value = datetime.strptime(cell, self._pattern)  # noqa: DTZ007
-                if not value.tzinfo and self.field.type == "datetime":
-                    value = placed(value, "", self._zone)
-                return WrittenTime(value, True, f"{value.microsecond:06}".rstrip("0"))
-        return None
 
     def _number(self, cell: str) -> str | None:
         field = self.field

@@ -32,6 +32,7 @@ _HOURS = {
     "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4,
 }  # fmt: skip
 _SEVERAL_ZONES = ("CST", "IST", "BST", "AST", "ADT")
+_LARGEST_OFFSET = timedelta(hours=14)
 _CENTURY_PIVOT = 69  # As in POSIX: 69 is 1969, and 68 is 2068.
 
 
@@ -48,8 +49,11 @@ class WrittenTime(NamedTuple):
         return times.of(self.value if self.value.tzinfo else self.value.replace(tzinfo=UTC))
 
     def __str__(self) -> str:
-        """The lexical form of an `xsd:dateTime`."""
-        text = self.value.isoformat(timespec="seconds")
+        """The lexical form of an `xsd:dateTime`. It is in UTC if XSD cannot write the offset."""
+        value, shift = self.value, self.value.utcoffset()
+        if shift and (shift.seconds % 60 or abs(shift) > _LARGEST_OFFSET):
+            value = value.astimezone(UTC)
+        text = value.isoformat(timespec="seconds")
         offset = text[19:].replace("+00:00", "Z")
         return f"{text[:19]}{self.fraction and '.'}{self.fraction}{offset}"
 
