@@ -146,3 +146,45 @@ def test_every_offset_is_one_that_xsd_allows():
 
 def test_a_year_may_be_before_the_common_era():
     assert column("-0044", "2027", field={"type": "year"}) == ("gYear", ["-0044", "2027"])
+
+
+def test_a_number_that_is_not_bare_loses_its_currency_or_unit():
+    field = {"type": "number", "bareNumber": False, "groupChar": ","}
+    values = {
+        "EUR 95": "95", "95EUR": "95", "R$ 5.5": "5.5", "-₹1,00,000": "-100000", "($5)": "-5",
+        "Rs. 5": "5", "12 km/h": "12", "USD-3": "-3", "1e3": "1000", "5.": "5",
+    }  # fmt: skip
+    assert column(*values, field=field)[1] == list(values.values())
+    for cell in ("<0.05", "W-1", "1 to 2", "5-6", "15k"):
+        assert "is not a number" in column(cell, field=field)[1][0]
+    assert "is not a number" in column("EUR 95", number=("v",))[1][0]
+
+
+def test_an_ambiguous_amount_is_shown_in_both_readings():
+    with pytest.raises(Refused, match=r"may be 1234 \(--decimal \.\) or 1\.234 "):
+        column("$1,234", field={"type": "number", "bareNumber": False})
+
+
+def test_whole_numbers_that_points_group_are_not_ambiguous():
+    assert column("1.234", field={"type": "integer", "groupChar": "."})[1] == ["1234"]
+
+
+def test_the_advice_on_leading_zeros_and_infinity_works():
+    assert "--number" in column("07", field={"type": "integer"})[1][0]
+    assert column("07", field={"type": "integer"}, number=("v",)) == ("integer", ["7"])
+    assert "floatNumber" in column("INF", field={"type": "number"})[1][0]
+    assert column("INF", field={"type": "number", "floatNumber": True}) == ("double", ["INF"])
+
+
+def test_listed_missing_values_replace_the_usual_ones():
+    field = {"type": "number", "missingValues": ["-99"]}
+    *found, bad = column("1", "-99", " -99", "", "NaN", "NA", field=field)[1]
+    assert (found, "is not a number" in bad) == (["1", None, None, None, None], True)
+    assert column("1", "NA", field=field, na=("NA",))[1] == ["1", None]
+
+
+def test_a_boolean_has_the_spellings_that_its_schema_lists():
+    assert column("1", field={"type": "boolean", "falseValues": ["1"]})[1] == ["false"]
+    ticks = {"type": "boolean", "trueValues": ["x"], "falseValues": [""]}
+    assert column("x", "", field=ticks)[1] == ["true", None]
+    assert column("x", "", field=ticks | {"missingValues": []})[1] == ["true", "false"]

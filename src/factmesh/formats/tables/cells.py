@@ -9,7 +9,7 @@ from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.constraints import ConstraintCheck
 from factmesh.formats.tables.date_patterns import DatePattern
 from factmesh.formats.tables.dates import read_clock, read_date
-from factmesh.formats.tables.numbers import read_number, split_unit
+from factmesh.formats.tables.numbers import Number, read_number, split_unit, without_words
 from factmesh.formats.tables.options import DateOrder
 from factmesh.formats.tables.schema import Field
 from factmesh.formats.tables.survey import INFINITY, ISO_DATE, MISSING
@@ -37,7 +37,11 @@ _NOUNS = {
 
 
 class CellReader:
-    """Reads the cells of one column. Each distinct cell of a batch is read at most once."""
+    """Reads the cells of one column. Each distinct cell of a batch is read at most once.
+
+    With `only_missing`, cells such as NA are missing only if `missing` has them. With `any_words`,
+    a number that need not be bare may have other words around it than the usual units.
+    """
 
     def __init__(
         self,
@@ -46,9 +50,13 @@ class CellReader:
         mark: str,
         order: DateOrder | None,
         zone: tzinfo | None,
+        *,
+        only_missing: bool = False,
+        any_words: bool = False,
     ) -> None:
         self.field = field
         self._missing = missing
+        self._only_missing, self._any_words = only_missing, any_words
         self._mark = field.decimal_char or mark
         self._order, self._zone = order, zone
         self._pattern = DatePattern(field.format) if field.format and "%" in field.format else None
@@ -69,7 +77,7 @@ class CellReader:
             ready = self._already_lexical(cells)
         values: dict[str, str | None] = dict.fromkeys(self._missing)
         if ready is None and self._all_lexical:  # Perhaps only cells such as NA are in the way.
-            values |= dict.fromkeys(filter(MISSING.fullmatch, set(cells)))
+            values |= dict.fromkeys(filter(self._is_gap, set(cells)))
             ready = self._already_lexical(list(map(dict.fromkeys(values, "").get, cells, cells)))
         if ready is not None:
             return list(map(values.get, cells, ready)), {}
@@ -117,12 +125,25 @@ class CellReader:
     def _about(self, cell: str) -> str:
         return f"{excerpt(cell)!r} in the column {excerpt(self.field.name)!r}"
 
+    def _is_gap(self, cell: str) -> bool:
+        """Whether a cell such as NA is missing, though it is not listed as that."""
+        if self._only_missing:
+            return self.field.type == "number" and cell.lower() == "nan"
+        return bool(MISSING.fullmatch(cell))
+
     def _typed(self, cell: str) -> str | None:
         bare, kind = cell.strip(), self.field.type
+        if bare in self._missing:
+            return None
         if value := self._lexical(bare):
             return value
-        if not bare or MISSING.fullmatch(bare):
+        if not bare or self._is_gap(bare):
             return None
+        if kind == "number" and INFINITY.fullmatch(bare):
+            raise Refused(
+                f"{self._about(cell)} is not an exact decimal, which is the column's type. Call it "
+                'missing with --na, or give a dataset\'s field "floatNumber": true in --schema.'
+            )
         raise Refused(
             f"{self._about(cell)} is not {_NOUNS.get(kind, f'a {kind}')}, which is the column's "
             "type. Fix the cell, call it missing with --na, or keep the column as text with --text."
@@ -133,10 +154,7 @@ class CellReader:
         if field.is_numeric:
             return self._number(cell)
         if field.type == "boolean":
-            if cell in (field.true_values or ("1",)) or cell.lower() == "true":
-                return "true"
-            is_false = cell in (field.false_values or ("0",)) or cell.lower() == "false"
-            return "false" if is_false else None
+            return self._boolean(cell)
         if field.type in ("year", "yearmonth"):
             return cell if re.fullmatch(_LEXICAL[field.type], cell) else None
         zone = self._zone if field.type == "datetime" else None
@@ -152,17 +170,32 @@ class CellReader:
             return str(moment)
         return str(moment)[:10] if str(moment)[11:].strip("0:.") in ("", "Z") else None
 
+    def _boolean(self, cell: str) -> str | None:
+        true, false = self.field.true_values, self.field.false_values
+        if cell in (true or ()):
+            return "true"
+        if cell in (false or ()):
+            return "false"
+        if cell.lower() in ("true", "false"):  # Workbooks and `get` write these.
+            return cell.lower()
+        return (
+            "true" if cell == "1" and not true else "false" if cell == "0" and not false else None
+        )
+
     def _number(self, cell: str) -> str | None:
         field = self.field
         if field.float_number and INFINITY.fullmatch(cell):
             return "-INF" if cell[0] == "-" else "INF"
         bare = cell if field.bare_number else (split_unit(cell) or [cell])[0]
-        if not (number := read_number(bare.replace(field.group_char or "\0", ""), self._mark)):
+        number = self._digits(bare)
+        if not number and self._any_words and not field.bare_number:
+            number = self._digits(without_words(cell))
+        if not number:
             return None
         if number.is_padded and field.bare_number:
             raise Refused(
                 f"{self._about(cell)} would lose its leading zero as a number, which is the "
-                "column's type. Keep the column as text."
+                "column's type. Keep the column as text, or allow that with --number."
             )
         text = str(number._replace(whole=number.whole.lstrip("0") or "0"))
         if number.exponent and not field.float_number:
@@ -171,3 +204,9 @@ class CellReader:
             return text
         whole, _, fraction = text.partition(".")
         return None if fraction.strip("0") else whole
+
+    def _digits(self, cell: str) -> Number | None:
+        text = cell.replace(self.field.group_char or "\0", "")
+        if self.field.type == "number" and text[:-1].lstrip("+-").isdigit():
+            text = text.removesuffix(self._mark)
+        return read_number(text, self._mark)

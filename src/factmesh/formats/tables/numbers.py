@@ -10,6 +10,14 @@ _WITH_UNIT = re.compile(
     r"(-?)([$€£¥]) ?(.{1,40})|(.{0,40}[0-9])"
     r"(\s?(?:[%‰$€£¥]|°[CF]?|[kcmµ]?[mglVW]|hPa|pp[mb])|\s[^\W\d][^\s0-9]{0,7})"
 )
+_SIGNS = "$\u00a2-\u00a5\u058f\u09f3\u0e3f\u17db\u20a0-\u20c0"
+_LETTER = r"[^\W\d_]"
+_WITH_WORDS = re.compile(
+    rf"([+-]?)(?:{_LETTER}{{0,3}}[{_SIGNS}] ?|[A-Z]{{3}}|{_LETTER}{{1,12}}\.?\s)?"
+    rf"([+-]?[.,]?[0-9](?:[0-9.,{_SPACES}]{{0,60}}[0-9])?)"
+    r"(?![kKMB]$|[bm]n$)"  # 5k is not 5.
+    rf"(?:\s?(?:{_LETTER}|[%‰°{_SIGNS}])\D{{0,24}})?"
+)
 
 
 def _form(mark: str, groupers: str) -> re.Pattern[str]:
@@ -72,3 +80,9 @@ def split_unit(cell: str) -> tuple[str, str] | None:
     sign, currency, amount, number, unit = match.groups("")
     bare = sign + amount + number
     return (bare, currency + unit.strip()) if is_number(bare) else None
+
+
+def without_words(cell: str) -> str:
+    """The number in a cell such as EUR 95, (R$ 5) or 12 km/h. Any other cell is returned whole."""
+    match = _WITH_WORDS.fullmatch(_signed(cell))
+    return match[1] + match[2] if match else cell

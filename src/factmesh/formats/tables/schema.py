@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import regex
-from factmesh.formats.tables.numbers import read_number, split_unit
+from factmesh.formats.tables.numbers import read_number, without_words
 
 XSD = "http://www.w3.org/2001/XMLSchema#"
 _DATATYPES = {
@@ -173,7 +173,7 @@ def _with_plain_numbers(field: Field, limits: Constraints) -> Constraints:
 def _plain_number(field: Field, given: Any) -> Any:
     if not isinstance(given, str):
         return given
-    bare = given if field.bare_number else (split_unit(given) or [given])[0]
+    bare = given if field.bare_number else without_words(given)
     if bare == given and "," not in given and (field.group_char or ",") not in given:
         return given
     mark = field.decimal_char or "."

@@ -213,8 +213,9 @@ def find_decimal(columns: Iterable[ColumnSurvey], separator: str, numeric: set[s
     other = _first(columns, *(_COMMA if "." in cell and "," not in cell else _POINT))
     beside = f" beside {excerpt(other[1])} on line {other[0]}" if other else ""
     # A mark is offered only if it leaves no cell of these columns unreadable.
+    bare = (split_unit(cell) or [cell])[0]
     readings = " or ".join(
-        f"{read_number(cell, mark)} (--decimal {mark})"
+        f"{read_number(bare, mark)} (--decimal {mark})"
         for mark, unreadable in ((".", _COMMA), (",", _POINT))
         if not _first(columns, *unreadable)
     )

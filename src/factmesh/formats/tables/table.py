@@ -165,13 +165,31 @@ class Table:
         if self._has_points:
             field = _unmarked(field)
         missing, order = self.missing(field.name), self.options.date_order
-        return CellReader(field, missing, self.decimal or ".", order, self.zone if zoned else None)
+        return CellReader(
+            field,
+            missing,
+            self.decimal or ".",
+            order,
+            self.zone if zoned else None,
+            only_missing=self._listed_missing(field.name) is not None,
+            any_words=field.name in self._with_words,
+        )
+
+    @cached_property
+    def _with_words(self) -> set[str]:
+        """The columns of which the known schema says that their numbers need not be bare."""
+        return {field.name for field in self._known.fields if not field.bare_number}
 
     def missing(self, name: str) -> frozenset[str]:
         """The cells that mean a missing value in a column, whatever its type."""
+        listed, field = self._listed_missing(name), self._given.get(name, Field(name))
+        spellings = (*(field.true_values or ()), *(field.false_values or ()))
+        is_blank_a_value = listed is not None and field.type == "boolean" and "" in spellings
+        return frozenset((*self.options.na, *(listed or ()), *[""] * (not is_blank_a_value)))
+
+    def _listed_missing(self, name: str) -> tuple[str, ...] | None:
         own = self._given[name].missing_values if name in self._given else None
-        listed = self._known.missing_values if own is None else own
-        return frozenset(("", *self.options.na, *(listed or ())))
+        return self._known.missing_values if own is None else own
 
     def distinct(self, *indexes: int) -> Iterator[tuple[int, int, str]]:
         """Yield the column, line and text of these columns' cells, less gaps and most repeats."""
@@ -200,6 +218,8 @@ class Table:
         for name in options.number:
             if name not in fields or not fields[name].is_numeric:
                 fields[name] = Field(name, "number", bare_number=False)
+            elif self._source.text:
+                fields[name] = replace(fields[name], bare_number=False)
         return {name: field for name, field in fields.items() if name in names}
 
     def _is_text(self, name: str) -> bool:
@@ -280,8 +300,9 @@ class Table:
         separator = self.records.separator
         pairs = zip(self.surveys, fields, strict=True)
         marks = {one: field.decimal_char or mark for one, field in pairs if field.is_numeric}
+        grouped = {field.name for field in fields if field.type == "integer" and field.group_char}
         self._has_points = overrides_comma(
-            (one for one in marks if marks[one] == ","), separator, mark
+            (one for one in marks if marks[one] == "," and one.name not in grouped), separator, mark
         )
         certain = {name for name, field in self._given.items() if field.is_numeric}
         found = find_decimal((one for one in marks if not marks[one]), separator, certain)
@@ -331,7 +352,8 @@ class Table:
     def _finished(self, field: Field, survey: ColumnSurvey) -> Field:
         """Complete an inferred field, given the decimal mark, and note what may surprise."""
         name = excerpt(field.name)
-        if not field.is_text and (gap := survey.first("missing")) and gap[1].strip():
+        is_guessed = not field.is_text and self._listed_missing(field.name) is None
+        if is_guessed and (gap := survey.first("missing")) and gap[1].strip():
             self.records.note(
                 f"Line {gap[0]}: {gap[1]!r} in the column {name!r} is a missing value."
             )
