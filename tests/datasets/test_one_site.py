@@ -188,6 +188,15 @@ def test_the_schema_and_the_reading_are_remembered(site, name):
     ]
 
 
+def test_a_schema_may_let_a_file_lack_columns_that_are_not_required(site, name):
+    fields = [{"name": "id", "constraints": {"required": True}}, {"name": "note"}]
+    schema = {"fields": fields, "fieldsMatch": "superset"}
+    site.client.sync_dataset(name, "id\n1\n", schema=schema)
+    assert whole(site, name) == "id\n1\n"
+    with pytest.raises(Refused, match="has the column 'id', and the file has not"):
+        site.client.sync_dataset(name, "note\nx\n", schema=schema)
+
+
 def test_cells_come_back_as_they_were(site, name):
     cells = ['say "hi"', "a\\nb", "two\nlines", "x .\n_:record y", "\u2028é\t😀", "{0}", "> ."]
     text = "id,the note\n" + "".join(

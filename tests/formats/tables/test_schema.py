@@ -1,6 +1,7 @@
 """Table Schemas, by https://datapackage.org/standard/table-schema/."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -188,3 +189,23 @@ def test_a_boolean_has_the_spellings_that_its_schema_lists():
     ticks = {"type": "boolean", "trueValues": ["x"], "falseValues": [""]}
     assert column("x", "", field=ticks)[1] == ["true", None]
     assert column("x", "", field=ticks | {"missingValues": []})[1] == ["true", "false"]
+
+
+@pytest.mark.parametrize(
+    ("match", "fitting"),
+    [
+        (None, ["ab", "ba", "abc"]),
+        ("exact", ["ab"]),
+        ("equal", ["ab", "ba"]),
+        ("subset", ["ab", "ba", "abc"]),
+        ("superset", ["ab", "ba", "a"]),
+        ("partial", ["ab", "ba", "abc", "a", "ac"]),
+    ],
+)
+def test_which_columns_match(match, fitting):
+    given, found = schema({"name": "a"}, {"name": "b"}, fieldsMatch=match), []
+    for names in ("ab", "ba", "abc", "a", "ac", "c"):
+        with suppress(Refused):
+            given.check_columns(list(names))
+            found.append(names)
+    assert found == fitting

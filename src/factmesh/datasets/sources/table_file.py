@@ -47,7 +47,7 @@ class TableFile(NamedTuple):
         table = self._open(worker, self._known(worker, sync, old), applying)
         try:
             key = self.key or (self.schema and self.schema.key) or (old and old.key) or ()
-            schema = replace(table.schema, primary_key=tuple(dict.fromkeys(key)))
+            schema = replace(table.schema, primary_key=tuple(dict.fromkeys(key)), fields_match=None)
             warnings = self._compare(schema, old)
             rows = TableRecords(worker, sync, schema)
             if sync.append and previous and previous.schema:
@@ -108,9 +108,8 @@ class TableFile(NamedTuple):
     def _compare(self, schema: Schema, old: Schema | None) -> list[str]:
         """Refuse columns that do not fit, and return warnings about those that have changed."""
         names = set(schema.names)
-        for name in self.schema.names if self.schema else ():
-            if name not in names:
-                raise Refused(f"The schema has the column {excerpt(name)!r}, and the file has not.")
+        if self.schema:
+            self.schema.check_columns(schema.names)
         if old is None:
             return []
         gone = [name for name in old.names if name not in names]

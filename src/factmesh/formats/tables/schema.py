@@ -34,6 +34,7 @@ FieldType = Literal[
     "string", "integer", "number", "boolean", "date", "datetime", "time", "year", "yearmonth",
     "duration", "object", "array", "list", "geopoint", "geojson", "any",
 ]  # fmt: skip
+FieldsMatch = Literal["exact", "equal", "subset", "superset", "partial"]
 
 
 class Constraints(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -90,6 +91,7 @@ class Schema(Struct, frozen=True, omit_defaults=True, rename="camel"):
     fields: tuple[Field, ...]
     primary_key: tuple[str, ...] | str = ()
     missing_values: tuple[str, ...] | None = None
+    fields_match: FieldsMatch | None = None
 
     @property
     def names(self) -> list[str]:
@@ -98,6 +100,23 @@ class Schema(Struct, frozen=True, omit_defaults=True, rename="camel"):
     @property
     def key(self) -> tuple[str, ...]:
         return (self.primary_key,) if isinstance(self.primary_key, str) else self.primary_key
+
+    def check_columns(self, names: list[str]) -> None:
+        """Refuse a file's columns unless they fit `fields_match`. The default is `subset`."""
+        match, present, own = self.fields_match, set(names), set(self.names)
+        for field in self.fields:
+            is_required = field.constraints and field.constraints.required
+            if field.name not in present and (is_required or match not in ("superset", "partial")):
+                raise Refused(
+                    f"The schema has the column {excerpt(field.name)!r}, and the file has not."
+                )
+        extra = [name for name in names if name not in own]
+        if extra and match in ("exact", "equal", "superset"):
+            raise Refused(f"The file has the column {excerpt(extra[0])!r}, and the schema has not.")
+        if match == "exact" and names != self.names:
+            raise Refused('The columns are not in the order of the schema, which asks for "exact".')
+        if match == "partial" and not own & present:
+            raise Refused("The file has none of the schema's columns.")
 
 
 @lru_cache(256)
@@ -119,6 +138,7 @@ class _GivenSchema(Struct, frozen=True, rename="camel"):
     fields: tuple[dict[str, Any], ...]
     primary_key: tuple[str, ...] | str = ()
     missing_values: Any = None
+    fields_match: FieldsMatch | None = None
     unique_keys: tuple[tuple[str, ...], ...] = ()
     foreign_keys: tuple[Any, ...] = ()
 
@@ -219,7 +239,9 @@ def read_schema(data: bytes) -> Schema:
     try:
         given = msgspec.json.decode(data.decode("utf-8-sig"), type=_GivenSchema)
         fields = tuple(_simplified(field, given.unique_keys) for field in given.fields)
-        schema = Schema(fields, given.primary_key, _values(given.missing_values))
+        schema = Schema(
+            fields, given.primary_key, _values(given.missing_values), given.fields_match
+        )
         for field in schema.fields:
             compiled_pattern((field.constraints and field.constraints.pattern) or "")
     except (ValueError, OverflowError, RecursionError, re.error) as error:
