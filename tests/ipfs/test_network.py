@@ -146,6 +146,7 @@ async def test_addresses_are_read_and_an_endless_search_is_not_awaited(web):
     places += ["/ip6/::1/tcp/9", "/dns6/b.example/tcp/9", "/dns/a.example/udp/1/quic-v1"]
     places += [f"/dns/a.example/tcp/7/p2p/{key.peer}/p2p-circuit"]
     places += ["/dns/c.example/https", "/dns/c.example/http", "/dns/d.example"]
+    places += ["/ip4/127.0.0.1/tcp/6/tls/sni/e.example/http", "/dns/f.example/tcp/65536"]
     line = json.dumps({"ID": str(key.cid), "Addrs": places}) + "\n"
     path = f"/routing/v1/providers/{cid}"
     web.put(path, line, "application/x-ndjson", Content_Length=9999)
@@ -155,6 +156,7 @@ async def test_addresses_are_read_and_an_endless_search_is_not_awaited(web):
             ProviderAddress("a.example", 8, "https"),
             ProviderAddress("c.example", 443, "https"),
             ProviderAddress("c.example", 80, "http"),
+            ProviderAddress("e.example", 6, "https"),
             ProviderAddress("b.example", 9, peer=key.peer),
             ProviderAddress("::1", 9, peer=key.peer),
         ]

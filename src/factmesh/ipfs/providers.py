@@ -34,8 +34,9 @@ _HTTP, _BITSWAP = "transport-ipfs-gateway-http", "transport-bitswap"
 _STREAM = "application/x-ndjson"
 _MULTIADDR = re.compile(
     r"/(?:ip[46]|dns[46]?)/(?P<host>[A-Za-z0-9.:_-]{1,253})(?:/tcp/(?P<port>[0-9]{1,5}))?"
-    r"(?P<web>/http|/https|/tls(?:/sni/[\w.-]+)?/http)?(?:/p2p/\w+)?"
+    r"(?P<web>/http|/https|/tls(?:/sni/(?P<sni>[A-Za-z0-9._-]{1,253}))?/http)?(?:/p2p/\w+)?"
 )
+_LAST_PORT = 65535
 _ANSWER_BYTES = 1 << 20
 _STRAGGLER_SECONDS = 1
 _MOST_RECORDS = 100
@@ -62,7 +63,10 @@ class _Record(msgspec.Struct, rename="pascal"):
     def addresses(self) -> list["ProviderAddress"]:
         found = []
         for match in filter(None, map(_MULTIADDR.fullmatch, self.addrs or ())):
-            host, port, web = match["host"], int(match["port"] or 0), match["web"]
+            host = match["sni"] or match["host"]  # The certificate is for the former.
+            port, web = int(match["port"] or 0), match["web"]
+            if port > _LAST_PORT:
+                continue
             if web and self.offers(_HTTP):
                 scheme, usual = ("http", 80) if web == "/http" else ("https", 443)
                 found.append(ProviderAddress(host, port or usual, scheme))
