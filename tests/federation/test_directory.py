@@ -5,16 +5,19 @@ from functools import partial
 
 import httpx
 import pytest
-from rdflib import DCAT, DCTERMS, FOAF, ODRL2, RDF, Graph, Literal, URIRef
+from rdflib import DCAT, DCTERMS, FOAF, ODRL2, RDF, Graph, Literal, Namespace, URIRef
 from rdflib.compare import isomorphic
 
 from factmesh import Client
+from factmesh.api.partners.directory import CatalogueEntry, KnownSite, SiteCatalogue
 from factmesh.errors import Conflict, NotFound, Refused
+from factmesh.federation.directory import dcat
 from tests.datasets.steps import wait_for_version
 from tests.node.steps import done, refused, share
 from tests.support import wait_for
 
 CC_BY = "https://creativecommons.org/licenses/by/4.0/"
+CC = Namespace("http://creativecommons.org/ns#")
 CC0 = "https://creativecommons.org/publicdomain/zero/1.0/"
 
 
@@ -149,8 +152,13 @@ def test_the_terms_as_odrl(sites, chain):
         kind: graph.value(policy, kind, any=False)
         for kind in (ODRL2.permission, ODRL2.prohibition, ODRL2.obligation)
     }
-    actions = [graph.value(rule, ODRL2.action) for rule in rules.values()]
-    assert actions == [ODRL2.use, ODRL2.distribute, ODRL2.delete]
+    actions = [set(graph.objects(rule, ODRL2.action)) for rule in rules.values()]
+    passing_on = {ODRL2.distribute, ODRL2.grantUse, CC.Distribution, CC.Sharing}
+    assert actions == [{ODRL2.use}, passing_on, {ODRL2.delete}]
+    deleted = graph.value(rules[ODRL2.obligation], ODRL2.target)
+    assert (deleted, RDF.type, ODRL2.AssetCollection) in graph
+    assert graph.value(deleted, ODRL2.source) == URIRef(f"{lab.id}/water")
+    assert graph.value(deleted, ODRL2.refinement / ODRL2.rightOperand).endswith("PurgeAtSource")
     use = rules[ODRL2.permission]
     assert [
         str(graph.value(use, term))
@@ -213,6 +221,7 @@ def test_a_catalogue_lists_only_what_is_public_or_for_the_reader(sites, chain):
     wait_for("the change", lambda: set(listed(utility, lab.id)) == {"water"})
     private = Graph().parse(data=utility.client.dcat(lab.id, format="turtle"))
     assert (URIRef(f"{lab.id}/water"), DCTERMS.description, Literal("One\ntwo")) in private
+    assert (None, DCAT.accessURL, URIRef(lab.id)) not in private
 
 
 def test_a_profile_outlasts_a_stolen_key(sites, chain):
@@ -262,3 +271,12 @@ def test_opening_a_partners_domain_reveals_only_what_may_be_public(sites, chain,
         utility.client.approve_erasure(cid)
         wait_for("the confirmation", lambda: lab.client.purge_status(cid).complete)
     utility.client.close_domain(domain, source=lab.id)
+
+
+@pytest.mark.parametrize("url", [None, "https://lab.example/"])
+def test_a_partners_domain_is_reached_by_its_home_page_if_it_has_one(url):
+    site = KnownSite("did:key:z", None, None, None, url=url)
+    catalogue = SiteCatalogue(site, "2027-01-01T00:00:00Z", (CatalogueEntry(site.id, "air"),))
+    graph = Graph().parse(data=dcat.document(catalogue, "text/turtle"))
+    found = [graph.value(one, DCAT.accessURL) for one in graph.objects(None, DCAT.distribution)]
+    assert found == ([URIRef(url)] if url else [])

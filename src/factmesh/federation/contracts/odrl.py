@@ -10,11 +10,15 @@ from factmesh.federation.contracts.repository import ContractRecord
 from factmesh.federation.contracts.upstream import UpstreamTerm
 from factmesh.formats import times
 
+_PASSING_ON = ("distribute", "grantUse", "cc:Distribution", "cc:Sharing")
+"""The actions that give others an asset or its use. ODRL includes them all in `use`."""
+_LINKS = ("assigner", "assignee", "target", "source", "dct:license")
 _CONTEXT = {
     "@vocab": "http://www.w3.org/ns/odrl/2/",
     "dct": "http://purl.org/dc/terms/",
+    "cc": "http://creativecommons.org/ns#",
     "uid": "@id",
-    **{name: {"@type": "@id"} for name in ("assigner", "assignee", "target", "dct:license")},
+    **{name: {"@type": "@id"} for name in _LINKS},
     **{name: {"@type": "@vocab"} for name in ("action", "conflict", "leftOperand", "operator")},
 }
 
@@ -55,8 +59,9 @@ def policy(
         }
         actions = ["use", "distribute"] if offer.forwarding else ["use"]
         permissions += [_filled({**rule, "action": action, **permitted}) for action in actions]
-        prohibitions += [_filled({**rule, "action": "distribute", "constraint": c}) for c in limits]
-        obligations += [{**rule, "action": "delete", "constraint": purged}] * use.erasure
+        prohibitions += [_filled({**rule, "action": _PASSING_ON, "constraint": c}) for c in limits]
+        erased = {"@type": "AssetCollection", "source": rule["target"], "refinement": purged}
+        obligations += [{**rule, "action": "delete", "target": erased}] * use.erasure
     return _filled(
         {
             "@context": _CONTEXT,

@@ -31,7 +31,7 @@ def _node(iri: str | None, kind: str, members: dict[str, Any]) -> dict[str, Any]
 
 def _dataset(entry: CatalogueEntry, publisher: str, access: str | None) -> dict[str, Any]:
     iri = f"{entry.source}/{entry.domain}"
-    served = {"dcat:accessURL": _link(access or publisher), "dct:license": _link(entry.licence)}
+    served = {"dcat:accessURL": _link(access), "dct:license": _link(entry.licence)}
     return _node(
         iri,
         "dcat:Dataset",
@@ -43,7 +43,7 @@ def _dataset(entry: CatalogueEntry, publisher: str, access: str | None) -> dict[
             "dct:publisher": _link(publisher),
             "dct:license": _link(entry.licence),
             "dct:accessRights": _link(_ACCESS + ("PUBLIC" if entry.public else "RESTRICTED")),
-            "dcat:distribution": _node(None, "dcat:Distribution", served),
+            "dcat:distribution": access and _node(None, "dcat:Distribution", served),
         },
     )
 
@@ -57,15 +57,14 @@ def document(catalogue: SiteCatalogue, media_type: str, base: str | None = None)
     about = "The domains of signed RDF assertions that this site offers."
     if catalogue.omitted:
         about += f" Another {catalogue.omitted:,} are not listed."
+    access = f"{base}fact.claims" if base else site.url
     members = {
         "dct:title": f"Catalogue of {name or site.id}",
         "dct:description": about,
         "dct:issued": {"@value": catalogue.issued, "@type": "xsd:dateTime"},
         "dct:publisher": _node(site.id, "foaf:Agent", agent),
         "dcat:contactPoint": site.contact and _node(None, "vcard:Kind", contact),
-        "dcat:dataset": [
-            _dataset(entry, site.id, base and f"{base}fact.claims") for entry in catalogue.entries
-        ],
+        "dcat:dataset": [_dataset(entry, site.id, access) for entry in catalogue.entries],
     }
     iri = f"{base}catalogue" if base else f"{site.id}#catalogue"
     data = msgspec.json.encode({"@context": _PREFIXES, **_node(iri, "dcat:Catalog", members)})
