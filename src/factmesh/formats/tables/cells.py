@@ -1,18 +1,17 @@
 """Converting a column's cells to the lexical forms of its type."""
 
-import operator
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from collections.abc import Sequence
+from datetime import datetime, tzinfo
 from decimal import Decimal
-from typing import Any
 
 from factmesh.errors import Refused, excerpt
-from factmesh.formats.tables.dates import WrittenTime, placed, read_clock, read_date
-from factmesh.formats.tables.numbers import read_number, split_unit
+from factmesh.formats.tables.constraints import ConstraintCheck
+from factmesh.formats.tables.date_patterns import DatePattern
+from factmesh.formats.tables.dates import read_clock, read_date
+from factmesh.formats.tables.numbers import Number, read_number, split_unit, without_words
 from factmesh.formats.tables.options import DateOrder
-from factmesh.formats.tables.schema import Constraints, Field
+from factmesh.formats.tables.schema import Field
 from factmesh.formats.tables.survey import INFINITY, ISO_DATE, MISSING
 
 _WHOLE = "-?(?:0|[1-9][0-9]*+)"
@@ -23,9 +22,9 @@ _LEXICAL = {
     "date": ISO_DATE,
     "datetime": (
         rf"{ISO_DATE}T[0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:\.[0-9]++)?"
-        "(?:Z|(?!.00:00)[+-][0-9]{2}:[0-9]{2})?"
+        "(?:Z|(?!.00:00)[+-](?:(?:0[0-9]|1[0-3]):[0-5][0-9]|14:00))?"
     ),
-    "year": "[0-9]{4}",
+    "year": "-?[0-9]{4}",
     "yearmonth": "[0-9]{4}-(?:0[1-9]|1[0-2])",
 }
 _NOUNS = {
@@ -35,16 +34,14 @@ _NOUNS = {
     "time": "a time of day",
     "yearmonth": "a year and month",
 }
-_BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusive_minimum": operator.gt,
-    "exclusive_maximum": operator.lt,
-}
 
 
 class CellReader:
-    """Reads the cells of one column. Each distinct cell of a batch is read at most once."""
+    """Reads the cells of one column. Each distinct cell of a batch is read at most once.
+
+    With `only_missing`, cells such as NA are missing only if `missing` has them. With `any_words`,
+    a number that need not be bare may have other words around it than the usual units.
+    """
 
     def __init__(
         self,
@@ -53,12 +50,17 @@ class CellReader:
         mark: str,
         order: DateOrder | None,
         zone: tzinfo | None,
+        *,
+        only_missing: bool = False,
+        any_words: bool = False,
     ) -> None:
         self.field = field
         self._missing = missing
+        self._only_missing, self._any_words = only_missing, any_words
         self._mark = field.decimal_char or mark
         self._order, self._zone = order, zone
-        self._pattern = field.format if "%" in (field.format or "") else None
+        self._pattern = DatePattern(field.format) if field.format and "%" in field.format else None
+        self._constraints = field.constraints and ConstraintCheck(field, self._lexical)
         is_plain = not (
             field.constraints or self._pattern or field.true_values or field.false_values
         )
@@ -75,7 +77,7 @@ class CellReader:
             ready = self._already_lexical(cells)
         values: dict[str, str | None] = dict.fromkeys(self._missing)
         if ready is None and self._all_lexical:  # Perhaps only cells such as NA are in the way.
-            values |= dict.fromkeys(filter(MISSING.fullmatch, set(cells)))
+            values |= dict.fromkeys(filter(self._is_gap, set(cells)))
             ready = self._already_lexical(list(map(dict.fromkeys(values, "").get, cells, cells)))
         if ready is not None:
             return list(map(values.get, cells, ready)), {}
@@ -111,19 +113,37 @@ class CellReader:
     def read(self, cell: str) -> str | None:
         """One cell's lexical form, or None if it is missing."""
         value = None if cell in self._missing else cell if self.field.is_text else self._typed(cell)
-        if (constraints := self.field.constraints) and (breach := self._breach(value, constraints)):
-            raise Refused(f"{self._about(cell)} breaks the schema's constraint {breach}.")
+        if self._constraints:
+            self.check(value, cell)
         return value
+
+    def check(self, value: str | None, cell: str) -> None:
+        """Refuse a lexical form that breaks a constraint. `cell` is how it was written."""
+        if self._constraints and (breach := self._constraints.breach(value)):
+            raise Refused(f"{self._about(cell)} breaks the schema's constraint {breach}.")
 
     def _about(self, cell: str) -> str:
         return f"{excerpt(cell)!r} in the column {excerpt(self.field.name)!r}"
 
+    def _is_gap(self, cell: str) -> bool:
+        """Whether a cell such as NA is missing, though it is not listed as that."""
+        if self._only_missing:
+            return self.field.type == "number" and cell.lower() == "nan"
+        return bool(MISSING.fullmatch(cell))
+
     def _typed(self, cell: str) -> str | None:
         bare, kind = cell.strip(), self.field.type
+        if bare in self._missing:
+            return None
         if value := self._lexical(bare):
             return value
-        if not bare or MISSING.fullmatch(bare):
+        if not bare or self._is_gap(bare):
             return None
+        if kind == "number" and INFINITY.fullmatch(bare):
+            raise Refused(
+                f"{self._about(cell)} is not an exact decimal, which is the column's type. Call it "
+                'missing with --na, or give a dataset\'s field "floatNumber": true in --schema.'
+            )
         raise Refused(
             f"{self._about(cell)} is not {_NOUNS.get(kind, f'a {kind}')}, which is the column's "
             "type. Fix the cell, call it missing with --na, or keep the column as text with --text."
@@ -134,44 +154,48 @@ class CellReader:
         if field.is_numeric:
             return self._number(cell)
         if field.type == "boolean":
-            if cell in (field.true_values or ("1",)) or cell.lower() == "true":
-                return "true"
-            is_false = cell in (field.false_values or ("0",)) or cell.lower() == "false"
-            return "false" if is_false else None
+            return self._boolean(cell)
         if field.type in ("year", "yearmonth"):
             return cell if re.fullmatch(_LEXICAL[field.type], cell) else None
-        moment = self._by_pattern(cell)
+        zone = self._zone if field.type == "datetime" else None
+        zoned = field.type != "date"
+        moment = self._pattern.read(cell, zone, zoned=zoned) if self._pattern else None
         if field.type == "time":
             return str(moment)[11:] if moment else read_clock(cell)
         if self._pattern and not (moment or re.match(ISO_DATE, cell)):
             return None  # Workbooks and `get` write ISO 8601. Any other reading would be a guess.
-        zone = self._zone if field.type == "datetime" else None
         if not (moment := moment or read_date(cell, self._order, zone)):
             return None
         if field.type == "datetime":
             return str(moment)
         return str(moment)[:10] if str(moment)[11:].strip("0:.") in ("", "Z") else None
 
-    def _by_pattern(self, cell: str) -> WrittenTime | None:
-        with suppress(ValueError, re.error):
-            if self._pattern:
-                value = datetime.strptime(cell, self._pattern)  # noqa: DTZ007
-                if not value.tzinfo and self.field.type == "datetime":
-                    value = placed(value, "", self._zone)
-                return WrittenTime(value, True, f"{value.microsecond:06}".rstrip("0"))
-        return None
+    def _boolean(self, cell: str) -> str | None:
+        true, false = self.field.true_values, self.field.false_values
+        if cell in (true or ()):
+            return "true"
+        if cell in (false or ()):
+            return "false"
+        if cell.lower() in ("true", "false"):  # Workbooks and `get` write these.
+            return cell.lower()
+        return (
+            "true" if cell == "1" and not true else "false" if cell == "0" and not false else None
+        )
 
     def _number(self, cell: str) -> str | None:
         field = self.field
         if field.float_number and INFINITY.fullmatch(cell):
             return "-INF" if cell[0] == "-" else "INF"
         bare = cell if field.bare_number else (split_unit(cell) or [cell])[0]
-        if not (number := read_number(bare.replace(field.group_char or "\0", ""), self._mark)):
+        number = self._digits(bare)
+        if not number and self._any_words and not field.bare_number:
+            number = self._digits(without_words(cell))
+        if not number:
             return None
         if number.is_padded and field.bare_number:
             raise Refused(
                 f"{self._about(cell)} would lose its leading zero as a number, which is the "
-                "column's type. Keep the column as text."
+                "column's type. Keep the column as text, or allow that with --number."
             )
         text = str(number._replace(whole=number.whole.lstrip("0") or "0"))
         if number.exponent and not field.float_number:
@@ -181,44 +205,8 @@ class CellReader:
         whole, _, fraction = text.partition(".")
         return None if fraction.strip("0") else whole
 
-    def _breach(self, value: str | None, limits: Constraints) -> str | None:
-        """The constraint that a value breaks, if any."""
-        if value is None:
-            return "required" if limits.required else None
-        if limits.pattern and not re.fullmatch(limits.pattern, value):
-            return f"pattern {excerpt(limits.pattern)!r}"
-        if len(value) < (limits.min_length or 0):
-            return f"minLength {limits.min_length}"
-        if limits.max_length is not None and len(value) > limits.max_length:
-            return f"maxLength {limits.max_length}"
-        own = self._comparable(value)
-        if limits.enum is not None and own not in map(self._limit, limits.enum):
-            return "enum"
-        holds: Callable[[Any, Any], bool]
-        for name, holds in _BOUNDS.items():
-            bound = getattr(limits, name)
-            if bound is not None and not holds(own, self._limit(bound)):
-                return f"{name.replace('_m', 'M')} {bound}"
-        return None
-
-    def _limit(self, value: Any) -> Any:
-        """A constraint's value, which may be written as the column's cells are."""
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        if self._pattern or self.field.type in ("boolean", "time"):
-            text = text if self.field.is_text else self._lexical(text) or text
-        return self._comparable(text)
-
-    def _comparable(self, text: str) -> Any:
-        try:
-            if self.field.is_numeric or self.field.type == "year":
-                if (number := Decimal(text)).is_nan():
-                    raise ValueError
-                return number
-            if self.field.type in ("date", "datetime"):
-                instant = datetime.fromisoformat(text)
-                return instant if instant.tzinfo else instant.replace(tzinfo=UTC)
-        except (ArithmeticError, ValueError):
-            raise Refused(
-                f"The schema's {self._about(text)} is not of the column's type."
-            ) from None
-        return text
+    def _digits(self, cell: str) -> Number | None:
+        text = cell.replace(self.field.group_char or "\0", "")
+        if self.field.type == "number" and text[:-1].lstrip("+-").isdigit():
+            text = text.removesuffix(self._mark)
+        return read_number(text, self._mark)
