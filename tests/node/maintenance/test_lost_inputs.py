@@ -117,3 +117,25 @@ def test_an_input_that_returns_with_its_inference_gets_no_second(new_site, tmp_p
     recover(a, backup)
     a.client.publish({"f": "third"}, domain="lab")
     wait_for_levels(sites, "lab", ["first", "second", "third"])
+
+
+@pytest.mark.parametrize("partners", [1, 2])
+def test_a_window_whose_next_result_is_lost_is_computed_again(new_site, tmp_path, partners):
+    a, b, *absent = some_sites(new_site, 1 + partners)
+    a.client.add_pipeline("wells", "sum", SUM, window="1h")
+    share(a, b, "wells")
+    for site in absent:
+        share(a, site, "other")
+        site.stop()
+    measure(a, "wells", point(0, 1))
+    wait_for_totals(b, "wells", {0: 1})
+    done(a.run("backup", backup := tmp_path / "backup"))
+    a.client.end(b.client.contracts()[0].id)
+    measure(a, "wells", point(0, 10))
+    wait_for_totals(b, "wells", {})
+    lose_and_restore(a, backup)
+    a.start().ready()
+    wait_for("the answer", lambda: b.id not in a.client.recovery().awaited)
+    if absent:
+        a.client.finish_recovery()
+    wait_for_totals(a, "wells", {0: 1})

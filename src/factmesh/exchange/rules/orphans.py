@@ -51,6 +51,19 @@ def settle_orphans(db: sqlite3.Connection, identity: Identity, *, all_answered: 
                 _tell_window(db, identity, job, window[0], cid)
 
 
+def refill_windows(db: sqlite3.Connection, after: int) -> None:
+    """Make due the windows whose results the notices after a log position have withdrawn.
+
+    Such a notice may have come back without the next result, or the input that caused it.
+    """
+    log, windows = Log(db), Windows(db)
+    targets = [target for target, _ in log.withdrawals(after, log.head().position)]
+    withdrawn = set(log.cids_at(targets))
+    for job in Jobs(db).all() if withdrawn else ():
+        starts = (start for start, result in windows.results(job.id) if result in withdrawn)
+        windows.touch(job.id, job.spec.window or 0, starts)
+
+
 def _tell_window(
     db: sqlite3.Connection, identity: Identity, job: Job, start: int, cid: str
 ) -> None:

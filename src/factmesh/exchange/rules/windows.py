@@ -129,6 +129,13 @@ class Windows(Repository):
         query = "SELECT result FROM windows WHERE deriver = ? AND start >= ? AND result NOT NULL"
         return self._column(query, (job, start))
 
+    def results(self, job: int) -> list[tuple[int, str]]:
+        """The start and the last result of each window that is not due."""
+        query = (
+            "SELECT start, result FROM windows WHERE deriver = ? AND result NOT NULL AND stale != ?"
+        )
+        return self._db.execute(query, (job, _CHANGED)).fetchall()
+
     def hand_over(self, job: int, successor: int) -> None:
         self._db.execute("UPDATE windows SET deriver = ? WHERE deriver = ?", (successor, job))
         self._db.execute("UPDATE window_inputs SET deriver = ? WHERE deriver = ?", (successor, job))

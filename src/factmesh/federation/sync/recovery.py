@@ -9,7 +9,7 @@ from factmesh.exchange.core.forks import settle_forks
 from factmesh.exchange.core.returned_copies import adopt_copies
 from factmesh.exchange.ingest.repeats import withdraw_repeated
 from factmesh.exchange.retention.lost_withdrawals import apply_returned_withdrawals
-from factmesh.exchange.rules.orphans import settle_orphans
+from factmesh.exchange.rules.orphans import refill_windows, settle_orphans
 from factmesh.federation.contracts.public_domains import PublicDomains
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.federation.erasure.content import held_content
@@ -86,6 +86,7 @@ class RecoveryState(Repository):
         """Stop waiting for partners. Each still gets a `Recall` when it connects."""
         if restore := self.restore():
             restore._replace(waived=True).save(self._db)
+            refill_windows(self._db, restore.head)
 
 
 class RecoveryDeadline:
@@ -163,3 +164,5 @@ def reconcile(db: sqlite3.Connection, identity: Identity, after: int) -> None:
     for domain in {one.domain for one in purges if one.kind in COPY_KINDS}:
         adopt_copies(identity, domain, db)
     settle_orphans(db, identity, all_answered=RecoveryState(db).have_all_answered())
+    if not RecoveryState(db).awaited():
+        refill_windows(db, after)
