@@ -146,7 +146,7 @@ def test_the_union_is_the_same_from_either_side_and_when_repeated(scene, tmp_pat
         assert all(map(log.is_purged, [scene.purged, scene.brief]))
         assert ContractRepository(log.db).get(scene.ended).ending
         assert not PublicDomains(log.db).is_open(identity.site, "open")
-        assert log.db.execute("SELECT name FROM tokens WHERE NOT held").fetchall() == [("kept",)]
+        assert log.db.execute("SELECT name FROM tokens").fetchall() == [("kept",)]
         assert log.visibility.age_limits() == []
 
 

@@ -25,12 +25,13 @@ from tests.simulator.sites import Site, connect, flow
 GRANT = file_cid(b"a grant")
 MERGED_BY_CODE = """log notices purged objects attachments blocks holdings derivations arrivals
     contracts partners histories public_domains chains receipts tokens distrusted upload_parts
-    column_types suspended erasure_requests erasure_reports profiles follows followed_rows"""
+    revoked_tokens column_types suspended erasure_requests erasure_reports
+    profiles follows followed_rows"""
 DERIVED_AGAIN = """datasets dataset_entries dataset_syncs pieces uncut settled windows window_inputs
     regrants stamps restricted upkeep notice_key erasure_progress restored heard forks returned
     adopted_copies"""
 ASKED_FOR_AGAIN = "runs run_chunks refusals listings pages ipns_records"
-KEPT_BY_EACH_LOG = "replica trimmed shared_key slot_key json_domains events crawls sqlite_sequence"
+KEPT_BY_EACH_LOG = "replica trimmed shared_key json_domains events crawls sqlite_sequence"
 
 
 def twin_of(site):

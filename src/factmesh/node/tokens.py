@@ -76,13 +76,18 @@ def disabled_tokens(db: sqlite3.Connection) -> list[str]:
 def merge_tokens(db: sqlite3.Connection, other: sqlite3.Connection, parted: int) -> None:
     """Take in the tokens of a log that has diverged from this one after the time `parted`.
 
-    A token that only one log has was revoked in the other if it is older than that. A newer one
-    may have been, so it is turned off.
+    A token that only one log has was revoked if either says so, or if it is older than that. A
+    newer one may have been, at a member whose log is lost, so it is turned off.
     """
+    revoked = other.execute("SELECT digest FROM revoked_tokens")
+    db.executemany("INSERT OR IGNORE INTO revoked_tokens (digest) VALUES (?)", revoked)
     query = "SELECT name, digest, rights, domains, created FROM tokens"
     for row in sorted(set(db.execute(query)) ^ set(other.execute(query)), key=itemgetter(4)):
         db.execute("DELETE FROM tokens WHERE name = ?", row[:1])
-        if row[4] > parted:
+        is_revoked = db.execute(
+            "SELECT 1 FROM revoked_tokens WHERE digest = ?", row[1:2]
+        ).fetchall()
+        if row[4] > parted and not is_revoked:
             insert = "INSERT INTO tokens (name, digest, rights, domains, created, held) VALUES"
             db.execute(f"{insert} (?, ?, ?, ?, ?, 1)", row)
     db.executemany("UPDATE tokens SET held = 1 WHERE name = ?", zip(disabled_tokens(other)))
@@ -153,14 +158,17 @@ class Tokens:
         return NewToken(Token(name, rights, domains, created=times.write(now)), secret)
 
     async def revoke(self, name: str) -> None:
-        await self._change("DELETE FROM tokens", name)
+        remember = "INSERT OR REPLACE INTO revoked_tokens (digest) SELECT digest FROM tokens"
+        await self._change(name, remember, "DELETE FROM tokens")
 
     async def confirm(self, name: str) -> None:
-        await self._change("UPDATE tokens SET held = 0", name)
+        await self._change(name, "UPDATE tokens SET held = 0")
 
-    async def _change(self, statement: str, name: str) -> None:
+    async def _change(self, name: str, *statements: str) -> None:
         def write(db: sqlite3.Connection) -> None:
-            if not db.execute(f"{statement} WHERE name = ?", (name.lower(),)).rowcount:
+            for statement in statements:
+                changed = db.execute(f"{statement} WHERE name = ?", (name.lower(),)).rowcount
+            if not changed:
                 raise NotFound(f"There is no token {excerpt(name)!r}. See `factmesh token list`.")
 
         await self._database.write(write)
@@ -171,4 +179,4 @@ class Tokens:
             self._bearers.pop(digest).revoked.set()
 
 
-own_tables(__name__, "tokens", on_purge=None)
+own_tables(__name__, "tokens", "revoked_tokens", on_purge=None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from factmesh.api.cluster import Cluster
+from factmesh.api.cluster import Cluster, Member
 from factmesh.cli.arguments import FILE, blaming, home_is_given, read, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
@@ -64,7 +64,9 @@ def invite(client: Client) -> None:
 @click.argument("file", type=FILE)
 @click.option("--listen", metavar="MULTIADDR", help="Where partners connect.")
 @click.option("--api", metavar="HOST:PORT", help="Where the HTTP API listens.")
-@click.option("--domain", "domains", multiple=True, help="Store only these domains.")
+@click.option(
+    "--domain", "domains", multiple=True, help="Index only these domains. All are stored."
+)
 @_name_option
 @click.pass_obj
 def join(
@@ -100,11 +102,15 @@ def status(client: Client, as_json: bool) -> None:
         raise Unavailable(f"Reads and writes are refused. {state.reason}")
 
 
+def _is_up_here(state: Cluster, member: Member) -> bool:
+    return (member.name, member.state) == (state.member, "up")
+
+
 def _say_members(state: Cluster) -> None:
     rows = [
         (
             member.name + " *" * (member.name == state.member),
-            member.state,
+            "not current" if state.reason and _is_up_here(state, member) else member.state,
             ", ".join(member.domains or ["all"]),
             *(f"{number:,}" for number in (member.assertions, member.lag, member.index_lag)),
             member.api,

@@ -98,7 +98,8 @@ def recovery(client: Client, finish: bool, confirm: bool, as_json: bool) -> None
     for public in state.held_domains:
         name = public.domain + (f" --source {public.source}" if public.source != own else "")
         steps.append(f"Confirm or close the public domain: factmesh domain open|close {name}")
-    steps += [f"Confirm the token: factmesh token confirm {name}" for name in state.held_tokens]
+    for name in state.held_tokens:
+        steps.append(f"Confirm the token, unless it was revoked: factmesh token confirm {name}")
     when = " Once the waiting is over" if state.awaited else " To settle it"
     for name in state.forked_datasets:
         steps.append(f"{name} has two branches.{when}: factmesh dataset sync {name} FILE")

@@ -67,8 +67,9 @@ def _gap_at_subscriber(db: sqlite3.Connection, restore: Restore) -> str | None:
             if site not in answers:
                 return f"{site} has yet to answer. If it never accepted its offer, end that."
             return (
-                f"{site} may have had a derived assertion that this site has lost: it could not "
-                "return one, was restored too, or runs version 0.1."
+                f"{site} may have had a derived assertion that this site has lost: one was purged "
+                "after the backup, or that site was restored too, or runs version 0.1. Purges "
+                "still work, and `purge --status CID` lists the known holders."
             )
     return None
 

@@ -52,6 +52,7 @@ _ADDED_TO = {
     "checkpoints": ("digest",),
     "erasure_links": ("parent", "holding", "via"),
     "erasure_unable": ("site",),
+    "slot_key": ("key",),
 }
 """The tables whose rows only record what has happened, each with its key."""
 

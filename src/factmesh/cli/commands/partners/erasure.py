@@ -98,10 +98,12 @@ def say_purge_status(client: Client, cids: tuple[str, ...], as_json: bool) -> No
     statuses = [client.purge_status(cid) for cid in cids or client.unconfirmed_purges()]
     if as_json:
         return say_json(statuses[0] if len(cids) == 1 else statuses)
+    if not cids and (recovery := client.recovery()).restored and not recovery.confirmed:
+        tell("note: no purge of older data is complete, as the restore is not confirmed.")
     if not statuses:
         return tell(
-            "No purge of assertions is waiting for a holder's confirmation. This does not cover "
-            "`ndn purge`, which no holder confirms."
+            "No purge of assertions is waiting for a known holder's confirmation. This does not "
+            "cover the readers of a public domain, nor `ndn purge`, which no holder confirms."
         )
     alike: dict[object, list[PurgeStatus]] = {}
     for status in statuses:
