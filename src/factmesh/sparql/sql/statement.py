@@ -35,8 +35,10 @@ class Term(NamedTuple):
 
     @property
     def argument(self) -> str:
-        """The SQL that passes this term to a callback."""
-        return self.text if self.exact == NULL else f"concat_ws(chr(10), {self.text}, {self.exact})"
+        """The SQL that passes this term to a callback. It is NULL where the term is unbound."""
+        if self.exact == NULL:
+            return self.text
+        return f"({self.text} || coalesce(chr(10) || {self.exact}, ''))"
 
 
 Terms = dict[str, Term]

@@ -1,0 +1,33 @@
+"""Small queries with known answers, which SQL and the evaluator must both give."""
+
+import pytest
+
+from tests.store.index.local import PLACES, local_index
+from tests.store.index.test_translation import HEAD, both
+
+DATA = """:a :p :b ; :q :b . :b :p :c .
+:r :u 1 ; :v 15e-001 . :s :u 1 ; :v 1.5e0 . :t :u 1 ; :v 1.5e000 ."""
+
+
+@pytest.fixture(scope="module", params=PLACES)
+def check(request, tmp_path_factory):
+    """A function that compares a query's rows, as the texts of their terms, with those expected."""
+
+    def text(term):
+        return term.split('"')[1] if term[0] == '"' else term[len("<urn:x") : -1]
+
+    def compare(query, *expected):
+        for rows in run(query):
+            found = (" ".join(text(row[name]) for name in sorted(row)) for row in rows)
+            assert sorted(found) == sorted(expected)
+
+    with local_index(tmp_path_factory.mktemp("index"), request.param) as index:
+        run = both(index, HEAD + DATA, "d")
+        yield compare
+
+
+def test_sample_passes_over_errors(check):
+    check('SELECT (SAMPLE(?x + 1) AS ?v) { VALUES ?x { "a" 1 "b" } }', "2")
+    check('SELECT (SAMPLE(?x + 1) AS ?v) { VALUES ?x { "a" } } ORDER BY ?v', "")
+    check('SELECT (COUNT(?v) AS ?n) { SELECT (SAMPLE(-?x) AS ?v) { VALUES ?x { "a" } } }', "0")
+    check('SELECT (SAMPLE(?x / 3) * 3 AS ?v) { VALUES ?x { "a" 1 } }', "1")
