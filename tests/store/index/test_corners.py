@@ -31,3 +31,9 @@ def test_sample_passes_over_errors(check):
     check('SELECT (SAMPLE(?x + 1) AS ?v) { VALUES ?x { "a" } } ORDER BY ?v', "")
     check('SELECT (COUNT(?v) AS ?n) { SELECT (SAMPLE(-?x) AS ?v) { VALUES ?x { "a" } } }', "0")
     check('SELECT (SAMPLE(?x / 3) * 3 AS ?v) { VALUES ?x { "a" 1 } }', "1")
+
+
+@pytest.mark.parametrize("form", ["DISTINCT ?k { %s }", "?k { %s } GROUP BY ?k"])
+def test_a_computed_key_keeps_its_datatype(check, form):
+    keys = form % "?s :u ?u ; :v ?v BIND (?u + ?v AS ?k)"
+    check(f"SELECT (SUM(?k) AS ?sum) {{ SELECT {keys} }}", "2.5")

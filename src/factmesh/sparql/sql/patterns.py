@@ -417,12 +417,11 @@ def _agreement(first: Terms, second: Terms) -> list[str]:
 
 def _grouped(keys: Terms) -> tuple[Terms, str]:
     """The grouping keys as terms for the SELECT list, and the GROUP BY clause."""
-    terms = {
-        name: Term._make(
-            [term.text, *(p if p == NULL else f"any_value({p})" for p in term[1:4]), term.certain]
-        )
-        for name, term in keys.items()
-    }
+    terms = {}
+    for name, (text, kind, number, exact, certain) in keys.items():
+        known_kind = NULL if number == NULL else f"if({number} IS NULL, NULL, {kind})"
+        parts = (p if p == NULL else f"any_value({p})" for p in (known_kind, number, exact))
+        terms[name] = Term._make([text, *parts, certain])
     return terms, f"GROUP BY {', '.join(term.text for term in keys.values())}" if keys else ""
 
 
