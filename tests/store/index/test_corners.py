@@ -37,3 +37,22 @@ def test_sample_passes_over_errors(check):
 def test_a_computed_key_keeps_its_datatype(check, form):
     keys = form % "?s :u ?u ; :v ?v BIND (?u + ?v AS ?k)"
     check(f"SELECT (SUM(?k) AS ?sum) {{ SELECT {keys} }}", "2.5")
+
+
+@pytest.mark.parametrize(
+    ("call", "rows"),
+    [("COUNT(?x)", ["2"]), ("SUM(?x)", ["0"]), ("MAX(?x * ?x)", ["0", "1"])],
+)
+def test_an_aggregate_in_exists_of_an_outer_variable(check, call, rows):
+    test = f"EXISTS {{ SELECT ({call} AS ?x) {{ ?s :p ?o }} }}"
+    check(f"SELECT * {{ VALUES ?x {{ 0 1 2 }} FILTER {test} }}", *rows)
+
+
+def test_exists_is_not_confused_with_an_aggregate_beside_it(check):
+    counts = ", ".join(["STR(COUNT(*))"] * 60)
+    check(f'SELECT (IF(EXISTS {{ :z :p :z }}, "", CONCAT({counts})) AS ?v) {{}}', "1" * 60)
+
+
+def test_minus_in_exists_sees_an_outer_variable_as_bound_on_both_sides(check):
+    inner = ":a :q ?y OPTIONAL { ?y :absent ?x } MINUS { ?x :p :c }"
+    check(f"SELECT * {{ VALUES ?x {{ :a :b }} FILTER EXISTS {{ {inner} }} }}", ":a")

@@ -114,7 +114,7 @@ class ExpressionTranslator:
                 return a.FunctionCall(part.name, tuple(map(without_patterns, part.arguments)))
             if isinstance(part, a.Exists):
                 found = self._exists(part.pattern, terms)
-                arguments[part := self._statement.name("?.")] = (
+                arguments[part := self._statement.name("?.exists")] = (
                     f"if({found}, '{v.TRUE}', '{v.FALSE}')"
                 )
             elif part in terms:

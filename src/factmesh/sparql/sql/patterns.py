@@ -234,8 +234,9 @@ class _Translator:
         if not shared:
             return left
         conditions = _agreement(left.terms, right.terms)
-        if not any(left.terms[name].certain and right.terms[name].certain for name in shared):
-            overlap = " OR ".join(f"{left.terms[n].text} = {right.terms[n].text}" for n in shared)
+        ours, theirs = self._visible(left.terms), self._visible(right.terms)
+        if not any(ours[name].certain and theirs[name].certain for name in shared):
+            overlap = " OR ".join(f"{ours[name].text} = {theirs[name].text}" for name in shared)
             conditions.append(f"({overlap})")
         removed = f"SELECT 1 FROM {right.source} WHERE {all_of(conditions)}"
         return self.statement.wrap(left, f"WHERE NOT EXISTS ({removed})")
@@ -311,10 +312,11 @@ class _Translator:
         lists = any(aggregate.name == "GROUP_CONCAT" for _, aggregate in node.aggregates)
         ranked = _ordered_source(node.pattern) if lists else None
         relation = replace(self, ranked=ranked).pattern(node.pattern)
-        rank = relation.terms[_RANK].text if ranked else None
-        if any("$" in relation.terms.get(name, Term()).text for name in node.keys):
+        if self.outer:  # SQL gives an aggregate of outer columns alone to the outer query.
+            relation = self.statement.wrap(Relation(relation.source, self._visible(relation.terms)))
+        elif any("$" in relation.terms.get(name, Term()).text for name in node.keys):
             relation = self.statement.wrap(relation)  # DuckDB cannot group by a parameter.
-        visible = self._visible(relation.terms)
+        rank = relation.terms[_RANK].text if ranked else None
         terms, rest = _grouped({name: relation.terms.get(name, Term()) for name in node.keys})
         calls = {}
         for name, aggregate in node.aggregates:
@@ -323,7 +325,7 @@ class _Translator:
                 whole = f"[{row}]::VARCHAR[]" if aggregate.distinct else "*"
                 terms[name] = aggregates.count(whole, distinct=aggregate.distinct)
                 continue
-            term = self.expressions.term(aggregate.argument, visible)
+            term = self.expressions.term(aggregate.argument, relation.terms)
             if aggregate.name == "COUNT":
                 terms[name] = aggregates.count(term.text, distinct=aggregate.distinct)
             else:
