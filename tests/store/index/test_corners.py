@@ -56,3 +56,8 @@ def test_exists_is_not_confused_with_an_aggregate_beside_it(check):
 def test_minus_in_exists_sees_an_outer_variable_as_bound_on_both_sides(check):
     inner = ":a :q ?y OPTIONAL { ?y :absent ?x } MINUS { ?x :p :c }"
     check(f"SELECT * {{ VALUES ?x {{ :a :b }} FILTER EXISTS {{ {inner} }} }}", ":a")
+
+
+def test_a_random_key_of_an_order_is_drawn_once_for_a_row(check):
+    rows = "SELECT * { ?s ?p ?o . ?t ?q ?v } ORDER BY (IF(RAND() < 0.5, 1, ?unbound)) LIMIT 5"
+    check(f"SELECT (COUNT(*) AS ?n) {{ {rows} }}", "5")

@@ -336,6 +336,7 @@ class _Translator:
         """The selected variables, and the ORDER BY and LIMIT that must follow their source."""
         outer = {n: term for n, term in self.outer.items() if n in node.names or n == _GRAPH}
         inner, wrap = replace(self, outer=outer), self.statement.wrap
+        node = _with_volatile_keys_bound(node)
         relation = inner.pattern(node.pattern)
         visible = inner._visible(relation.terms)
         order = ", ".join(
@@ -387,6 +388,16 @@ def _with_volatile_arguments_bound(node: a.Group) -> a.Group:
         return node
     calls = ((n, replace(item, argument=n) if n in bound else item) for n, item in node.aggregates)
     return a.Group(a.Extend(node.pattern, tuple(bound.items())), node.keys, tuple(calls))
+
+
+def _with_volatile_keys_bound(node: a.Select) -> a.Select:
+    """Bind each key such as RAND() first, since the SQL of an order repeats its keys."""
+    keys = {f"?.key{at}": key for at, key in enumerate(node.order)}
+    bound = {name: key for name, (key, _) in keys.items() if is_volatile(key)}
+    if not bound:
+        return node
+    order = tuple((n if n in bound else key, descending) for n, (key, descending) in keys.items())
+    return replace(node, pattern=a.Extend(node.pattern, tuple(bound.items())), order=order)
 
 
 def _ordered_source(node: a.Pattern) -> a.Select | None:
