@@ -51,7 +51,8 @@ def _plan(triples: list[TriplePattern], bound: set[str], filters: _Filters) -> _
         step = [best := max(triples, key=promise)]
         if finds_subject(best):
             step = [item for item in triples if item[0] == best[0] and finds_subject(item)]
-        triples = [item for item in triples if item not in step]
+        for item in step:  # A path that is written twice multiplies the solutions twice.
+            triples.remove(item)
         bound.update(item for item in best if isinstance(item, str) and item[0] == "?")
         plan.append((step, [test for names, test in filters if names and names <= bound]))
         filters = [(names, test) for names, test in filters if not (names and names <= bound)]

@@ -61,3 +61,23 @@ def test_minus_in_exists_sees_an_outer_variable_as_bound_on_both_sides(check):
 def test_a_random_key_of_an_order_is_drawn_once_for_a_row(check):
     rows = "SELECT * { ?s ?p ?o . ?t ?q ?v } ORDER BY (IF(RAND() < 0.5, 1, ?unbound)) LIMIT 5"
     check(f"SELECT (COUNT(*) AS ?n) {{ {rows} }}", "5")
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        (":absent :p* ?x . ?x :q* ?y", []),
+        (":absent :p* ?x . ?x :q* :absent", [":absent"]),
+        (":b :p* ?x . ?x :q* ?y", [":b :b", ":c :c"]),
+        ("VALUES ?x { :absent UNDEF } FILTER EXISTS { ?x :p* ?y }", ["", ":absent"]),
+        ("VALUES ?x { :absent UNDEF } FILTER EXISTS { ?y :p?/:q* ?x }", ["", ":absent"]),
+        ("VALUES ?x { :absent :a UNDEF } FILTER EXISTS { ?x :p+ ?y }", ["", ":a"]),
+        ("VALUES ?y { :absent :z } FILTER EXISTS { :absent :p* ?x . ?x :q* ?y }", [":absent"]),
+    ],
+)
+def test_a_path_of_length_zero_leaves_the_graph_only_at_a_given_end(check, where, rows):
+    check(f"SELECT * {{ {where} }}", *rows)
+
+
+def test_a_repeated_path_multiplies_its_solutions(check):
+    check("SELECT ?o { :a :p|:q ?o . :a :p|:q ?o }", *[":b"] * 4)

@@ -1,5 +1,6 @@
 """Property paths as SQL. Each becomes a SELECT of its two ends, `s` and `o`."""
 
+import math
 from collections.abc import Callable
 
 from factmesh.sparql.algebra import Path
@@ -7,6 +8,18 @@ from factmesh.sparql.sql.statement import SqlStatement
 
 Triples = Callable[[str | None], str]
 """Gives a SELECT of `s`, `p` and `o`: the triples of the active graph with a predicate, or all."""
+
+
+def empty_matches(path: Path | str) -> int:
+    """In how many ways a path matches with length zero."""
+    if isinstance(path, str) or path.operator == "!":
+        return 0
+    if path.operator in "*?":
+        return 1
+    counts = map(empty_matches, path.parts)
+    if path.operator == "+":
+        return min(1, *counts)
+    return sum(counts) if path.operator == "|" else math.prod(counts)
 
 
 class PathTranslator:
@@ -45,6 +58,24 @@ class PathTranslator:
             return pairs
         return self._repeated(path, starts, inverse)
 
+    def between_variables(self, path: Path, starts: str | None, given: list[str]) -> str:
+        """The pairs of `ends`, where length zero needs a node of the graph or a `given` term.
+
+        `given` is SQL for the values that an EXISTS puts in place of the variables, or NULL.
+        """
+        if not (count := empty_matches(path)) or not (starts or given):
+            return self.ends(path, starts)
+        in_graph = f"s IN ({self._nodes()})"
+        if starts:
+            allowed = " OR ".join([in_graph, *(f"s = {term}" for term in given)])
+            return self.ends(path, f"FROM ({starts}) WHERE {allowed}")
+        others = " UNION ".join(f"SELECT {term} AS s" for term in given)
+        return f"""({self.ends(path, None)}) UNION ALL (SELECT s, s AS o
+            FROM ({others}), range({count}) WHERE s IS NOT NULL AND NOT {in_graph})"""
+
+    def _nodes(self) -> str:
+        return f"SELECT DISTINCT unnest([s, o]) AS s FROM ({self._triples(None)})"
+
     def _step(self, triples: str, starts: str | None, inverse: bool) -> str:
         pairs = f"SELECT {'o AS s, s AS o' if inverse else 's, o'} FROM ({triples})"
         return f"FROM ({pairs}) WHERE s IN ({starts})" if starts else pairs
@@ -54,8 +85,7 @@ class PathTranslator:
         if path.operator == "+":
             first = self.ends(part, starts, inverse=inverse)
         else:
-            nodes = starts or f"SELECT DISTINCT unnest([s, o]) AS s FROM ({self._triples(None)})"
-            first = f"SELECT s, s AS o FROM ({nodes})"
+            first = f"SELECT s, s AS o FROM ({starts or self._nodes()})"
         if path.operator == "?":
             return f"({first}) UNION ({self.ends(part, starts, inverse=inverse)})"
         steps, reached = self._statement.name("path"), self._statement.name("path")

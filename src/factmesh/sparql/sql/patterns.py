@@ -10,7 +10,7 @@ from factmesh.sparql import algebra as a
 from factmesh.sparql.expressions import SOLUTION
 from factmesh.sparql.sql import aggregates
 from factmesh.sparql.sql.expressions import ExpressionTranslator, is_volatile, returned_term
-from factmesh.sparql.sql.paths import PathTranslator
+from factmesh.sparql.sql.paths import PathTranslator, empty_matches
 from factmesh.sparql.sql.statement import (
     NULL,
     Relation,
@@ -170,12 +170,18 @@ class _Translator:
         relation = self._product(sources, bindings)
         for s, p, o in node.triples:
             if isinstance(p, a.Path):
-                relation = self._path(relation, nodes, s, p, o)
-                nodes |= {s, o}
+                relation = self._path(relation, nodes, (s, p, o))
+                is_given = any(end[0] != "?" or end in self.outer for end in (s, o))
+                if not (is_given and empty_matches(p)) or nodes & {s, o}:
+                    nodes |= {s, o}
         return relation
 
-    def _path(self, left: Relation, nodes: set[str], s: str, path: a.Path, o: str) -> Relation:
-        """Join a path to `left`. It is followed from an end that is known, if there is one."""
+    def _path(self, left: Relation, nodes: set[str], triple: tuple[str, a.Path, str]) -> Relation:
+        """Join a path to `left`. It is followed from an end that is known, if there is one.
+
+        `nodes` are the terms and variables that are sure to be nodes of the active graph.
+        """
+        s, path, o = triple
         left_query, _, left_name = left.source.rpartition(" ")
 
         def triples(predicate: str | None) -> str:
@@ -189,13 +195,19 @@ class _Translator:
                 return f"SELECT {self.statement.parameter(end)} AS s"
             if end in self.outer and self.outer[end].certain:
                 return f"SELECT {self.outer[end].text} AS s"
-            if end in nodes:
+            if end in left.terms:
                 return f"SELECT DISTINCT {left.terms[end].text} AS s FROM {left_name}"
             return None
 
         inverse = (o[0] != "?", bool(starts(o))) > (s[0] != "?", bool(starts(s)))
         first, last = (o, s) if inverse else (s, o)
-        ends = PathTranslator(self.statement, triples).ends(path, starts(first), inverse=inverse)
+        path = a.Path("^", (path,)) if inverse else path
+        paths = PathTranslator(self.statement, triples)
+        if first[0] != "?" or first in nodes or self.outer.get(first, Term()).certain:
+            ends = paths.ends(path, starts(first))
+        else:
+            given = [self.outer[end].text for end in (s, o) if end in self.outer]
+            ends = paths.between_variables(path, starts(first), given)
         if last[0] != "?":
             ends = f"FROM ({ends}) WHERE o = {self.statement.parameter(last)}"
         alias = self.statement.name("r")
