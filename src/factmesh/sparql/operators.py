@@ -3,6 +3,7 @@
 import calendar
 import math
 import operator
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +13,7 @@ from factmesh.sparql.values import NUMBERS, Duration, Moment, NoValue, value
 
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _WIDEST_ZONE = 14 * 3600
+_WHOLE_DOUBLES = 1 << 53
 _DURATION_STARTS = [
     Moment(v.midnight(year, month, 1), 0)
     for year, month in ((1696, 9), (1697, 2), (1903, 3), (1903, 7))
@@ -86,12 +88,22 @@ def sort_key(term: str | None) -> tuple[Any, ...]:
     if kind in (v.BLANK, v.IRI):
         return (1, term) if kind == v.BLANK else (2, term[1:-1])
     if kind in NUMBERS:
-        return (4,) if isinstance(data, float) and math.isnan(data) else (3, data)
+        return (4,) if isinstance(data, float) and math.isnan(data) else (3, *split_number(data))
     if kind in v.MOMENTS:
         return 5, kind, data.instant
     if kind == v.DURATION:
         return 5, kind, _later(_DURATION_STARTS[0], data).local
     return (5, kind, data) if kind == v.BOOLEAN else (6, *literal_parts(term))
+
+
+def split_number(number: float | v.Exact) -> tuple[float, float | v.Exact]:
+    """The nearest double, and what is left beyond its shortest digits. So 0.1 sorts as 0.1e0."""
+    near = v.as_float(v.DOUBLE, number)
+    if math.isinf(near):
+        return near, number
+    if isinstance(number, float) or (isinstance(number, int) and abs(number) < _WHOLE_DOUBLES):
+        return near, 0
+    return near, number - Fraction(Decimal(repr(near)))
 
 
 def calculate(sign: str, left: str, right: str) -> str:

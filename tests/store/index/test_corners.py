@@ -81,3 +81,10 @@ def test_a_path_of_length_zero_leaves_the_graph_only_at_a_given_end(check, where
 
 def test_a_repeated_path_multiplies_its_solutions(check):
     check("SELECT ?o { :a :p|:q ?o . :a :p|:q ?o }", *[":b"] * 4)
+
+
+@pytest.mark.parametrize("pair", [("0.1e0", "0.1"), ("0.3e0", "0.3"), ("1e23", "1" + "0" * 23)])
+def test_equal_numbers_of_different_datatypes_tie_in_an_order(check, pair):
+    for first, second in (pair, pair[::-1]):
+        values = f"VALUES (?x ?y) {{ ({first} 1) ({second} 2) }}"
+        check(f"SELECT ?y {{ {values} }} ORDER BY ?x ?y LIMIT 1", "1")

@@ -145,7 +145,7 @@ def test_order_and_aggregates(index):
         )
         run = both(index, with_values(values), f"d{seed}")
         for order in ("?x", "DESC(?x)"):
-            rows = run(f"SELECT ?x {{ ?s :n ?x FILTER (!sameTerm(?x, 0.1e0)) }} ORDER BY {order}")
+            rows = run(f"SELECT ?x {{ ?s :n ?x }} ORDER BY {order}")
             assert [sort_key(row["?x"]) for row in rows[0]] == [
                 sort_key(row["?x"]) for row in rows[1]
             ]
@@ -161,7 +161,7 @@ def test_order_and_aggregates(index):
             ours, expected = run(query)
             assert counted(ours) == counted(expected), (query, values)
         query = """SELECT ?g (MIN(?x) AS ?a) (MAX(?x) AS ?b)
-            { ?s :n ?x ; :g ?g FILTER (!sameTerm(?x, 0.1e0)) } GROUP BY ?g"""
+            { ?s :n ?x ; :g ?g } GROUP BY ?g"""
         ours, expected = run(query)
         assert counted(ours, sort_key) == counted(expected, sort_key), values
 

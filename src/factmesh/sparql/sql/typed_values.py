@@ -5,10 +5,8 @@ as their literals do: no two decimals of 15 digits share a double, and a time is
 Any other literal has no number, and is left to the evaluator.
 """
 
-import math
 import re
 from decimal import Context, Decimal
-from fractions import Fraction
 
 from factmesh.assertion.quads import XSD
 from factmesh.sparql import operators
@@ -98,21 +96,21 @@ def sort_key(argument: str) -> dict[str, object]:
     rank, *rest = operators.sort_key(unpack(argument))
     number, tie = 0.0, ""
     if rank == _NUMBER_RANK:
-        number, tie = _split(rest[0])
+        number, tie = _sortable(*rest)
     elif rank == _RANKS[v.BOOLEAN]:  # The evaluator gives times and durations this rank too.
-        rank, (number, tie) = _RANKS[rest[0]], _split(_microseconds(rest[1]))
+        rank = _RANKS[rest[0]]
+        number, tie = _sortable(*operators.split_number(_microseconds(rest[1])))
     elif rest:
         rank, tie = rank if len(rest) == 1 else _LITERAL_RANK, "\0".join(rest)
     return {"rank": rank, "number": number, "tie": tie}
 
 
-def _split(value: v.Exact | float) -> tuple[float, str]:
-    """Split a number for sorting: the nearest double, and a text that sorts as the remainder."""
-    if isinstance(value, float):
-        return value + 0.0, "1" if math.isfinite(value) else "3" if value > 0 else ""
-    near = v.as_float(v.DOUBLE, value)
-    if not (rest := Fraction(value) - (Fraction(repr(near)) if math.isfinite(near) else 0)):
-        return near, "1"
+def _sortable(near: float, rest: v.Exact | float) -> tuple[float, str]:
+    """The parts from `split_number`, with a text that sorts as the remainder does."""
+    if not rest:
+        return near + 0.0, "1"
+    if isinstance(rest, float):  # It is infinite.
+        return near, "3" if rest > 0 else ""
     size = Context(_TIE_DIGITS).divide(Decimal(abs(rest.numerator)), Decimal(rest.denominator))
     digits = "".join(map(str, size.as_tuple().digits)).ljust(_TIE_DIGITS, "0")
     text = f"{size.adjusted() + 10**9:010}{digits}"
