@@ -18,6 +18,10 @@ def _to_string(term: str) -> str:
         raise NoValue
     if kind in NUMBERS or kind == v.BOOLEAN:
         term = v.boolean(data) if kind == v.BOOLEAN else v.number(kind, data)
+    elif kind in v.MOMENTS:
+        term = v.moment(kind, data)
+    elif kind == v.DURATION:
+        term = v.duration(term[term.rindex("#") + 1 : -1], data)
     return literal(term[1:-1] if kind == v.IRI else literal_parts(term)[0])
 
 
