@@ -101,6 +101,12 @@ def test_a_path_of_length_zero_leads_from_a_node_that_the_graph_lacks():
     assert rows("SELECT ?x { :absent :part* ?x }") == [{"?x": "<urn:absent>"}]
 
 
+def test_describe_reads_the_graphs_of_from():
+    default, named = ("<urn:a>", "<urn:p>", '"default"'), ("<urn:a>", "<urn:p>", '"named"')
+    scope = Scope(Graph([default]), named={"<urn:g>": Graph([named])})
+    assert list(Prepared(parse("DESCRIBE <urn:a> FROM <urn:g>", {})).triples(scope)) == [named]
+
+
 def test_a_self_join_on_a_common_and_a_rare_value_pairs_each_reading_with_the_next():
     triples = [
         (f"<urn:{n}>", f"<urn:{name}>", f'"{text}"')
@@ -124,8 +130,9 @@ def test_an_aggregate_of_nothing_has_no_value_if_it_is_signed(name):
         ("FILTER(" + "(" * 5000, "too deeply"),
         ("FILTER(" + "1 + " * 5000 + "1)", "too deeply"),
         ("FILTER(xsd:integer(1, 2))", "no function"),
+        ("SELECT ?k { ?s :p ?o } GROUP BY (?s AS ?k) (?o AS ?k)", "in use already"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_cannot_be_run_is_refused(pattern, cause):
     with pytest.raises(BadRequest, match=cause):

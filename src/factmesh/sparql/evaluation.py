@@ -45,12 +45,17 @@ class Prepared:
 
     def rows(self, scope: Scope) -> Iterable[Row]:
         """The solutions, with the pre-bound variables."""
+        scope = self._own(scope)
+        return self._solve(scope, scope.fixed)
+
+    def _own(self, scope: Scope) -> Scope:
+        """The scope with the graphs of FROM and FROM NAMED, and its pre-bound variables fixed."""
         scope = scope.fixing(scope.prebound)
         if self.query.dataset:
             default, named = ([n for n in iris if n in scope.named] for iris in self.query.dataset)
             scope.graph = Graph(t for n in default for t in scope.named[n].match(None, None, None))
             scope.named = {name: scope.named[name] for name in named}
-        return self._solve(scope, scope.fixed)
+        return scope
 
     def ask(self, scope: Scope) -> bool:
         return any(True for _ in self.rows(scope))
@@ -63,7 +68,8 @@ class Prepared:
 
     def _descriptions(self, scope: Scope) -> Iterator[Triple]:
         """The triples of each node, and of the blank nodes that they lead to."""
-        rows = [{}, *self.rows(scope)]
+        scope = self._own(scope)
+        rows = [{}, *self._solve(scope, scope.fixed)]
         nodes = (row.get(name, name) for row in rows for name in self.query.described)
         about = partial(scope.graph.match, p=None, o=None)
         for node in reachable(nodes, lambda s: [o for _, _, o in about(s) if o[0] == "_"]):

@@ -206,7 +206,9 @@ class _Parser(ExpressionParser):
         self, pattern: a.Pattern, keys: Sequence[tuple[str, a.Expression]], aggregates: _Aggregates
     ) -> a.Pattern:
         """In `GROUP BY (STR(?x) AS ?x)`, the key hides the variable only after grouping."""
-        used = a.in_scope(pattern)
+        used, each = a.in_scope(pattern), dict(keys)
+        if twice := [name for name, key in keys if key != each[name]]:
+            raise self.invalid(f"{twice[0]} is in use already, so AS needs another name")
         inner = [(self._fresh() if n != key and n in used else n, key) for n, key in keys]
         pattern = _extended(pattern, [(name, key) for name, key in inner if name != key])
         pattern = a.Group(pattern, tuple(name for name, _ in inner), tuple(aggregates))
