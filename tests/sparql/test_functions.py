@@ -97,6 +97,12 @@ def test_a_sum_is_exact_in_any_order():
         assert row["?v"].startswith(f'"{total}"')
 
 
+def test_a_sum_of_many_tiny_quotients():
+    numbers = " ".join(map(str, range(100, 200)))
+    (row,) = rows(f"SELECT (SUM(1 / ?n / 1{'0' * 4400}) AS ?v) {{ VALUES ?n {{ {numbers} }} }}")
+    assert row["?v"].startswith(f'"0.{"0" * 4400}6956534')
+
+
 def test_a_path_of_length_zero_leads_from_a_node_that_the_graph_lacks():
     assert rows("SELECT ?x { :absent :part* ?x }") == [{"?x": "<urn:absent>"}]
 

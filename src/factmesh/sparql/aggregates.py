@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from decimal import Decimal
 from fractions import Fraction
 
 from factmesh.assertion.quads import literal
@@ -34,7 +35,8 @@ def total(numbers: list[v.Value], divisor: int | None, *, rounded: bool) -> str:
 
 def _approximate_sum(fractions: list[Fraction]) -> Fraction:
     """A sum to 40 digits or more. An exact one is quadratic, as the denominators multiply."""
-    scale = 10 ** len(str(int(1 / max(map(abs, fractions))))) if any(fractions) else 1
+    largest = max(map(abs, fractions))
+    scale = 10 ** (Decimal(int(1 / largest)).adjusted() + 1) if largest else 1
     total = Fraction(sum(round(part * scale * 10**100) for part in fractions), 10**100)
     return total.limit_denominator(10**40) / scale
 
