@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from factmesh.errors import BadRequest, NotAcceptable, Unavailable
+from factmesh.errors import BadRequest, NotAcceptable, TooLarge, Unavailable
 from factmesh.formats import times
 from factmesh.sparql.sql import SqlStatement, translate
 from factmesh.store.index import runner, sparql
@@ -56,6 +56,13 @@ def test_a_short_query_whose_sql_multiplies_at_each_level_is_refused(index, patt
 def test_a_result_that_xml_cannot_hold_is_refused(index, query):
     with pytest.raises(NotAcceptable, match="another format"):
         index.answer(SparqlQuery(query, accept=XML))
+
+
+@pytest.mark.parametrize("form", ["SELECT ?x", "CONSTRUCT { <urn:s> <urn:p> ?x }"])
+def test_a_row_too_long_to_write_is_not_blamed_on_a_setting(index, form):
+    texts = f"VALUES ?n {{ {'1 ' * 1800} }} BIND ('{'a' * 10_000}' AS ?text)"
+    with pytest.raises(TooLarge, match="over 16 MiB"):
+        index.answer(f"{form} {{ SELECT (GROUP_CONCAT(?text) AS ?x) {{ {texts} }} }}")
 
 
 @pytest.mark.parametrize("form", ["SELECT ?x", "CONSTRUCT { <urn:s> <urn:p> ?x }"])

@@ -10,7 +10,7 @@ import pyoxigraph as ox
 
 from factmesh.api.reading import GRAPHS, TABLES
 from factmesh.assertion import quads
-from factmesh.errors import BadRequest, NotAcceptable
+from factmesh.errors import BadRequest, NotAcceptable, TooLarge
 from factmesh.formats import media_types
 from factmesh.formats.buffers import BoundedBuffer
 from factmesh.sparql import algebra, parse
@@ -50,6 +50,19 @@ def write_result(
     query: algebra.Query, batches: Iterable[list[Any]], media_type: str, output: BoundedBuffer
 ) -> None:
     """Serialize the rows that the query's SQL gives, as they come."""
+    try:
+        _write(query, batches, media_type, output)
+    except MemoryError as error:
+        if "buffer maximal size" not in str(error):  # Oxigraph's own limit, which is fixed.
+            raise
+        raise TooLarge(
+            "A row of the result is over 16 MiB. Select less of it, such as with SUBSTR."
+        ) from None
+
+
+def _write(
+    query: algebra.Query, batches: Iterable[list[Any]], media_type: str, output: BoundedBuffer
+) -> None:
     rows: Iterable[Any] = (row for batch in batches for row in batch)
     names = query.select.names
     if query.form in ("CONSTRUCT", "DESCRIBE"):
