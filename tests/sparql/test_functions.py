@@ -37,6 +37,10 @@ VALUES = {
     "xsd:decimal(0.1e0)": '"0.1" decimal',
     "xsd:integer(-2.9)": '"-2" integer',
     "xsd:byte(128)": "",
+    'xsd:string("2020-01-01T24:00:00.0+00:00"^^xsd:dateTime)': '"2020-01-02T00:00:00Z"',
+    'xsd:string("01:02:03.50-05:00"^^xsd:time)': '"01:02:03.5-05:00"',
+    'xsd:string("PT90M"^^xsd:duration)': '"PT1H30M"',
+    'xsd:string("P0Y"^^xsd:yearMonthDuration)': '"P0M"',
     "STR(01)": '"01"',
     "1<2&&3>2": '"true" boolean',
     '"a\tb"': r'"a\tb"',
@@ -93,8 +97,20 @@ def test_a_sum_is_exact_in_any_order():
         assert row["?v"].startswith(f'"{total}"')
 
 
+def test_a_sum_of_many_tiny_quotients():
+    numbers = " ".join(map(str, range(100, 200)))
+    (row,) = rows(f"SELECT (SUM(1 / ?n / 1{'0' * 4400}) AS ?v) {{ VALUES ?n {{ {numbers} }} }}")
+    assert row["?v"].startswith(f'"0.{"0" * 4400}6956534')
+
+
 def test_a_path_of_length_zero_leads_from_a_node_that_the_graph_lacks():
     assert rows("SELECT ?x { :absent :part* ?x }") == [{"?x": "<urn:absent>"}]
+
+
+def test_describe_reads_the_graphs_of_from():
+    default, named = ("<urn:a>", "<urn:p>", '"default"'), ("<urn:a>", "<urn:p>", '"named"')
+    scope = Scope(Graph([default]), named={"<urn:g>": Graph([named])})
+    assert list(Prepared(parse("DESCRIBE <urn:a> FROM <urn:g>", {})).triples(scope)) == [named]
 
 
 def test_a_self_join_on_a_common_and_a_rare_value_pairs_each_reading_with_the_next():
@@ -120,8 +136,9 @@ def test_an_aggregate_of_nothing_has_no_value_if_it_is_signed(name):
         ("FILTER(" + "(" * 5000, "too deeply"),
         ("FILTER(" + "1 + " * 5000 + "1)", "too deeply"),
         ("FILTER(xsd:integer(1, 2))", "no function"),
+        ("SELECT ?k { ?s :p ?o } GROUP BY (?s AS ?k) (?o AS ?k)", "in use already"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_cannot_be_run_is_refused(pattern, cause):
     with pytest.raises(BadRequest, match=cause):

@@ -10,7 +10,7 @@ from factmesh.sparql import algebra as a
 from factmesh.sparql.expressions import SOLUTION
 from factmesh.sparql.sql import aggregates
 from factmesh.sparql.sql.expressions import ExpressionTranslator, is_volatile, returned_term
-from factmesh.sparql.sql.paths import PathTranslator
+from factmesh.sparql.sql.paths import PathTranslator, empty_matches
 from factmesh.sparql.sql.statement import (
     NULL,
     Relation,
@@ -170,12 +170,18 @@ class _Translator:
         relation = self._product(sources, bindings)
         for s, p, o in node.triples:
             if isinstance(p, a.Path):
-                relation = self._path(relation, nodes, s, p, o)
-                nodes |= {s, o}
+                relation = self._path(relation, nodes, (s, p, o))
+                is_given = any(end[0] != "?" or end in self.outer for end in (s, o))
+                if not (is_given and empty_matches(p)) or nodes & {s, o}:
+                    nodes |= {s, o}
         return relation
 
-    def _path(self, left: Relation, nodes: set[str], s: str, path: a.Path, o: str) -> Relation:
-        """Join a path to `left`. It is followed from an end that is known, if there is one."""
+    def _path(self, left: Relation, nodes: set[str], triple: tuple[str, a.Path, str]) -> Relation:
+        """Join a path to `left`. It is followed from an end that is known, if there is one.
+
+        `nodes` are the terms and variables that are sure to be nodes of the active graph.
+        """
+        s, path, o = triple
         left_query, _, left_name = left.source.rpartition(" ")
 
         def triples(predicate: str | None) -> str:
@@ -189,13 +195,19 @@ class _Translator:
                 return f"SELECT {self.statement.parameter(end)} AS s"
             if end in self.outer and self.outer[end].certain:
                 return f"SELECT {self.outer[end].text} AS s"
-            if end in nodes:
+            if end in left.terms:
                 return f"SELECT DISTINCT {left.terms[end].text} AS s FROM {left_name}"
             return None
 
         inverse = (o[0] != "?", bool(starts(o))) > (s[0] != "?", bool(starts(s)))
         first, last = (o, s) if inverse else (s, o)
-        ends = PathTranslator(self.statement, triples).ends(path, starts(first), inverse=inverse)
+        path = a.Path("^", (path,)) if inverse else path
+        paths = PathTranslator(self.statement, triples)
+        if first[0] != "?" or first in nodes or self.outer.get(first, Term()).certain:
+            ends = paths.ends(path, starts(first))
+        else:
+            given = [self.outer[end].text for end in (s, o) if end in self.outer]
+            ends = paths.between_variables(path, starts(first), given)
         if last[0] != "?":
             ends = f"FROM ({ends}) WHERE o = {self.statement.parameter(last)}"
         alias = self.statement.name("r")
@@ -234,8 +246,9 @@ class _Translator:
         if not shared:
             return left
         conditions = _agreement(left.terms, right.terms)
-        if not any(left.terms[name].certain and right.terms[name].certain for name in shared):
-            overlap = " OR ".join(f"{left.terms[n].text} = {right.terms[n].text}" for n in shared)
+        ours, theirs = self._visible(left.terms), self._visible(right.terms)
+        if not any(ours[name].certain and theirs[name].certain for name in shared):
+            overlap = " OR ".join(f"{ours[name].text} = {theirs[name].text}" for name in shared)
             conditions.append(f"({overlap})")
         removed = f"SELECT 1 FROM {right.source} WHERE {all_of(conditions)}"
         return self.statement.wrap(left, f"WHERE NOT EXISTS ({removed})")
@@ -311,10 +324,11 @@ class _Translator:
         lists = any(aggregate.name == "GROUP_CONCAT" for _, aggregate in node.aggregates)
         ranked = _ordered_source(node.pattern) if lists else None
         relation = replace(self, ranked=ranked).pattern(node.pattern)
-        rank = relation.terms[_RANK].text if ranked else None
-        if any("$" in relation.terms.get(name, Term()).text for name in node.keys):
+        if self.outer:  # SQL gives an aggregate of outer columns alone to the outer query.
+            relation = self.statement.wrap(Relation(relation.source, self._visible(relation.terms)))
+        elif any("$" in relation.terms.get(name, Term()).text for name in node.keys):
             relation = self.statement.wrap(relation)  # DuckDB cannot group by a parameter.
-        visible = self._visible(relation.terms)
+        rank = relation.terms[_RANK].text if ranked else None
         terms, rest = _grouped({name: relation.terms.get(name, Term()) for name in node.keys})
         calls = {}
         for name, aggregate in node.aggregates:
@@ -323,7 +337,7 @@ class _Translator:
                 whole = f"[{row}]::VARCHAR[]" if aggregate.distinct else "*"
                 terms[name] = aggregates.count(whole, distinct=aggregate.distinct)
                 continue
-            term = self.expressions.term(aggregate.argument, visible)
+            term = self.expressions.term(aggregate.argument, relation.terms)
             if aggregate.name == "COUNT":
                 terms[name] = aggregates.count(term.text, distinct=aggregate.distinct)
             else:
@@ -334,6 +348,7 @@ class _Translator:
         """The selected variables, and the ORDER BY and LIMIT that must follow their source."""
         outer = {n: term for n, term in self.outer.items() if n in node.names or n == _GRAPH}
         inner, wrap = replace(self, outer=outer), self.statement.wrap
+        node = _with_volatile_keys_bound(node)
         relation = inner.pattern(node.pattern)
         visible = inner._visible(relation.terms)
         order = ", ".join(
@@ -387,6 +402,16 @@ def _with_volatile_arguments_bound(node: a.Group) -> a.Group:
     return a.Group(a.Extend(node.pattern, tuple(bound.items())), node.keys, tuple(calls))
 
 
+def _with_volatile_keys_bound(node: a.Select) -> a.Select:
+    """Bind each key such as RAND() first, since the SQL of an order repeats its keys."""
+    keys = {f"?.key{at}": key for at, key in enumerate(node.order)}
+    bound = {name: key for name, (key, _) in keys.items() if is_volatile(key)}
+    if not bound:
+        return node
+    order = tuple((n if n in bound else key, descending) for n, (key, descending) in keys.items())
+    return replace(node, pattern=a.Extend(node.pattern, tuple(bound.items())), order=order)
+
+
 def _ordered_source(node: a.Pattern) -> a.Select | None:
     """The subquery with ORDER BY that a pattern starts with."""
     match node:
@@ -417,12 +442,11 @@ def _agreement(first: Terms, second: Terms) -> list[str]:
 
 def _grouped(keys: Terms) -> tuple[Terms, str]:
     """The grouping keys as terms for the SELECT list, and the GROUP BY clause."""
-    terms = {
-        name: Term._make(
-            [term.text, *(p if p == NULL else f"any_value({p})" for p in term[1:4]), term.certain]
-        )
-        for name, term in keys.items()
-    }
+    terms = {}
+    for name, (text, kind, number, exact, certain) in keys.items():
+        known_kind = NULL if number == NULL else f"if({number} IS NULL, NULL, {kind})"
+        parts = (p if p == NULL else f"any_value({p})" for p in (known_kind, number, exact))
+        terms[name] = Term._make([text, *parts, certain])
     return terms, f"GROUP BY {', '.join(term.text for term in keys.values())}" if keys else ""
 
 
