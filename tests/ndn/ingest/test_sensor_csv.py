@@ -302,6 +302,11 @@ def test_only_one_component_of_a_name_is_the_participant(labelling):
         (["1,,a", "3,4,b"], "-aab--"),
         (["3,4,b", "1,,a"], "-aab--"),
         (["0,,a", "4,,b", "2,3,c"], "aac-bb"),
+        (["0,4,a", "1,2,b", "2,3,b"], "abba--"),
+        (["0,4,a", "1,2,b", "0,1,c"], "cb----"),
+        (["1,5,a", "0,2,b", "1,3,c"], "bcc---"),
+        (["0,5,a", "1,4,b", "1,2,b"], "abaaa-"),
+        (["0,5,a", "1,3,b", "2,,c"], "abcccc"),
     ],
 )
 def test_a_later_upload_corrects_or_ends_a_stay(labelling, uploads, expected):
@@ -337,6 +342,14 @@ def test_a_stay_holds_until_it_is_corrected(labelling, first, later, holds):
     stay = add_stay(found := labelling(), first)
     add_stay(found, later)
     assert found.lookup.holds(stay) == holds
+
+
+def test_purging_a_correction_does_not_bring_back_the_place_that_it_corrected(labelling):
+    add_stay(found := labelling(), "0,4,a")
+    add_stay(found, "1,2,b")
+    assert found.lookup.remove(lambda *_: True, AT_NOON + 2_000_000) == 1
+    labels = found.lookup.labels(("p7", "gps"), [(AT_NOON + n * 1_000_000, "") for n in range(4)])
+    assert list(map(len, labels)) == [0, 0, 1, 1]
 
 
 def test_a_stay_is_in_its_rows_zone(labelling):

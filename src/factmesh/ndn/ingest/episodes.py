@@ -1,8 +1,9 @@
 """Labels rows by time, using episodes such as a participant's visits to places."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -43,10 +44,14 @@ class Episode(NamedTuple):
     """Whether it came with no end, and so lasts until the participant's next episode."""
     upload: bytes = b""
     """The digest of its payload. The episodes of one payload do not correct each other."""
+    rank: int = 0
+    """Its payload's place in the order of those with this reach. A higher rank overrides it."""
+    kept_from: int = 0
+    """The end of the last purged episode that overrode it. It labels no earlier row."""
 
 
 _COLUMNS = ", ".join(Episode._fields)
-_SAME_PARTICIPANT = "reach = ? AND user = ? AND kind = ?"
+_SAME_PARTICIPANT = "reach = ?1 AND user IN (?2, ?3) AND kind = ?4"
 
 
 def _text(*parts: object) -> str:
@@ -62,8 +67,33 @@ def _parent(source: Words) -> Words:
     return source[:-2] if source[-2:-1] == ("data_analysis",) else source[:-1]
 
 
+def _whose(episode: Episode) -> tuple[str, str, str, str]:
+    """Return the values for `_SAME_PARTICIPANT`. Under study/p7, no user is the same as p7."""
+    named = "".join(one for one in _words(episode.reach)[-1:] if isinstance(one, str))
+    users = ("", named) if episode.user in ("", named) else (episode.user, episode.user)
+    return episode.reach, *users, episode.kind
+
+
+def _overrides(later: Episode, earlier: Episode) -> bool:
+    overlaps = max(later.since, earlier.since) < min(later.until, earlier.until)
+    return overlaps and later.rank > earlier.rank
+
+
+def _latest_labels(episodes: list[Episode], time: int) -> set[Label]:
+    """Return the labels that a row gets from the episodes that cover it."""
+    top = {(one.reach, one.kind): one.rank for one in sorted(episodes, key=attrgetter("rank"))}
+    return {
+        Label(one.kind, one.value)
+        for one in episodes
+        if one.rank == top[one.reach, one.kind] and one.kept_from <= time
+    }
+
+
 class EpisodeIndex:
-    """Stores episodes in the table `episodes`, and looks up the labels of rows."""
+    """Stores episodes in the table `episodes`, and looks up the labels of rows.
+
+    An episode is never cut into pieces, as a later one may replace it or the one that overrides it.
+    """
 
     def __init__(
         self, store: StateFile, mapping: AttributeMapping, participant_component: int
@@ -128,49 +158,58 @@ class EpisodeIndex:
         """Store a payload's episodes, which correct those of earlier payloads."""
         with self.store.writing():
             sole = {reach: self._sole_user(reach) for reach in {one.reach for one in episodes}}
-            for episode in episodes:
-                self._add(episode._replace(upload=upload))
+            ranks = {reach: self._rank(reach, upload) for reach in sole}
+            for episode in sorted(episodes, key=attrgetter("is_open")):
+                self._add(episode._replace(upload=upload, rank=ranks[episode.reach]))
             for reach, user in sole.items():
                 if user and not self._sole_user(reach):
                     self._mark_stale(reach, 0, OPEN_END)
 
+    def _rank(self, reach: str, upload: bytes) -> int:
+        """Return the rank of the latest payload, whose episodes may come in several steps."""
+        tops = list(self._select("reach = ? ORDER BY rank DESC LIMIT 1", reach))
+        return max((top.rank + (top.upload != upload) for top in tops), default=1)
+
     def _add(self, new: Episode) -> None:
-        """Replace the episode with the same start, and cut the new one's time out of the others."""
-        whose = (new.reach, new.user, new.kind)
+        """Store an episode, replace those with the same start, and end the open ones before it."""
+        whose = _whose(new)
         if new.is_open:
-            query = f"SELECT min(since) FROM episodes WHERE {_SAME_PARTICIPANT} AND until > ?4"
-            following = self.store.scalar(f"{query} AND since > ?4", *whose, new.since)
+            query = f"SELECT min(since) FROM episodes WHERE {_SAME_PARTICIPANT} AND until > ?5"
+            following = self.store.scalar(f"{query} AND since > ?5", *whose, new.since)
             new = new._replace(until=following or OPEN_END)
-        condition = (
-            f"{_SAME_PARTICIPANT} AND until >= ?4 AND (since = ?4 OR since < ? AND until > ?4)"
-        )
-        others = list(self._select(condition, *whose, new.since, new.until))
-        closed = ((old.since, old.value) for old in others if not old.is_open)
-        if new.is_open and (new.since, new.value) in closed:
+        condition = "until >= ?5 AND (since = ?5 OR is_open AND since < ?5 AND until > ?5)"
+        others = list(self._select(f"{_SAME_PARTICIPANT} AND {condition}", *whose, new.since))
+        closed = (old.value for old in others if not old.is_open)
+        if new.is_open and new.value in closed:
             return  # The stay's end arrived first.
         for old in others:
-            if old.upload == new.upload and not old.is_open:
-                continue
-            self._delete(old)
             if old.since < new.since:
+                self._delete(old)
                 self._insert(old._replace(until=new.since))
-            if old.since != new.since and old.until > new.until and not old.is_open:
-                self._insert(old._replace(since=new.until))
+            elif old.rank < new.rank or (old.is_open and old.value == new.value):
+                self._delete(old)
         self._insert(new)
-        if [old[:5] for old in others] != [new[:5]]:
-            self._mark_stale(new.reach, new.since, max(one.until for one in (new, *others)))
+        self._mark_stale(new.reach, new.since, max(one.until for one in (new, *others)))
 
     def holds(self, stay: Episode) -> bool:
         """Whether a stay is as it was sent, but for an open one's end or its successor's start."""
-        condition = f"{_SAME_PARTICIPANT} AND until >= ?4 AND since BETWEEN ?4 AND ?5"
-        whose = (stay.reach, stay.user, stay.kind)
-        now = list(self._select(condition, *whose, stay.since, stay.until))
-        same = [one for one in now if one.value == stay.value]
-        ends = {one.until for one in same if one.since == stay.since}
-        if stay.until in ends or (ends and stay.is_open):
-            return True
-        resumes = any(stay.since < one.since and one.until == stay.until for one in same)
-        return not resumes and any(one.since in ends for one in now)
+        condition = f"{_SAME_PARTICIPANT} AND until >= ?5 AND since <= ?6"
+        near = list(self._select(condition, *_whose(stay), stay.since, stay.until))
+        same = (one for one in near if (one.since, one.value) == (stay.since, stay.value))
+        if not (kept := next((e for e in same if stay.is_open or e.until == stay.until), None)):
+            return False
+        later = sorted(
+            (one.since, one.until)
+            for one in near
+            if one.value != kept.value and _overrides(one, kept)
+        )
+        reached = later[0][0] if later else kept.until
+        if later and reached <= kept.since:
+            return False
+        for since, until in later:
+            if since <= reached:
+                reached = max(reached, until)
+        return reached >= kept.until
 
     def remove(self, is_about: Callable[[Words, str], bool], before: int) -> int:
         """Remove the episodes that ended by `before`, chosen by their source stream and user."""
@@ -180,7 +219,22 @@ class EpisodeIndex:
             for episode in chosen:
                 self._delete(episode)
                 self._mark_stale(episode.reach, episode.since, episode.until)
+            self._keep_overridden(chosen)
         return len(chosen)
+
+    def _keep_overridden(self, removed: list[Episode]) -> None:
+        """Keep the episodes that the removed ones corrected from labelling those times again."""
+        groups = defaultdict[tuple[str, str, str], list[Episode]](list)
+        for one in removed:
+            groups[one.reach, one.kind, one.user].append(one)
+        for whose, group in groups.items():
+            users = "user IN (?3, '')" if whose[2] else "user >= ?3"
+            condition = f"reach = ?1 AND kind = ?2 AND {users} AND since < ?4"
+            for old in list(self._select(condition, *whose, max(one.until for one in group))):
+                end = max((one.until for one in group if _overrides(one, old)), default=0)
+                if end > old.kept_from:
+                    self._insert(old._replace(kept_from=end))
+                    self._mark_stale(old.reach, old.since, end)
 
     def _select(self, condition: str, *values: object) -> Iterator[Episode]:
         query = f"SELECT {_COLUMNS} FROM episodes WHERE {condition}"
@@ -232,8 +286,12 @@ class EpisodeIndex:
         is_about = self._matcher(stream)
         current: list[tuple[int, Episode]] = []
         known: dict[str, frozenset[Label]] = {}
+        resumptions = sorted((one.kept_from for one in upcoming if one.kept_from), reverse=True)
         for index in order if upcoming else ():
             time, user = rows[index]
+            while resumptions and resumptions[-1] <= time:
+                resumptions.pop()
+                known.clear()
             while upcoming and upcoming[-1].since <= time:
                 heapq.heappush(current, (upcoming[-1].until, upcoming.pop()))
                 known.clear()
@@ -241,8 +299,8 @@ class EpisodeIndex:
                 heapq.heappop(current)
                 known.clear()
             if user not in known:
-                matching = (episode for _, episode in current if is_about(episode, user))
-                known[user] = bounded({Label(episode.kind, episode.value) for episode in matching})
+                matching = [episode for _, episode in current if is_about(episode, user)]
+                known[user] = bounded(_latest_labels(matching, time))
             labels[index] = known[user]
         return labels
 

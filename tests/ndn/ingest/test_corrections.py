@@ -1,0 +1,131 @@
+"""Seeded sequences of places, whose labels must be those of a plain model of the rule."""
+
+import random
+from contextlib import closing
+from typing import NamedTuple
+
+import pytest
+
+from factmesh.config.limits import Limits
+from factmesh.ndn.ingest.attribute_mapping import AttributeMapping
+from factmesh.ndn.ingest.episodes import EpisodeIndex
+from factmesh.ndn.ingest.sensor_csv import SensorTable
+from factmesh.ndn.producer.state import LOOKUP_FORMAT, StateFile
+from tests.ndn.study import NOON, rows
+
+SECONDS = range(NOON, NOON + 9)
+
+
+class Stay(NamedTuple):
+    user: str
+    start: int
+    end: int | None
+    place: str
+
+
+class Model:
+    """The stays that are not replaced, each with the number of its payload."""
+
+    def __init__(self):
+        self.stays, self.payloads = {}, 0
+
+    def send(self, stays):
+        self.payloads += 1
+        for new in sorted(stays, key=lambda stay: stay.end is None):
+            rivals = [old for old in self.stays if old[:2] == new[:2]]
+            if new.end or not any(old.end and old.place == new.place for old in rivals):
+                for old in rivals:
+                    if self.stays[old] < self.payloads:
+                        del self.stays[old]
+                self.stays[new] = self.payloads
+
+    def places(self, user, second):
+        own = [stay for stay in self.stays if stay.user == user and stay.start <= second]
+        last = max((stay.start for stay in own), default=0)
+        covering = [one for one in own if (second < one.end if one.end else one.start == last)]
+        latest = max(map(self.stays.get, covering), default=0)
+        return {stay.place for stay in covering if self.stays[stay] == latest}
+
+
+def random_stays(chance, users):
+    starts = chance.choices(SECONDS[:-2], k=chance.choice((1, 1, 2, 4)))
+    ends = [chance.choice((None, *range(start, SECONDS.stop))) for start in starts]
+    return [
+        Stay(chance.choice(users), start, end, chance.choice("abc"))
+        for start, end in zip(starts, ends, strict=True)
+    ]
+
+
+def lines(stays, has_user=True):
+    return [f"{s.start},{s.end or ''},{s.place}" + f",{s.user}" * has_user for s in stays]
+
+
+def add(index, source, stays, upload, has_user=True):
+    text = "\n".join(["start,end,place" + ",user" * has_user, *lines(stays, has_user)])
+    table = SensorTable(text, Limits())
+    episodes = [one for row in table for one in index.episodes(source, table, row)]
+    index.add([one for one in episodes[:2] if not one.is_open], upload)  # As with a long payload.
+    index.add([one for n, one in enumerate(episodes) if n >= 2 or one.is_open], upload)
+
+
+def places(index, user):
+    found = index.labels(("s", user, "gps"), [(second * 1_000_000, "") for second in SECONDS])
+    return [{label.value for label in labels} for labels in found]
+
+
+@pytest.mark.parametrize("users", [("p7",), ("p7", "p8")])
+def test_any_sequence_of_payloads_gives_the_labels_of_the_model(users):
+    source = ("s", "semantic_location") if users[1:] else ("s", "p7", "semantic_location")
+    for seed in range(150):
+        chance, model, sent = random.Random(seed), Model(), []
+        with closing(StateFile(":memory:")) as store:
+            index = EpisodeIndex(store, AttributeMapping(), 0)
+            stored = {user: places(index, user) for user in users}
+            for number in range(8):
+                is_resent = sent and chance.random() < 0.2  # As under a new id.
+                sent.append(
+                    stays := chance.choice(sent) if is_resent else random_stays(chance, users)
+                )
+                add(index, source, stays, bytes([number]), len(users) > 1 or chance.random() < 0.5)
+                model.send(stays)
+                for user, labels in stored.items():
+                    since, until = index.stale(("s", user, "gps")) or (0, 0)
+                    for n, found in enumerate(places(index, user)):
+                        if since <= SECONDS[n] * 1_000_000 < until:
+                            labels[n] = found
+                    expected = [model.places(user, second) for second in SECONDS]
+                    assert labels == places(index, user) == expected, (seed, sent)
+                index.clear_stale()
+
+
+def test_a_reader_gets_the_rows_of_the_model_and_resent_stays_change_nothing(study):
+    chance, model, seen = random.Random(3), Model(), []
+    study.ingest("fixes/p7/pulse", pulses := rows(len(SECONDS)))
+    grant = study.grant("/fixes", ["/fixes/p7/pulse", "/ATTRIBUTE/location/a"])
+    first = [(0, 8, "a"), (2, 4, "b"), (4, 6, "b"), (0, 1, "a"), (0, 8, "a")]
+    payloads = [[Stay("p7", NOON + start, NOON + end, place)] for start, end, place in first]
+    for _ in range(5):
+        payloads.append(random_stays(chance, ["p7"]) + chance.choice(payloads)[:1])
+    for stays in payloads:
+        study.ingest("fixes/semantic_location", lines(stays), "start,end,place,user")
+        model.send([stay for stay in stays if stay not in seen])
+        seen += stays
+        study.drain()
+        allowed = [
+            pulses[n] for n, second in enumerate(SECONDS) if "a" in model.places("p7", second)
+        ]
+        assert sorted(study.read(grant)) == allowed
+
+
+def test_places_of_the_first_format_keep_their_labels_and_can_be_corrected(tmp_path):
+    with closing(StateFile(path := tmp_path / "places.sqlite", LOOKUP_FORMAT.up_to(2))) as old:
+        query = "INSERT INTO episodes (reach, until, since, kind, value, user, owner) VALUES "
+        for place, start, end in (("a", 0, 4), ("b", 3, 5)):
+            window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
+            old.db.execute(
+                f"{query} (?, ?, ?, 'location', ?, 'p7', '[]')", ('["s"]', *window, place)
+            )
+    with closing(StateFile(path)) as store:
+        index = EpisodeIndex(store, AttributeMapping(), 0)
+        add(index, ("s", "semantic_location"), [Stay("p7", NOON + 1, NOON + 2, "c")], b"1")
+        assert places(index, "p7")[:6] == [{"a"}, {"c"}, {"a"}, {"a", "b"}, {"b"}, set()]
