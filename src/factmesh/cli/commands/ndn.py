@@ -123,7 +123,7 @@ def ingest(client: Client, file: Path, stream: str | None, as_json: bool, **keys
         if others:
             tell(f"error: so too the rows {', '.join(str(problem.row) for problem in others)}.")
     if result.refused > len(result.problems):
-        tell(f"error: and {result.refused - len(result.problems):,} more rows.")
+        tell(f"error: and {_rows(result.refused - len(result.problems))} more.")
     if result.refused and result.rows:
         tell("note: the other rows are kept, so send only the corrected rows again.")
     if result.repeated:
@@ -131,8 +131,12 @@ def ingest(client: Client, file: Path, stream: str | None, as_json: bool, **keys
     if as_json:
         say_json(result)
     else:
-        say(f"{result.stream}: {result.rows:,} rows on disk, {result.refused:,} refused")
+        say(f"{result.stream}: {_rows(result.rows)} on disk, {result.refused:,} refused")
     sys.exit(1 if result.refused else 0)
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _with_keys(payload: bytes | dict[str, Any], **keys: str | None) -> bytes | dict[str, Any]:
@@ -229,7 +233,7 @@ def purge(client: Client, name: str, before: str | None, yes: bool, as_json: boo
         for warning in told:
             tell(f"warning: {warning}")
         later = "" if before else ", and refuse all later ones"
-        _confirm(f"Purge {count:,} rows of {name}{later}? It cannot be undone.", yes)
+        _confirm(f"Purge {_rows(count)} of {name}{later}? It cannot be undone.", yes)
     result = client.ndn_purge(name, before=before)
     for warning in (one for one in result.warnings if one not in told):
         tell(f"warning: {warning}")
@@ -237,7 +241,7 @@ def purge(client: Client, name: str, before: str | None, yes: bool, as_json: boo
         tell("note: traces are still on disk, as while a backup runs. Purge again later.")
     if as_json:
         return say_json(result)
-    return say(f"Purged {result.rows:,} rows. Backups and `ndn read` keep their copies.")
+    return say(f"Purged {_rows(result.rows)}. Backups and `ndn read` keep their copies.")
 
 
 def _confirm(question: str, yes: bool) -> None:
