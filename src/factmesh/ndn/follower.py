@@ -151,7 +151,7 @@ def measurement(stream: str, table: SensorTable, row: SensorRow) -> bytes:
     """
     document: dict[str, str | float] = {"time": times.write(row.time), "stream": stream}
     user, columns = table.column(*USERS), table.columns or [""] * len(row.cells)
-    skipped = {*table.time_columns, 0 if table.columns[:1] == [""] else None}
+    skipped = {*table.clock.columns, 0 if table.columns[:1] == [""] else None}
     for index, (column, cell) in enumerate(zip(columns, map(str.strip, row.cells), strict=False)):
         if index in skipped or not cell:
             continue

@@ -26,6 +26,7 @@ from factmesh.formats.tables.time_columns import (
     column_key,
     find_time_columns,
 )
+from factmesh.ndn.ingest.row_clock import RowClock
 from factmesh.ndn.ingest.timestamps import needs_order, read_moment, read_window
 from factmesh.ndn.wire.time_tree import DAY, END
 
@@ -33,11 +34,9 @@ ENDS = ("end", "endtime", "windowend", "until", "to")
 OPEN_END = END * times.SECOND
 """The end of a window that is still open."""
 _NO_END = ("", "nat", "nan", "none", "null", "na", "n/a")
-_ZONES = ("timezone", "tz", "utcoffset", "gmtoffset")  # A plain "zone" may be of heart rates.
 _COUNT_NAME = re.compile(
     r"(timestamp|time|ts|epoch|unix|utc)+([mun]?s|(milli|micro|nano)?(sec|second)?s?)"
 )
-_TIME_OF_DAY = re.compile(r"\s*[0-9]{1,2}:")
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|$)")
 _TITLE_LINES = 50
 _CELL_LINES = 200
@@ -73,10 +72,28 @@ def _may_differ(cells: list[str]) -> bool:
     return max(moments) - min(moments) > DAY * times.SECOND
 
 
-class SensorTable:
-    """A payload's CSV, with its header and separator detected. Iterate it for the rows."""
+def _by_column(rows: list[list[str]], width: int) -> list[list[str]]:
+    """Return each column's cells. Those of a very wide table's later columns are left out."""
+    return [
+        [row[n].strip() for row in rows if n < min(len(row), _SEARCHED_COLUMNS)]
+        for n in range(width)
+    ]
 
-    def __init__(self, content: str, limits: Limits, order: DateOrder | None = None) -> None:
+
+class SensorTable:
+    """A payload's CSV, with its header and separator detected. Iterate it for the rows.
+
+    If the rows are `published`, their seconds are known, so a doubt about them refuses nothing.
+    """
+
+    def __init__(
+        self,
+        content: str,
+        limits: Limits,
+        order: DateOrder | None = None,
+        *,
+        published: bool = False,
+    ) -> None:
         self.columns: list[str] = []
         """The column names. Empty if there is no header."""
         self.warnings: list[str] = []
@@ -87,8 +104,11 @@ class SensorTable:
         self._offset, self._first_line = 0, 1
         self._find_header()
         self._keys = list(map(column_key, self.columns))
-        if self._time.zone is None:
-            self._time = self._time._replace(zone=self.column(*_ZONES))
+        names = self.columns or [""] * self._width
+        samples = _by_column(self._first_rows(self._offset, self._separator), len(names))
+        self.clock = RowClock(names, samples, self._time)
+        with suppress(*[Refused] * published):
+            self.clock.settle(cells for _, cells in self._split_rows())
         self.order = order or self._find_order()
         """The order of day, month and year, if it was given or the dates need one."""
 
@@ -99,25 +119,30 @@ class SensorTable:
 
     def _dates(self) -> Iterator[tuple[int, str]]:
         """Yield the cells of the time, start and end columns, with their line numbers."""
-        columns = dict.fromkeys((self._time.time, self.column(*STARTS), self.column(*ENDS)))
+        columns = dict.fromkeys((self.clock.time, self.column(*STARTS), self.column(*ENDS)))
+        for line, cells in self._split_rows():
+            yield from ((line, cells[n]) for n in columns if n is not None and n < len(cells))
+
+    def _split_rows(self) -> Iterator[tuple[int, list[str]]]:
         for _, line, text in self._texts():
             with suppress(csv.Error):
-                cells = split_line(text, self._separator)
-                yield from ((line, cells[n]) for n in columns if n is not None and n < len(cells))
+                yield line, split_line(text, self._separator)
+
+    def _first_rows(self, offset: int, separator: str) -> list[list[str]]:
+        """Return the cells of the first few lines after an offset that have any."""
+        lines = (line[1] for line in _LINE.finditer(self._content, offset))
+        filled = (line for line in lines if line.strip(f' \t"{separator}'))
+        rows = []
+        for line in itertools.islice(filled, _SAMPLE_LINES):
+            with suppress(csv.Error):
+                if len(line) <= self._limits.ndn_row_bytes:
+                    rows.append(split_line(line, separator))
+        return rows
 
     def column(self, *names: str) -> int | None:
         """Return the index of the first of these columns that exists."""
         keys = map(column_key, names)
         return next((self._keys.index(key) for key in keys if key in self._keys), None)
-
-    @property
-    def time_columns(self) -> set[int]:
-        """The indexes of the columns that give a row's time and zone."""
-        return {index for index in self._time if index is not None}
-
-    def zone(self, cells: list[str]) -> str | None:
-        """Return a row's time zone, or None if the table has no column for it."""
-        return None if self._time.zone is None else cells[self._time.zone]
 
     def _find_header(self) -> None:
         lines = (item for item in enumerate(_LINE.finditer(self._content), 1) if item[1][1].strip())
@@ -175,16 +200,12 @@ class SensorTable:
         counts = [index for index, key in enumerate(keys) if _COUNT_NAME.fullmatch(key)]
         if named is None and len(counts) == 1:
             named = counts[0]
-        rows = []
-        for below in itertools.islice(_LINE.finditer(self._content, line.end()), _SAMPLE_LINES):
-            with suppress(csv.Error):
-                if below[1].strip() and len(below[1]) <= self._limits.ndn_row_bytes:
-                    rows.append(split_line(below[1], separator))
+        rows = self._first_rows(line.end(), separator)
         if named is None and (
             not rows or len(rows[0]) != len(cells) or any(map(kind_of_value, names))
         ):
             return None
-        samples = [[row[n].strip() for row in rows if n < len(row)] for n in range(len(names))]
+        samples = _by_column(rows, len(names))
         try:
             found = find_time_columns(names, samples, named)
         except Refused:  # Several columns hold dates.
@@ -223,24 +244,21 @@ class SensorTable:
         """Join the lines of a quoted cell, unless one of them looks like a row of its own."""
         following = _LINE.finditer(self._content, first.end())
         for count, line in enumerate(itertools.islice(following, _CELL_LINES), 2):
-            cells = line[1].split(self._separator)
-            if len(cells) > max(n or 0 for n in self._time) and is_moment(
-                self._time_text(cells).strip('"')
-            ):
-                break
+            with suppress(Refused, IndexError):
+                if is_moment(self.clock.text(line[1].split(self._separator)).strip('"')):
+                    break
             if line[1].count('"') % 2:
                 return self._content[first.start() : line.end(1)], line.end(), count
         return first[1], first.end(), 1
 
-    def _time_text(self, cells: list[str]) -> str:
-        time, clock, _ = self._time
-        if clock is not None and not _TIME_OF_DAY.match(cells[clock]):
-            return cells[clock]
-        return cells[time] if clock is None else f"{cells[time].strip()} {cells[clock]}"
-
     def parse_row(self, row: int, line: int, text: str) -> SensorRow:
         if len(data := text.encode()) > self._limits.ndn_row_bytes:
             raise self._limits.exceeded("ndn_row_bytes", "The row")
+        cells = self.split(text)
+        return SensorRow(row, line, self.clock.read(cells, self.order), data, cells)
+
+    def split(self, text: str) -> list[str]:
+        """Return a row's cells, if it has one for each column."""
         try:
             cells = split_line(text, self._separator)
         except csv.Error as error:
@@ -251,15 +269,16 @@ class SensorTable:
                 f"It has {len(cells)} cells, not {self._width}. Give it one for each column, and "
                 f"quote each that holds {excerpt(self._separator)!r}."
             )
-        time = read_moment(self._time_text(cells), self.zone(cells), self.order)
-        return SensorRow(row, line, time, data, cells)
+        return cells
 
 
 def window_of(table: SensorTable, row: SensorRow) -> tuple[int, int, int]:
     """Return an episode's start and end, and the index of the last column that gives them."""
     start, end = table.column(*STARTS), table.column(*ENDS)
-    zone = table.zone(row.cells)
+    zone = table.clock.zone(row.cells)
     if start is not None and end is not None:
+        if table.clock.time_of_day and start in table.clock.columns:
+            raise Refused("Its start and end must each have the date and the time in one cell.")
         is_open = row.cells[end].strip().casefold() in _NO_END
         until = OPEN_END if is_open else read_moment(row.cells[end], zone, table.order)
         result = read_moment(row.cells[start], zone, table.order), until, end
