@@ -158,7 +158,10 @@ class PublishingCalls(Base):
         return self.call(api.RetractUpload(upload))["retracted"]
 
     def ndn_ingest(self, payload: Document) -> ndn.Ingested:
-        """Send one payload in mGuard's JSON form, and return once its rows are on disk."""
+        """Send one payload in mGuard's JSON form, and return once its rows are on disk.
+
+        Its keys `zone` and `date_order` say how to read its times.
+        """
         return self.call(ndn.IngestPayload(), encoded(payload, typed=False))
 
     def _submit(

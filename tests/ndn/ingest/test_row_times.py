@@ -1,5 +1,7 @@
 """Times that stand in several columns, or in another zone than UTC."""
 
+import io
+
 import pytest
 
 from factmesh.config.limits import Limits
@@ -7,6 +9,7 @@ from factmesh.errors import Refused
 from factmesh.formats import times
 from factmesh.ndn.ingest.published_rows import PublishedRows
 from factmesh.ndn.ingest.sensor_csv import SensorTable, window_of
+from tests.ndn.study import payload
 
 
 def table_of(text, **options):
@@ -109,3 +112,74 @@ def test_a_time_bound_applies_to_the_hour_beside_a_date(study, tmp_path):
     study.ingest("air/a", ["2004-03-13,11,9.1"], "Date,Hour,T")
     grant = study.grant("/air", ["/air", "before 2004-03-13T12:00:00Z"])
     assert study.read(grant) == ["2004-03-13,11,9.1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "expected"),
+    [
+        ("timestamp / 2004-03-13 18:00:00.25", "Europe/Berlin", "17:00:00.25"),
+        ("timestamp / 13.03.2004 18:00", "+05:45", "12:15"),
+        ("timestamp / 3/13/2004 6:00 PM", "Europe/Berlin", "17:00"),
+        ("timestamp / 20040313180000", "Europe/Berlin", "17:00"),
+        ("timestamp / 2004-03-13T18", "Europe/Berlin", "17:00"),
+        ("timestamp,tz / 2004-W11-6T18:00,Europe/Berlin", None, "17:00"),
+        ("timestamp / 2004-03-13T18:00:00Z", "Europe/Berlin", "18:00"),
+        ("timestamp / 1079200800", "Europe/Berlin", "18:00"),
+        ("timestamp / 1079200800.5", "Europe/Berlin", "18:00:00.5"),
+        ("timestamp / 2004-03-13 12:00:00.5 CST", "America/Chicago", "18:00:00.5"),
+        ("timestamp,tz / 2004-03-13 18:00,", "Europe/Berlin", "17:00"),
+        ("timestamp,tz / 2004-03-13 18:00,Asia/Tokyo", "Europe/Berlin", "09:00"),
+        ("Date,Hour / 2004-03-14,0", "Europe/Berlin", "23:00"),
+        ("date_local,time_local / 2004-03-13,18:00", "Europe/Berlin", "17:00"),
+        ("localtime,x / 2004-03-13 18:00+01:00,1", None, "17:00"),
+        ("timestamp_utc / 2004-03-13 18:00", "Europe/Berlin", "18:00"),
+        ("timestamp_utc,timezone / 2004-03-13 18:00,Asia/Tokyo", None, "18:00"),
+        ("Time (EST),x / 2004-03-13 13:00,1", None, "18:00"),
+        ('"Date Time, GMT-05:00",x / 2004-03-13 13:00,1', None, "18:00"),
+    ],
+)
+def test_a_time_is_in_its_own_zone_or_else_in_the_payloads(text, zone, expected):
+    assert_dated(table_of(text, zone=zone), expected)
+
+
+@pytest.mark.parametrize("name", ["localtime", "time_est"])
+def test_local_times_need_a_zone(name):
+    with pytest.raises(Refused, match="--zone"):
+        table_of(f"{name},x / 2004-03-13 18:00,1")
+
+
+@pytest.mark.parametrize("seconds", ["", ":00"])
+def test_a_time_that_the_clocks_skip_or_repeat_is_refused(seconds):
+    text = f"timestamp / 2026-03-29 02:30{seconds} / 2026-10-25 02:30{seconds}"
+    skipped, repeated = table_of(text, zone="Europe/Berlin")
+    assert ("does not occur" in skipped.error, "occurs twice" in repeated.error) == (True, True)
+
+
+def test_a_spark_window_is_in_the_payloads_zone():
+    window = "Row(datetime.datetime(2004, 3, 13, 18, 0), datetime.datetime(2004, 3, 13, 19, 0))"
+    (row,) = table = table_of(f'timestamp,window / 1079200800,"{window}"', zone="+01:00")
+    assert times.write(window_of(table, row)[0]) == "2004-03-13T17:00:00.000000Z"
+
+
+def test_a_zone_dates_rows_and_places_and_reaches_the_readers_table(study, tmp_path):
+    def ingest(stream, text, *options):
+        (path := tmp_path / "local.csv").write_text(text)
+        return study.site.run("ndn", "ingest", path, "--stream", f"tokyo/{stream}", *options)
+
+    pulses, zone = "time,bpm\n2026-03-01 21:00:00.5,58\n2026-03-01 22:00:00,60", "Asia/Tokyo"
+    assert "no time zone" in ingest("pulse", pulses, "--zone", "Tokyo").stderr
+    assert ingest("pulse", pulses, "--zone", zone).returncode == 0
+    stay = payload(
+        "tokyo/semantic_location", ["2026-03-01 12:30,2026-03-01 13:30,gym"], "start,end,place"
+    )
+    study.client.ndn_ingest(stay | {"zone": "Europe/Berlin"})
+    for options in ((), ("--zone", "America/Chicago")):
+        assert "another zone" in ingest("pulse", pulses, *options).stderr
+    assert "another zone" in study.client.ndn_ingest(stay).problems[0].error
+    assert "not added again: 2" in ingest("pulse", pulses, "--zone", "+09:00").stderr
+    study.drain()
+    with study.reader(study.grant("/tokyo", ["/tokyo/pulse", "/ATTRIBUTE/location/gym"])) as reader:
+        reader.write_table("csv", table := io.BytesIO())
+    assert table.getvalue().decode().splitlines()[1:] == [
+        "/factmesh/tokyo/pulse,2026-03-01T12:00:00.500000Z,2026-03-01 21:00:00.5,58"
+    ]

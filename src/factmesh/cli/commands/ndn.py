@@ -106,6 +106,9 @@ def status(client: Client, as_json: bool) -> None:
     type=click.Choice(["dmy", "mdy", "ymd"]),
     help="The order of day, month and year, if the file allows several.",
 )
+@click.option(
+    "--zone", metavar="ZONE", help="The zone of times that have none, such as Europe/Berlin."
+)
 @json_option
 @with_client
 def ingest(client: Client, file: Path, stream: str | None, as_json: bool, **keys: Any) -> None:

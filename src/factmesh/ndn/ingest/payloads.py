@@ -9,6 +9,7 @@ import msgspec
 from factmesh.errors import Refused
 from factmesh.formats.tables.dates import ORDERS
 from factmesh.formats.tables.options import DateOrder
+from factmesh.ndn.ingest.zones import read_zone
 
 _FORMS = (
     'Send {"header": {"name": STREAM}, "payload": CSV}, '
@@ -29,6 +30,8 @@ class Payload(NamedTuple):
     id: str = ""
     """An optional id that keeps equal payloads from being treated as duplicates."""
     date_order: DateOrder | None = None
+    zone: str = ""
+    """The zone of the times that have none. Empty for UTC."""
 
 
 def read_payload(data: bytes | bytearray) -> Payload:
@@ -47,7 +50,9 @@ def read_payload(data: bytes | bytearray) -> Payload:
         raise Refused(f"The payload lacks {missing}. {_FORMS}")
     if (order := keys.get("date_order")) not in (None, *ORDERS):
         raise Refused(f"The payload's date_order is not one of {', '.join(ORDERS)}.")
-    return Payload(name, msgspec.json.encode(metadata), content, str(keys.get("id", "")), order)
+    read_zone(zone := keys.get("zone"))
+    id_ = str(keys.get("id", ""))
+    return Payload(name, msgspec.json.encode(metadata), content, id_, order, zone or "")
 
 
 def _unpacked(metadata: Any) -> Any:

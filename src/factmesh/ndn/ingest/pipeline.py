@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from factmesh.api.ndn import Ingested, RowProblem
 from factmesh.errors import Busy, FactmeshError, Refused, Unavailable, excerpt
+from factmesh.formats import times
 from factmesh.ndn.access.attributes import Label
 from factmesh.ndn.ingest.attribution import Attribution
 from factmesh.ndn.ingest.backfill import backfill
@@ -27,6 +28,7 @@ from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
 from factmesh.ndn.ingest.sensor_csv import SensorRow, SensorTable
+from factmesh.ndn.ingest.zones import in_other_zone, read_zone
 from factmesh.ndn.producer import queue
 from factmesh.ndn.producer.catalogue import StreamRecord
 from factmesh.ndn.producer.context import ProducerContext
@@ -46,10 +48,15 @@ _CORRECTED = (
     "This stay came before and was corrected since, so the correction holds. To go back to this "
     'stay, send its row with a new --id, or a new "id" in the payload.'
 )
+_REDATED = (
+    "This row came before in another zone, and keeps that time. To add it at this time too, send "
+    'it with a new --id, or a new "id" in the payload.'
+)
 _NO_USER = (
     "Rows with no label: {:,}. The column {!r} is not taken as their user. If it is, name it user "
     "and send the rows again, so that places and purges reach them."
 )
+_HOUR = 3600 * times.SECOND
 _ALL_ROWS = 1 << 62
 _NO_LABELS = frozenset[Label]()
 
@@ -63,6 +70,8 @@ class _Upload(NamedTuple):
     done: int
     cutoff: Callable[[str], int]
     """The time before which a user's rows are refused."""
+    other_zones: set[str]
+    """The other zones that the stream's rows may have come in. Empty text is UTC."""
 
 
 class _Step(NamedTuple):
@@ -117,10 +126,11 @@ class PayloadIngester:
             raise Refused(_WITHDRAWN)
         if len(payload.metadata) > limits.ndn_row_bytes:
             raise limits.exceeded("ndn_row_bytes", "The metadata")
-        table = SensorTable(payload.content, limits, payload.date_order)
+        table = SensorTable(payload.content, limits, payload.date_order, payload.zone)
         self._lookup.check(names.folded(words), table)
         identity = msgspec.msgpack.encode((names.folded(words), payload.id, payload.content))
-        digest = context.keychain.derive("payload", identity + (payload.date_order or "").encode())
+        reading = (payload.date_order or "") + (payload.zone and f" {payload.zone}")
+        digest = context.keychain.derive("payload", identity + reading.encode())
         if context.state.scalar("SELECT 1 FROM inbox WHERE digest = ?", digest):
             return digest, True
         repeated = bool(context.state.scalar("SELECT 1 FROM receipts WHERE digest = ?", digest))
@@ -219,14 +229,16 @@ class PayloadIngester:
             return
         stream = context.catalogue.stream(context.layout.stream(payload.stream))
         cutoff = cache(partial(self.cutoffs.of, stream.folded))
-        upload = _Upload(stream, payload.id, digest, done, cutoff)
+        context.catalogue.note_zone(stream, payload.zone)
+        other_zones = {"", *context.catalogue.zones(stream)} - {payload.zone}
+        upload = _Upload(stream, payload.id, digest, done, cutoff, other_zones)
         rows = refused = repeated = attributed = unlabelled = 0
         seen: dict[bytes, int] = {}
         problems: list[RowProblem] = []
         warnings: list[str] = []
         records: Iterator[SensorRow | RowProblem]
         try:
-            table = SensorTable(payload.content, context.limits, payload.date_order)
+            table = SensorTable(payload.content, context.limits, payload.date_order, payload.zone)
             self._lookup.check(stream.folded, table)
             records, warnings = iter(table), table.warnings
         except Refused as error:  # It was accepted under other settings or rules.
@@ -309,6 +321,10 @@ class PayloadIngester:
                 own[record.row] = [e for e in episodes if e.until > cutoff or record.time >= cutoff]
             identity = identity_of(table, record.cells, upload.id)
             parsed.append((record, PlainRow(record.time, record.text, _NO_LABELS, whose, identity)))
+        if redated := self._redated(upload, table, [row for _, row in parsed]):
+            refused = (record for record, row in parsed if row.identity in redated)
+            result.problems.extend(RowProblem(one.row, one.line, _REDATED) for one in refused)
+            parsed = [(record, row) for record, row in parsed if row.identity not in redated]
         new, outdated = self._sort_stays(upload, parsed, own) if own else ([], set())
         for record, row in parsed:
             if row.time < upload.cutoff(row.user):
@@ -328,6 +344,16 @@ class PayloadIngester:
             self._lookup.add(new, upload.digest)
             self.received_stays.add(new, upload.id)
         return result
+
+    def _redated(self, upload: _Upload, table: SensorTable, rows: list[PlainRow]) -> set[bytes]:
+        """Return the identities of the rows that are stored with the time of another zone."""
+        found = set[bytes]()
+        for other in map(read_zone, upload.other_zones if rows else ()):
+            moments = [row.time for row in rows]
+            first, last = (in_other_zone(f(moments), table.clock.given, other) for f in (min, max))
+            stored = self.ledger.moments(upload.stream.id, first - _HOUR, last + _HOUR)
+            found |= {r.identity for r in rows if r.time not in stored.get(r.identity, (r.time,))}
+        return found
 
     def _sort_stays(
         self,

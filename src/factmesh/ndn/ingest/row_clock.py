@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import tzinfo
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
@@ -11,11 +12,13 @@ from factmesh.formats.tables.options import DateOrder
 from factmesh.formats.tables.time_columns import TimeColumns, column_key
 from factmesh.ndn.ingest.time_of_day import DayColumns, TimeOfDay, day_columns, is_bare_day
 from factmesh.ndn.ingest.timestamps import read_moment
+from factmesh.ndn.ingest.zones import says_local, zone_in
 from factmesh.ndn.wire.time_tree import DAY
 
 _ZONES = ("timezone", "tz", "utcoffset", "gmtoffset")  # A plain "zone" may be of heart rates.
 _OFFSET = re.compile(r"[+-][01][0-9]:?[0-5][0-9]")
 _DAY_AND_HOUR = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([01].|2[0-4])")
+_ZONED = re.compile(r":[0-9.,]+ ?([AP]M ?)?([+-][0-9]|Z|[A-Z]{3})")
 _WHOLE_TIMES = ("timestamp", "datetime", "ts")
 
 
@@ -23,8 +26,16 @@ class RowClock:
     """The columns that give a table's times. `samples` are a few cells of each column."""
 
     def __init__(
-        self, names: Sequence[str], samples: Sequence[Sequence[str]], found: TimeColumns
+        self,
+        names: Sequence[str],
+        samples: Sequence[Sequence[str]],
+        found: TimeColumns,
+        given: tzinfo | None,
     ) -> None:
+        self.given = given
+        """The payload's zone, for the times that have none."""
+        self._fixed: tuple[str | None, tzinfo | None] | None = None
+        """The zones to read every row with, if the name of the time's column gives one."""
         self._names, self._samples = names, samples
         self._keys = keys = list(map(column_key, names))
         self.time = found.time
@@ -38,7 +49,21 @@ class RowClock:
         return bool(self._samples[index]) and all(map(form.fullmatch, self._samples[index]))
 
     def settle(self, rows: Iterable[list[str]]) -> None:
-        """Find the time of day of bare dates, and refuse columns that may misdate the rows."""
+        """Find the time of day and the zone, and refuse columns that may misdate the rows."""
+        self._find_time_of_day(rows)
+        parts = self.time_of_day.parts if self.time_of_day else ()
+        names = [self._names[index] for index in (*parts, self.time)]
+        if label := zone_in(names):
+            self._fixed = (None, None) if label.upper() in ("UTC", "GMT") else (label, self.given)
+        elif not self.given and self._zone is None:
+            name = next(filter(says_local, names), "")
+            if name and not all(map(_has_zone, self._samples[(*parts, self.time)[0]])):
+                raise Refused(
+                    f"The column {excerpt(name)!r} has local times. Name their zone with --zone, "
+                    'or with "zone" in the payload.'
+                )
+
+    def _find_time_of_day(self, rows: Iterable[list[str]]) -> None:
         if self._all(self.time, _DAY_AND_HOUR):
             raise Refused(
                 f"The time {self._samples[self.time][0]} may be a date with its hour, or a count. "
@@ -93,7 +118,15 @@ class RowClock:
 
     def read(self, cells: list[str], order: DateOrder | None) -> int:
         text = self.time_of_day.text(cells) if self.time_of_day else cells[self.time]
-        return read_moment(text, None if self._zone is None else cells[self._zone], order)
+        if self._fixed:
+            return read_moment(text, self._fixed[0], order, self._fixed[1])
+        zone = None if self._zone is None else cells[self._zone]
+        return read_moment(text, zone, order, self.given)
+
+
+def _has_zone(cell: str) -> bool:
+    """Whether a cell's time needs no zone, as it has its own or is a count."""
+    return bool(_ZONED.search(cell)) or (cell.isdigit() and len(cell) in (10, 13, 16, 19))
 
 
 def _is_whole(cell: str) -> bool:

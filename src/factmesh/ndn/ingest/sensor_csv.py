@@ -28,6 +28,7 @@ from factmesh.formats.tables.time_columns import (
 )
 from factmesh.ndn.ingest.row_clock import RowClock
 from factmesh.ndn.ingest.timestamps import needs_order, read_moment, read_window
+from factmesh.ndn.ingest.zones import read_zone
 from factmesh.ndn.wire.time_tree import DAY, END
 
 ENDS = ("end", "endtime", "windowend", "until", "to")
@@ -91,6 +92,7 @@ class SensorTable:
         content: str,
         limits: Limits,
         order: DateOrder | None = None,
+        zone: str | None = None,
         *,
         published: bool = False,
     ) -> None:
@@ -106,7 +108,7 @@ class SensorTable:
         self._keys = list(map(column_key, self.columns))
         names = self.columns or [""] * self._width
         samples = _by_column(self._first_rows(self._offset, self._separator), len(names))
-        self.clock = RowClock(names, samples, self._time)
+        self.clock = RowClock(names, samples, self._time, read_zone(zone))
         with suppress(*[Refused] * published):
             self.clock.settle(cells for _, cells in self._split_rows())
         self.order = order or self._find_order()
@@ -275,15 +277,15 @@ class SensorTable:
 def window_of(table: SensorTable, row: SensorRow) -> tuple[int, int, int]:
     """Return an episode's start and end, and the index of the last column that gives them."""
     start, end = table.column(*STARTS), table.column(*ENDS)
-    zone = table.clock.zone(row.cells)
+    zone, given = table.clock.zone(row.cells), table.clock.given
     if start is not None and end is not None:
         if table.clock.time_of_day and start in table.clock.columns:
             raise Refused("Its start and end must each have the date and the time in one cell.")
         is_open = row.cells[end].strip().casefold() in _NO_END
-        until = OPEN_END if is_open else read_moment(row.cells[end], zone, table.order)
-        result = read_moment(row.cells[start], zone, table.order), until, end
+        until = OPEN_END if is_open else read_moment(row.cells[end], zone, table.order, given)
+        result = read_moment(row.cells[start], zone, table.order, given), until, end
     else:
-        windows = ((read_window(cell, zone), index) for index, cell in enumerate(row.cells))
+        windows = ((read_window(cell, zone, given), index) for index, cell in enumerate(row.cells))
         window, index = next(((window, index) for window, index in windows if window), (None, 0))
         if not window:
             raise Refused("It has no window. Give the columns start and end, or a Spark Row.")

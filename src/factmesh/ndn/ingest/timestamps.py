@@ -1,14 +1,15 @@
-"""Parses the times in sensor rows to microseconds since 1970. A time without a zone is UTC."""
+"""Parses the times in sensor rows to microseconds since 1970. A time with no zone at all is UTC."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
 from factmesh.formats.tables.dates import find_zone, is_date, placed, read_date
 from factmesh.formats.tables.options import DateOrder
-from factmesh.formats.tables.time_columns import read_time
+from factmesh.formats.tables.time_columns import COUNT, read_time
 from factmesh.ndn.wire.time_tree import END
 
 _USUAL = re.compile(
@@ -28,26 +29,33 @@ def needs_order(text: str) -> bool:
     return bool(_SLASHED.match(text.strip())) and is_date(text)
 
 
-def read_moment(text: str, zone: str | None = None, order: DateOrder | None = None) -> int:
-    """Read a time. `zone` is the row's cell of a zone column, if the table has one."""
-    instant = _read(text := text.strip(), zone, order)
+def read_moment(
+    text: str, zone: str | None = None, order: DateOrder | None = None, given: tzinfo | None = None
+) -> int:
+    """Read a time. `zone` is the one that the row gives, and `given` the one of its payload."""
+    instant = _read(text := text.strip(), zone, order, given)
     if not 0 <= instant < END * times.SECOND:
         raise Refused(f"The time {excerpt(text)!r} is not between the years 1970 and 2238.")
     return instant
 
 
-def _read(text: str, zone: str | None, order: DateOrder | None = None) -> int:
+def _read(
+    text: str, zone: str | None, order: DateOrder | None = None, given: tzinfo | None = None
+) -> int:
     if zone is None and _USUAL.fullmatch(text):  # Reading its time is much of a row's cost.
         if text.isdigit():
             return int(text.ljust(16, "0"))
         try:
-            return (datetime.fromisoformat(text) - _EPOCH) // _MICROSECOND
-        except ValueError:
+            local = datetime.fromisoformat(text)
+            return times.of(placed(local, "", given)) if given else (local - _EPOCH) // _MICROSECOND
+        except (ValueError, OverflowError):
             pass
-    return _read_any(text, zone, order)
+    return _read_any(text, zone, order, given)
 
 
-def _read_any(text: str, zone: str | None, order: DateOrder | None = None) -> int:
+def _read_any(
+    text: str, zone: str | None, order: DateOrder | None = None, given: tzinfo | None = None
+) -> int:
     if not text:
         raise Refused("It has no time.")
     if _SMALL_NUMBER.fullmatch(text):
@@ -63,36 +71,50 @@ def _read_any(text: str, zone: str | None, order: DateOrder | None = None) -> in
         )
     if _COMPACT.fullmatch(text):
         text = f"{text[:8]}T{text[8:]}"
-    written = read_date(text, order) if order or zone is not None else None
-    if written and zone is not None and not written.value.tzinfo:
-        return times.of(_placed(written.value, zone.strip()))
-    if order and not written and _SLASHED.match(text):
+    is_zoned = given or zone is not None
+    label = (zone or "").strip() if given else ""
+    written = read_date(text, order, given, label) if order or is_zoned else None
+    if written:
+        is_placed = written.value.tzinfo or not is_zoned
+        return written.instant if is_placed else times.of(_placed(written.value, zone, given))
+    if order and _SLASHED.match(text):
         raise Refused(f"The time {excerpt(text)!r} is not a date in the order {order}.")
-    return written.instant if order and written else read_time(text)
+    instant = read_time(text)
+    if not is_zoned or COUNT.fullmatch(text) or text.upper().endswith("UTC"):
+        return instant
+    with suppress(ValueError, OverflowError):  # Such as a week date, or an hour with no minutes.
+        value = datetime.fromisoformat(text.upper())
+        return instant if value.tzinfo else times.of(_placed(value, zone, given))
+    raise Refused(f"The zone of {excerpt(text)!r} is unclear. Write it as 2027-03-01 09:30:00.")
 
 
-def _placed(local: datetime, zone: str) -> datetime:
+def _placed(local: datetime, zone: str | None, given: tzinfo | None) -> datetime:
+    if given or zone is None:
+        return placed(local, (zone or "").strip(), given or UTC)
+    zone = zone.strip()
     if not find_zone(zone):
         raise Refused(
             f"The time zone {excerpt(zone)!r} is empty, ambiguous or unknown. Write it as "
-            "Europe/Berlin or +01:00."
+            "Europe/Berlin or +01:00, or give --zone."
         )
     return placed(local, zone, None)
 
 
-def read_window(text: str, zone: str | None = None) -> tuple[int, int] | None:
+def read_window(
+    text: str, zone: str | None = None, given: tzinfo | None = None
+) -> tuple[int, int] | None:
     """Return the start and end in a printed Spark Row, or None if the text is not one."""
     if len(matches := _SPARK.findall(text)) != 2:
         return None
     try:
         start, end = (
-            _from_parts([int(part) for part in match.split(",")], zone) for match in matches
+            _from_parts([int(part) for part in match.split(",")], zone, given) for match in matches
         )
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise Refused(f"Its window is not a valid time: {error}.") from None
     return start, end
 
 
-def _from_parts(parts: list[Any], zone: str | None) -> int:
+def _from_parts(parts: list[Any], zone: str | None, given: tzinfo | None) -> int:
     local = datetime(*parts)  # noqa: DTZ001
-    return times.of(local.replace(tzinfo=UTC) if zone is None else _placed(local, zone.strip()))
+    return times.of(_placed(local, zone, given))

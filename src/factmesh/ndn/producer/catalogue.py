@@ -179,6 +179,16 @@ class StreamCatalogue:
     def note_manifests(self, stream: StreamRecord, count: int, last: int) -> None:
         self._update(stream, "manifests = manifests + ?, last = ?", count, last)
 
+    def zones(self, stream: StreamRecord) -> list[str]:
+        """Return the zones that a stream's payloads have given for their times."""
+        stored = self._state.scalar("SELECT zones FROM streams WHERE id = ?", stream.id)
+        return msgspec.json.decode(stored, type=list[str])
+
+    def note_zone(self, stream: StreamRecord, zone: str) -> None:
+        if zone and zone not in (known := self.zones(stream)):
+            with self._state.writing():
+                self._update(stream, "zones = ?", msgspec.json.encode([*known, zone]).decode())
+
     def set_columns(self, stream: StreamRecord, digest: bytes) -> None:
         self._update(stream, "columns = ?", digest)
 

@@ -76,6 +76,14 @@ class Ledger:
         pages = self.pages(stream, min(moments), max(moments)) if rows else []
         return Counter(row.identity for page in pages for row in self.read(page))
 
+    def moments(self, stream: int, first: int, last: int) -> dict[bytes, set[int]]:
+        """Return the times of the stored rows of each identity, around `first` to `last`."""
+        found: dict[bytes, set[int]] = {}
+        for page in self.pages(stream, first, last):
+            for row in self.read(page):
+                found.setdefault(row.identity, set()).add(row.time)
+        return found
+
     def unlabelled(self) -> dict[int, int]:
         """Count each stream's rows that have no label."""
         query = "SELECT stream, sum(unlabelled) FROM ledger GROUP BY stream"
