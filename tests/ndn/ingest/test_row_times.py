@@ -1,0 +1,185 @@
+"""Times that stand in several columns, or in another zone than UTC."""
+
+import io
+
+import pytest
+
+from factmesh.config.limits import Limits
+from factmesh.errors import Refused
+from factmesh.formats import times
+from factmesh.ndn.ingest.published_rows import PublishedRows
+from factmesh.ndn.ingest.sensor_csv import SensorTable, window_of
+from tests.ndn.study import payload
+
+
+def table_of(text, **options):
+    return SensorTable(text.replace(" / ", "\n"), Limits(), **options)
+
+
+def assert_dated(table, expected):
+    """The first row has this time, for the producer and for a reader who is told its second."""
+    row, instant = next(iter(table)), times.read(f"2004-03-13T{expected}Z")
+    assert getattr(row, "time", row) == instant
+    columns, parser = tuple(table.columns), PublishedRows()
+    for _ in range(2):
+        _, again = parser.parse(columns, row.text.decode(), instant // times.SECOND)
+        assert (again.time, again.cells) == (instant, row.cells)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Date,Hour,T / 2004-03-13,18,13.6", "18:00"),
+        ("Date,Hour,T /  /  /  /  /  / 2004-03-13,18,13.6", "18:00"),
+        ("hour,T,date / 18.0,13.6,2004-03-13", "18:00"),
+        ("Date,Hour,T / 2004-03-13 00:00:00,18,13.6", "18:00"),
+        ("Date,Hour,T / 2004-03-12,24,13.6", "00:00"),
+        ("Date,Hour,Minute,Second / 2004-03-13,8,5,7.25", "08:05:07.25"),
+        ("Date,Hour,Min,Sec / 2004-03-13,8,5,7", "08:05:07"),
+        ("Date,Hour,Min,Max / 2004-03-13,8,71,90", "08:00"),
+        ("Date,Hour,AM/PM / 2004-03-13,6,PM", "18:00"),
+        ("Date,Time,Half / 2004-03-13,6:30,pm", "18:30"),
+        ("Date,Time,Hour / 2004-03-13,18:30,18", "18:30"),
+        ("Datum;Stunde;T / 13.03.2004;18;13,6", "18:00"),
+        ("Date;Time;T;; / 13/03/2004;18.00.00;13,6;;", "18:00"),
+        ("Date;Time;T / 13/03/2004;10.11.12;13,6", "10:11:12"),
+        ("Date;Heure;T / 13/03/2004;18h30;13,6", "18:30"),
+        ("Date,Time / 2004-03-13,6 PM", "18:00"),
+        ("Datum,T,Uhrzeit / 13.03.2004,13.6,18:00", "18:00"),
+        ("Date,Start Time,End Time / 2004-03-13,18:00,19:00", "18:00"),
+        ("Date,Examination Time / 2004-03-13,18:00", "18:00"),
+        ("Date,Born / 2004-03-13,01.02.1990", "00:00"),
+        ("2004-03-13,18:00,13.6", "18:00"),
+        ("timestamp,offset / 2004-03-13 18:00,+01:00", "17:00"),
+        ("timestamp,hour / 2004-03-13 17:30:00,18", "17:30"),
+        ("date,hour / 2004-03-13 00:00:00,1 / 2004-03-13 01:00:00,2", "00:00"),
+        ("Date,Hours,Min,Max,HR,Minutes / 2004-03-13,7,3,9,61,30", "00:00"),
+        ("Date,Sunrise,Duration,Time Asleep / 2004-03-13,06:30,0:45:00,7:10", "00:00"),
+    ],
+)
+def test_a_date_is_joined_to_its_time_of_day(text, expected):
+    assert_dated(table_of(text), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Date,Time / 2004-03-13,1800", "'Time'"),
+        ("Date,Time / 2004-03-13,18.30", "'Time'"),
+        ("Date,Hour / 2004-03-13,1800", "'Hour'"),
+        ("Datum,Uhrzeit / 13.03.2004,18", "'Uhrzeit'"),
+        ("dteday,hr,count / 2004-03-13,18,7", "'hr'"),
+        ("Date,Hour Ending / 2004-03-13,18", "'Hour Ending'"),
+        ("Date,Minute / 2004-03-13,1080", "'Minute'"),
+        ("Date,Hour,Second / 2004-03-13,18,5", "'Second'"),
+        ("Date,Hour,Min,Max / 2004-03-13,18,5,9", "'Min'"),
+        ("Date,Hour UTC,Hour Local / 2004-03-13,18,19", "'Hour UTC' or 'Hour Local'"),
+        ("Date,T,At / 2004-03-13,13.6,18:00", "'At'"),
+        ("date,recorded / 2004-03-13,2004-03-13 18:00", "'recorded'"),
+        ("date,epoch_ms / 2004-03-13,1079200800000", "'epoch_ms'"),
+        ("Date,Time / 2004-03-13,1970-01-01 18:00:00", "not on the date"),
+        ("timestamp,T / 2004031318,13.6", "date with its hour"),
+    ],
+)
+def test_a_time_of_day_in_doubt_refuses_the_payload(text, cause):
+    with pytest.raises(Refused, match=cause):
+        table_of(text)
+
+
+@pytest.mark.parametrize("hour", ["", "NA", "18.5", "25", "-1"])
+def test_a_row_with_a_bad_hour_is_refused(hour):
+    *_, problem = table_of(f"Date,Hour / 2004-03-13,1 / 2004-03-13,2 / 2004-03-13,{hour}")
+    assert "time" in problem.error
+
+
+def test_a_stay_is_not_dated_without_its_hours():
+    (row,) = table = table_of("start,hour,end,place / 2004-03-13,18,2004-03-14,gym")
+    with pytest.raises(Refused, match="one cell"):
+        window_of(table, row)
+
+
+@pytest.mark.parametrize("columns", [("Date", "Hour", "T"), ("Date", "hr", "T")])
+def test_a_row_that_was_published_at_midnight_keeps_its_cells_and_time(columns):
+    midnight = times.read("2004-03-13")
+    _, row = PublishedRows().parse(columns, "2004-03-13,18,13.6", midnight // times.SECOND)
+    assert (row.time, row.cells) == (midnight, ["2004-03-13", "18", "13.6"])
+
+
+def test_a_time_bound_applies_to_the_hour_beside_a_date(study, tmp_path):
+    (path := tmp_path / "hours.csv").write_text("Date,Hour,T\n2004-03-13,18,13.6")
+    printed = study.site.run("ndn", "ingest", path, "--stream", "air/a").stdout
+    assert "1 row on disk" in printed
+    study.ingest("air/a", ["2004-03-13,11,9.1"], "Date,Hour,T")
+    grant = study.grant("/air", ["/air", "before 2004-03-13T12:00:00Z"])
+    assert study.read(grant) == ["2004-03-13,11,9.1"]
+
+
+@pytest.mark.parametrize(
+    ("text", "zone", "expected"),
+    [
+        ("timestamp / 2004-03-13 18:00:00.25", "Europe/Berlin", "17:00:00.25"),
+        ("timestamp / 13.03.2004 18:00", "+05:45", "12:15"),
+        ("timestamp / 3/13/2004 6:00 PM", "Europe/Berlin", "17:00"),
+        ("timestamp / 20040313180000", "Europe/Berlin", "17:00"),
+        ("timestamp / 2004-03-13T18", "Europe/Berlin", "17:00"),
+        ("timestamp,tz / 2004-W11-6T18:00,Europe/Berlin", None, "17:00"),
+        ("timestamp / 2004-03-13T18:00:00Z", "Europe/Berlin", "18:00"),
+        ("timestamp / 1079200800", "Europe/Berlin", "18:00"),
+        ("timestamp / 1079200800.5", "Europe/Berlin", "18:00:00.5"),
+        ("timestamp / 2004-03-13 12:00:00.5 CST", "America/Chicago", "18:00:00.5"),
+        ("timestamp,tz / 2004-03-13 18:00,", "Europe/Berlin", "17:00"),
+        ("timestamp,tz / 2004-03-13 18:00,Asia/Tokyo", "Europe/Berlin", "09:00"),
+        ("Date,Hour / 2004-03-14,0", "Europe/Berlin", "23:00"),
+        ("date_local,time_local / 2004-03-13,18:00", "Europe/Berlin", "17:00"),
+        ("localtime,x / 2004-03-13 18:00+01:00,1", None, "17:00"),
+        ("timestamp_utc / 2004-03-13 18:00", "Europe/Berlin", "18:00"),
+        ("timestamp_utc,timezone / 2004-03-13 18:00,Asia/Tokyo", None, "18:00"),
+        ("Time (EST),x / 2004-03-13 13:00,1", None, "18:00"),
+        ('"Date Time, GMT-05:00",x / 2004-03-13 13:00,1', None, "18:00"),
+    ],
+)
+def test_a_time_is_in_its_own_zone_or_else_in_the_payloads(text, zone, expected):
+    assert_dated(table_of(text, zone=zone), expected)
+
+
+@pytest.mark.parametrize("name", ["localtime", "time_est"])
+def test_local_times_need_a_zone(name):
+    with pytest.raises(Refused, match="--zone"):
+        table_of(f"{name},x / 2004-03-13 18:00,1")
+
+
+@pytest.mark.parametrize("seconds", ["", ":00"])
+def test_a_time_that_the_clocks_skip_or_repeat_is_refused(seconds):
+    text = f"timestamp / 2026-03-29 02:30{seconds} / 2026-10-25 02:30{seconds}"
+    skipped, repeated = table_of(text, zone="Europe/Berlin")
+    assert ("does not occur" in skipped.error, "occurs twice" in repeated.error) == (True, True)
+
+
+def test_a_spark_window_is_in_the_payloads_zone():
+    window = "Row(datetime.datetime(2004, 3, 13, 18, 0), datetime.datetime(2004, 3, 13, 19, 0))"
+    (row,) = table = table_of(f'timestamp,window / 1079200800,"{window}"', zone="+01:00")
+    assert times.write(window_of(table, row)[0]) == "2004-03-13T17:00:00.000000Z"
+
+
+def test_a_zone_dates_rows_and_places_and_reaches_the_readers_table(study, tmp_path):
+    def ingest(stream, text, *options):
+        (path := tmp_path / "local.csv").write_text(text)
+        return study.site.run("ndn", "ingest", path, "--stream", f"tokyo/{stream}", *options)
+
+    pulses, zone = "time,bpm\n2026-03-01 21:00:00.5,58\n2026-03-01 22:00:00,60", "Asia/Tokyo"
+    assert "no time zone" in ingest("pulse", pulses, "--zone", "Tokyo").stderr
+    assert ingest("pulse", pulses, "--zone", zone).returncode == 0
+    stay = payload(
+        "tokyo/semantic_location", ["2026-03-01 12:30,2026-03-01 13:30,gym"], "start,end,place"
+    )
+    study.client.ndn_ingest(stay | {"zone": "Europe/Berlin"})
+    for options in ((), ("--zone", "America/Chicago")):
+        assert "another zone" in ingest("pulse", pulses, *options).stderr
+    assert "another zone" in study.client.ndn_ingest(stay).problems[0].error
+    assert "not added again: 2" in ingest("pulse", pulses, "--zone", "+09:00").stderr
+    study.drain()
+    with study.reader(study.grant("/tokyo", ["/tokyo/pulse", "/ATTRIBUTE/location/gym"])) as reader:
+        reader.write_table("csv", table := io.BytesIO())
+    assert table.getvalue().decode().splitlines()[1:] == [
+        "/factmesh/tokyo/pulse,2026-03-01T12:00:00.500000Z,2026-03-01 21:00:00.5,58"
+    ]
