@@ -422,6 +422,8 @@ class Model:
             item.purged |= item.source == site.name and item.kind == "sensed"
         for item in site.own("inference"):
             item.retracted |= item.inputs[0] in lost
+        for item in site.own("result"):  # Those inferences are its inputs too.
+            item.retracted |= any(one in lost and one.place in site.rules for one in item.inputs)
         # A window is computed again if a notice returns for one of the backup's inputs.
         inputs = (one for one in site.backup.current if one.kind == "message" and one.is_withdrawn)
         site.due = {(one.domain, one.day) for one in inputs if one.place in site.windows}
