@@ -49,7 +49,8 @@ def test_what_is_remembered_of_the_file_does_not_misread_a_get(site, domain, tex
     name, data = f"{domain}/t", text.encode("cp1252")
     options |= {"encoding": "windows-1252", "date_order": "dmy", "na": ["-999"], "key": "ort"}
     first = site.client.sync_dataset(name, data, **options)
-    for again in (*(saved(site, name, f) for f in ("csv", "jsonl", "xlsx", "parquet")), data):
+    files = [saved(site, name, f) for f in ("csv", "jsonl", "xlsx", "parquet")]
+    for again in (*files, "\ufeff" + whole(site, name), text):
         assert site.client.sync_dataset(name, again).cid == first.cid
 
 

@@ -115,3 +115,12 @@ def test_get_writes_no_csv_into_the_name_of_another_format(site, name, tmp_path)
         in site.run("dataset", "get", name, "-o", file := tmp_path / "t.ods").stderr
     )
     assert not file.exists()
+
+
+@pytest.mark.parametrize("text", ["id,name\n1,Müller\n", "name;id\r\nMüller;1\r\n"])
+def test_an_encoding_holds_for_one_file(site, name, text):
+    site.client.sync_dataset(name, text.encode("cp1252"), key="id", encoding="windows-1252")
+    assert site.client.sync_dataset(name, text.encode()).changed == 0
+    with pytest.raises(Refused, match="--encoding windows-1252"):
+        site.client.sync_dataset(name, text.encode("mac_roman"))
+    assert "Müller" in whole(site, name)

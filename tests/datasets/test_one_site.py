@@ -181,7 +181,7 @@ def test_the_schema_and_the_reading_are_remembered(site, name):
     schema = {"fields": [{"name": "zip", "type": "string"}], "primaryKey": "zip"}
     first = "zip;town;rate\n10001;Köln;1,5\n"
     site.client.sync_dataset(name, first.encode("cp1252"), schema=schema, encoding="cp1252")
-    site.client.sync_dataset(name, f"{first}9;Åre;2\n".encode("cp1252"))
+    site.client.sync_dataset(name, f"{first}9;Åre;2\n".encode())
     assert site.client.get_dataset(name) == [
         {"zip": "10001", "town": "Köln", "rate": Decimal("1.5")},
         {"zip": "9", "town": "Åre", "rate": 2},

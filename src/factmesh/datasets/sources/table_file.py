@@ -19,9 +19,10 @@ from factmesh.formats.table_output import is_as_written
 from factmesh.formats.tables import Field, ReadOptions, Schema, Table
 from factmesh.store import Log
 
-_IN_SCHEMA = ("number", "time_column")
-"""The options that need not be remembered, because they have decided a column's type."""
-_OF_THE_FILE = {"encoding", "header", "sheet"}
+_NOT_REMEMBERED = {"number", "time_column", "encoding"}
+"""The options that hold for one sync. The first two leave their mark in the schema. An encoding
+such as windows-1252 fits nearly any bytes, so it would garble a file that is saved otherwise."""
+_OF_THE_FILE = {"header", "sheet"}
 """The options that do not apply to a file that `get` has written."""
 _OF_THE_VALUES = {"date_order", "zone", "text"}
 """The options that apply to Parquet too."""
@@ -40,8 +41,10 @@ class TableFile(NamedTuple):
 
     def read(self, worker: Worker, sync: Sync, previous: Version | None) -> Contents:
         old = msgspec.convert(previous.schema, Schema) if previous and previous.schema else None
-        remembered = previous.reading.get("table", {}) if previous else {}
-        applying = remembered
+        stored = previous.reading.get("table", {}) if previous else {}
+        applying = remembered = {
+            n: value for n, value in stored.items() if n not in _NOT_REMEMBERED
+        }
         if old and is_as_written(self.path, old.names):
             applying = {n: remembered[n] for n in remembered.keys() - _OF_THE_FILE}
         table = self._open(worker, self._known(worker, sync, old), applying)
@@ -56,7 +59,7 @@ class TableFile(NamedTuple):
             table.close()
             raise
         options = remembered | msgspec.json.decode(msgspec.json.encode(table.options))
-        options = {name: value for name, value in options.items() if name not in _IN_SCHEMA}
+        options = {name: value for name, value in options.items() if name not in _NOT_REMEMBERED}
         if not table.options.text:
             options.pop("text", None)
         if table.decimal == "," and table.how["format"] == "csv":

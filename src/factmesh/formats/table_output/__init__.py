@@ -5,6 +5,7 @@ value. No format rounds a value: what a format's types cannot hold exactly is wr
 """
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -35,16 +36,14 @@ def write_table(
 
 
 def is_as_written(path: Path, names: Sequence[str]) -> bool:
-    """Whether a file is a workbook from `write_table`, or UTF-8 with the header that it writes."""
-    header = write_csv(names, ())
+    """Whether a file is a workbook from `write_table`, or starts with the header that it writes.
+
+    An editor may have changed the line ends, or added a byte-order mark.
+    """
+    header = write_csv(names, ()).removesuffix(b"\r\n")
     with path.open("rb") as file:
-        if file.read(len(header)) != header:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - len(MARK)))
-            return file.read() == MARK
-    with path.open(encoding="utf-8") as text:
-        try:
-            while text.read(1 << 20):
-                pass
-        except UnicodeDecodeError:
-            return False
-    return True
+        start = file.read(len(BOM_UTF8 + header) + 1).removeprefix(BOM_UTF8)
+        if start.startswith((header + b"\r", header + b"\n")):
+            return True
+        file.seek(max(0, file.seek(0, os.SEEK_END) - len(MARK)))
+        return file.read() == MARK
