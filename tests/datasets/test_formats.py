@@ -205,3 +205,11 @@ def test_midnight_timestamps_leave_a_column_of_dates_as_it_is(site, name, born, 
 def test_turtle_is_not_taken_for_a_header(start):
     assert _syntax_of(start.encode(), None) == "trig"
     assert _syntax_of(b"<DATE>\t<TIME>\n", None) == "csv"
+
+
+def test_outer_spaces_survive_csv(site, name):
+    text = 'id,v,w\n1,"a ",\n2," b","x,""y"""\n3," ",z\n4,"c\u00a0",z\n'
+    first = site.client.sync_dataset(name, f"{text}5,=1,z\n", key="id")
+    assert (got := whole(site, name)) == f"{text}5,'=1,z\n"
+    assert site.client.sync_dataset(name, got).cid == first.cid
+    assert site.client.sync_dataset(name, got.replace('"a "', "a")).changed == 1

@@ -1,6 +1,6 @@
 """Keeping a cell's spelling when a file that `get` has written is synced back.
 
-CSV gives text that looks like a formula a leading ', and the reader of tables trims text. A
+CSV gives text that looks like a formula a leading ', and a workbook's text is trimmed. A
 workbook or a Parquet file has the value of 7.10, and not its digits. A cell that is what such a
 file makes of the same row's current cell stays as it is.
 """
@@ -30,7 +30,7 @@ def _value(field: Field, format: object, cell: str | None) -> str | None:
     if cell is None or (format == "parquet" if field.is_text else format == "csv"):
         return cell
     if field.is_text:
-        return (guarded(cell) if format == "csv" else cell).strip() or None
+        return guarded(cell) if format == "csv" else cell.strip() or None
     try:
         if field.is_numeric:
             sign, digits, exponent = Decimal(cell).as_tuple()
