@@ -455,3 +455,24 @@ def test_a_cell_that_makes_a_column_of_dates_text_is_named(odd):
     assert note.startswith(f"Line 3: {odd!r} is not a date, so the column 'v' is text")
     assert read(data, na=(odd,))[0].schema.fields[1].type == "date"
     assert not read(data, text=("v",))[0].notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "na", "values"),
+    [
+        (["7.4", "-200", "-200.0", "-200.00", "-2000"], "-200", ["7.4", None, None, None, "-2000"]),
+        (["7,4", "-200", "-200,0", "-200,01"], "-200", ["7.4", None, None, "-200.01"]),
+        (["7,4", "-99,9", "-99,90", "NA"], "-99.9", ["7.4", None, None, None]),
+        (["7.4", "-200", "+200"], "-200,0", ["7.4", None, "200"]),
+        (["1e3", "-2E+02", "-200.0"], "-200", ["1e3", None, None]),
+        (["1.5", "0.0", "-0", "0.01"], "0", ["1.5", None, None, "0.01"]),
+        (["1", "0", "00"], "00", ["1", "0", None]),
+        (["a", "-200", "-200.0"], "-200", ["a", None, "-200.0"]),
+    ],
+)
+def test_a_missing_number_matches_by_value(cells, na, values):
+    assert column(*cells, separator=";", na=(na,))[1] == values
+
+
+def test_a_missing_fraction_is_missing_among_whole_numbers():
+    assert column("1", "-99.90", field={"type": "integer"}, na=("-99.9",))[1] == ["1", None]

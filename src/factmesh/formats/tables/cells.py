@@ -1,7 +1,7 @@
 """Converting a column's cells to the lexical forms of its type."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
 
@@ -36,6 +36,17 @@ _NOUNS = {
 }
 
 
+def _numbers(missing: Iterable[str], mark: str) -> set[Decimal]:
+    """The values of the missing cells that are numbers. One such as 00 is only a spelling."""
+    found = (
+        read_number(cell, mark if "," in cell else ".")
+        or read_number(cell, ",")
+        or read_number(cell, ".")
+        for cell in missing
+    )
+    return {Decimal(str(number)) for number in found if number and not number.is_padded}
+
+
 class CellReader:
     """Reads the cells of one column. Each distinct cell of a batch is read at most once.
 
@@ -58,6 +69,7 @@ class CellReader:
         self._missing = missing
         self._only_missing, self._any_words = only_missing, any_words
         self._mark = field.decimal_char or mark
+        self._missing_numbers = _numbers(missing if field.is_numeric else (), self._mark)
         self._order, self._zone = order, zone
         self._pattern = DatePattern(field.format) if field.format and "%" in field.format else None
         self._constraints = field.constraints and ConstraintCheck(field, self._lexical)
@@ -80,6 +92,8 @@ class CellReader:
             values |= dict.fromkeys(filter(self._is_gap, set(cells)))
             ready = self._already_lexical(list(map(dict.fromkeys(values, "").get, cells, cells)))
         if ready is not None:
+            if self._missing_numbers:
+                values |= dict.fromkeys(self._missing_by_value(cells, ready))
             return list(map(values.get, cells, ready)), {}
         errors = {}
         for cell in set(cells):
@@ -88,6 +102,16 @@ class CellReader:
             except Refused as error:
                 errors[cell] = error
         return list(map(values.get, cells)), errors
+
+    def _missing_by_value(self, cells: Sequence[str], ready: Sequence[str]) -> Iterator[str]:
+        """Yield the cells such as -200.0 for the missing -200. `ready` has their lexical forms."""
+        joined = "\0" + "\0".join(ready) + "\0"
+        for number in self._missing_numbers:
+            whole, _, fraction = format(number, "f").partition(".")
+            digits = fraction.rstrip("0")
+            rest = rf"\.{digits}0*" if digits else r"(?:\.0+)?"
+            for form in set(re.findall(f"\0({whole if number else '-?0'}{rest})(?=\0)", joined)):
+                yield cells[ready.index(form)]
 
     def _already_lexical(self, cells: Sequence[str]) -> Sequence[str] | None:
         """The cells, if at most one replacement over the whole column makes them lexical forms."""
@@ -136,7 +160,10 @@ class CellReader:
         if bare in self._missing:
             return None
         if value := self._lexical(bare):
-            return value
+            is_missing = self._missing_numbers and Decimal(value) in self._missing_numbers
+            return None if is_missing else value
+        if (number := self._digits(bare)) and Decimal(str(number)) in self._missing_numbers:
+            return None  # Such as -99.90 among whole numbers.
         if not bare or self._is_gap(bare):
             return None
         if kind == "number" and INFINITY.fullmatch(bare):
