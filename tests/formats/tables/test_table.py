@@ -476,3 +476,19 @@ def test_a_missing_number_matches_by_value(cells, na, values):
 
 def test_a_missing_fraction_is_missing_among_whole_numbers():
     assert column("1", "-99.90", field={"type": "integer"}, na=("-99.9",))[1] == ["1", None]
+
+
+@pytest.mark.parametrize("field", [None, {"type": "integer"}])
+@pytest.mark.parametrize(
+    "cells", [["1", "3", "91 267"], ["40765", "12 345", "91 267"], [*"7" * 50, "1 234", "91 267"]]
+)
+def test_a_grouped_cell_among_plain_numbers_may_be_a_list(cells, field):
+    with pytest.raises(Refused, match=r"--number 'v'.*--text 'v'"):
+        column(*cells, field=field)
+    assert column(*cells, field=field, number=("v",))[1][-1] == "91267"
+    assert column(*cells, field=field, text=("v",))[1] == cells
+
+
+@pytest.mark.parametrize("cells", [["1", "3", "91\u00a0267"], ["1", "3", "2 500", "91 267"]])
+def test_grouping_that_is_plain_to_see_is_read(cells):
+    assert column(*cells)[1][-1] == "91267"

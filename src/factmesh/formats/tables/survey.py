@@ -26,6 +26,9 @@ _ISO_TIME = re.compile(
 )
 _CODE = re.compile(r"\+[0-9]{7,}|[0-9]+(\.[0-9]+){3}")
 _PHONE = re.compile(r"\+?[0-9]{1,3}( [0-9]{3})+|[0-9]{3}(\.[0-9]{3}){2}")
+_SPACED = re.compile("[0-9]+( [0-9]{3})+")
+_UNGROUPED = re.compile("[0-9]{5,}")
+_RARE = 20
 _CODE_LENGTHS = range(6, 16)
 _BARE_EXPONENT = re.compile("[0-9]+[eE][0-9]+")
 _SHAPE = str.maketrans("\x01012345678", "0999999999")
@@ -65,6 +68,8 @@ def _kinds(shape: str) -> tuple[str, ...]:
     traits = ("double",) * bool(number.exponent) + ("padded",) * number.is_padded
     traits += ("plus",) * (shape[0] == "+") + ("negative",) * bool(number.sign)
     traits += ("grouped",) * bool(_PHONE.fullmatch(shape))
+    traits += ("spaced",) * bool(_SPACED.fullmatch(shape))
+    traits += ("ungrouped",) * bool(_UNGROUPED.fullmatch(shape))
     traits += (f"{len(number.whole)} digits",) * (len(number.whole) in _CODE_LENGTHS)
     if point and comma and point != comma:
         return ("1.234" if "." in shape else "1,234", *traits)
@@ -178,6 +183,15 @@ class ColumnSurvey:
         long = [count for length in _CODE_LENGTHS if (count := self.counts[f"{length} digits"])]
         alike = sum(long) if len(long) < 3 else max(long)
         return self.first("grouped") if 2 * alike > self.numbers else None
+
+    @property
+    def list_or_number(self) -> tuple[int, str] | None:
+        """The first line and cell such as 91 267, if the other numbers show no such grouping."""
+        spaced = self.counts["spaced"]
+        plain = self.counts["integer"] - spaced
+        is_rare = plain > 1 if spaced == 1 else plain > _RARE * spaced
+        is_odd = self._has("ungrouped") or (is_rare and not self._has(*_FRACTIONS))
+        return self.first("spaced") if is_odd else None
 
     def as_number(self, mark: str | None = None) -> Field:
         """The narrowest numeric type for the numbers among the cells."""

@@ -357,6 +357,12 @@ class Table:
             self.records.note(
                 f"Line {gap[0]}: {gap[1]!r} in the column {name!r} is a missing value."
             )
+        is_settled = field.name in self.options.number or field.group_char or not field.bare_number
+        if field.is_numeric and not is_settled and (doubt := survey.list_or_number):
+            raise Refused(
+                f"Line {doubt[0]}: {excerpt(doubt[1])!r} is ambiguous among numbers that have no "
+                f"spaces. It may be one number (--number {name!r}) or several (--text {name!r})."
+            )
         if self._is_given(field.name):
             return field
         if field.is_numeric:
