@@ -284,3 +284,81 @@ def test_numbers_that_may_be_codes_are_not_guessed():
     with pytest.raises(Refused, match=r"--number 'v'.*--text 'v'"):
         points(data)
     assert points(data, number=("v",)) == [("2027-03-01T00:00", "v", 3)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        ("Date;Time;n / 13/03/2004;18.30.00;1,0 / 14/03/2004;9.00.00;2,0", {}),
+        ("Date;Time;n / 13/03/2004;18.30;1,0 / 14/03/2004;09.00;2,0", {}),
+        ("Date;Time;n / 13/03/2004;18.30;1 / 14/03/2004;9.00;2", {"time_column": "Date"}),
+        ("Date;Time;n / 13/03/2004;18.30;1 / 14/03/2004;9.00;2", {"time_column": "Time"}),
+        ("Date;Time;n / 13/03/2004;18.30;1 / 14/03/2004;9.00;2", {"text": ("Time",)}),
+        ("Date,Time,n / 2004-03-13,6.30 PM,1 / 2004-03-14,9.00 AM,2", {}),
+        ("Datum;time;n / 13.03.2004;18.30;1 / 14.03.2004;09.00;2", {}),
+        ("Datum;n;Uhrzeit / 13.03.2004;1;18:30 / 14.03.2004;2;09:00", {}),
+        ("Date;Uhrzeit;n / 13.03.04;18:30;1 / 14.03.04;09:00;2", {"date_order": "dmy"}),
+        ("Sample Date,Sample Time,n / 2004-03-13,18.30,1 / 2004-03-14,09.00,2", {}),
+        ("Date,Time (UTC),n / 2004-03-13,18.30,1 / 2004-03-14,09.00,2", {}),
+        ("at;n / 13.3.2004 18.30.00;1 / 14.3.2004 9.00;2", {}),
+        ("date;n / 13.3.2004 18.30;1 / 14.3.2004 9.00;2", {}),
+        ("Date,Hour,Minute,n / 2004-03-13,18,30,1 / 2004-03-14,09,0,2", {}),
+        ("Date,Hour,Min,Sec,n / 2004-03-13,18.0,30.0,0,1 / 2004-03-14,9.0,0.0,0,2", {}),
+        ("Date,Hour,Minute,n / 2004-03-13 00:00:00,18,30,1 / 2004-03-14 00:00:00,9,0,2", {}),
+        ("Date,Hour,Minute,n / 20040313,18,30,1 / 20040314,9,0,2", {"date_order": "ymd"}),
+        ("Date,Hour,Minute,n / 2004-03-13,19,30,1 / 2004-03-14,10,0,2", {"zone": "+01:00"}),
+        ("day,hh,mm,n / 2004-03-13,18,30,1 / 2004-03-14,9,0,2", {"time_column": "hh"}),
+    ],
+)
+@pytest.mark.parametrize("json_only", [False, True])
+def test_a_time_of_day_is_joined_to_its_date(data, options, json_only):
+    assert points(data, json_only=json_only, **options) == [
+        ("2004-03-13T18:30", "n", 1),
+        ("2004-03-14T09:00", "n", 2),
+    ]
+
+
+def test_a_dotted_time_that_could_be_a_date_is_a_time_beside_one():
+    assert points("Date;Time;n / 13/03/2004;10.03.04;1") == [("2004-03-13T10:03", "n", 1)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        ("Date,Time,n / 2004-03-13,18.50,1 / 2004-03-13,18.75,2", {}, "'18.75' is no clear"),
+        ("Date,Time,n / 2004-03-13,1800,1", {"time_column": "Date"}, "--number 'Time'"),
+        ("Date,Time,n / 2004-03-13,18,1", {"time_column": "Time"}, "'18' is no clear"),
+        ("Date,Time,n / 2004-03-13,18h30,1", {}, "'18h30' is no clear"),
+        ("Date,Hour,n / 2004-03-13,18.50,1", {}, "'18.50' is no clear"),
+        ("Date,Hour,n / 2004-03-13,1,1 / 2004-03-13,25,1", {}, "'25' is no clear"),
+        ("Date,Hour,Min,Max / 2004-03-13,18,3,9", {}, "--number 'Min'"),
+        ("Date,Hour,Minute,n / 2004-03-13,18,75,9", {}, "0 to 59"),
+        ("Date,Hour,half,n / 2004-03-13,6,PM,1", {}, "AM or PM"),
+        ("Date,hr,n / 2004-03-13,6,1 / 2004-03-13,18,2", {}, "--time-column 'hr'"),
+        ("Date,n,obs_time / 2004-03-13,1,06:00 / 2004-03-13,2,18:00", {}, "--text 'obs_time'"),
+        ("Year,Day,Hour,n / 2004,73,18,1", {"time_column": "Hour"}, "has no dates"),
+    ],
+)
+def test_a_time_of_day_in_doubt_refuses_the_file(data, options, cause):
+    with pytest.raises(Refused, match=cause):
+        points(data, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "options"),
+    [
+        ("Time", "12.34", {"number": ("Time",)}),
+        ("Hour", "7", {"number": ("Hour",)}),
+        ("hours", "7.50", {}),
+        ("lap time", "12.34", {}),
+        ("HR", "64", {}),
+        ("HR", "2", {}),
+    ],
+)
+def test_a_reading_that_is_named_like_a_time_stays_one(name, cell, options):
+    found = points(f"Date,{name} / 2004-03-13,{cell} / 2004-03-13,{cell}", **options)
+    assert found == [("2004-03-13T00:00", name, float(cell))] * 2
+
+
+def test_an_hour_beside_a_whole_time_is_a_reading():
+    assert points("time,Hour / 2004-03-13 18:30,18") == [("2004-03-13T18:30", "Hour", 18)]

@@ -6,14 +6,16 @@ written as an array of one string. That gives the same triple, and no site takes
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import IO
 
 from msgspec.structs import replace
 
 from factmesh.errors import Refused, excerpt
+from factmesh.formats.tables.clock_columns import RowTimeColumns, RowTimeFinder
 from factmesh.formats.tables.column_types import NUMERIC, ColumnType, DomainTypes, pack
 from factmesh.formats.tables.dates import WrittenTime
 from factmesh.formats.tables.header import distinct_names
@@ -27,8 +29,6 @@ from factmesh.formats.tables.table import Table
 from factmesh.formats.tables.time_columns import (
     SHORT_COUNT,
     TIME_KEYS,
-    TimeColumns,
-    find_time_columns,
     read_portable_time,
 )
 
@@ -44,6 +44,7 @@ _LABEL_NAME = re.compile(
     r"(^|[\W_])(id|no|nr|num)($|[\W_])|code|number|nummer|station|site|sensor|probe|device|zip"
 )
 _ANGLE_NAME = re.compile("dir|wind|heading|bearing|azimuth|course|deg|richtung|^wd$")
+_YEAR_OR_CLOCK = re.compile("[0-9](?:[0-9]{3}|:[0-9]{2}|/[0-9]+/)")
 _BARE = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?|true|false")
 _string = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -106,6 +107,7 @@ class MessageTable(Table):
             self.reader(field, zoned=index not in (self._time_columns or ()))
             for index, field in enumerate(self.schema.fields)
         ]
+        self._beside = {n for n, name in enumerate(self.names) if name.lower() in TIME_KEYS[1:]}
         self._keys = self.names
         if self._adds_timestamp:
             names = ["timestamp" if name.lower() == "timestamp" else name for name in self.names]
@@ -119,15 +121,27 @@ class MessageTable(Table):
         return self._recall([survey.name for survey in self.surveys if survey.samples])
 
     @cached_property
-    def _time_columns(self) -> TimeColumns | None:
+    def _time_columns(self) -> RowTimeColumns | None:
         samples = [survey.samples for survey in self.surveys]
         if not self._is_series or not any(samples):
             return None
-        name = self.options.time_column
-        found = find_time_columns(self.names, samples, self.names.index(name) if name else None)
+        name, options = self.options.time_column, self.options
+        finder = RowTimeFinder(
+            self.names, samples, cache(self._count), options.number, options.text
+        )
+        found = finder.find(self.names.index(name) if name else None)
         if found is None:
             raise Refused("The table has no time. Name the column of times with --time-column.")
         return found
+
+    def _count(self, index: int) -> Counter[str]:
+        """How often each filled cell of a column occurs."""
+        counts = Counter[str]()
+        for batch in self.records.batches():
+            counts.update(batch.columns[index])
+        for cell in self.missing(self.names[index]):
+            del counts[cell]
+        return counts
 
     @cached_property
     def _adds_timestamp(self) -> bool:
@@ -145,7 +159,9 @@ class MessageTable(Table):
         known = self._domain.types.get(name)
         if name in self.options.text or name in self.options.number or not survey.samples:
             return super()._settled(index, field)
-        if index in (self._time_columns or ()):
+        if self._time_columns and index in self._time_columns:
+            if index == self._time_columns.clock and field.type == "number":  # Such as 18.30.
+                return Field(name, "string")
             is_text = known == "text" or (known is None and self._domain.json_only)
             return Field(name, "string") if is_text and not field.is_numeric else field
         if known in _FIELD_TYPES and (known != "boolean" or not self._domain.json_only):
@@ -262,7 +278,7 @@ class MessageTable(Table):
 
     def _is_aside(self, index: int) -> bool:
         """Whether a column of a series holds times, which as tags would split the series."""
-        if not self._time_columns or self.names[index].lower() in TIME_KEYS[1:]:
+        if not self._time_columns or index in self._beside:
             return False
         if index == self._time_columns.time and not self._adds_timestamp:
             return False
@@ -273,10 +289,15 @@ class MessageTable(Table):
         if not (self._times and self._time_columns):
             return
         moment = self._times.read(cells)
-        time, clock, _ = self._time_columns
+        time, clock = self._time_columns[:2]
         if self._adds_timestamp:
             if self.names[time].lower() in TIME_KEYS and not values[time].startswith(("[", '"')):
                 values[time] = f'"{moment}"'
+            # Only what every site knows for a date or a time is no tag.
+            if time in self._beside and not _YEAR_OR_CLOCK.search(values[time]):
+                values[time] = f'"{str(moment)[:10]}"'
+            if clock is not None and clock in self._beside and ":" not in values[clock]:
+                values[clock] = f'"{str(moment)[11:]}"'
             values.insert(0, f'"{moment}"')
             return
         text = self._times.text([value.strip('"') for value in values])

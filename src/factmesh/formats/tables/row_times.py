@@ -7,18 +7,19 @@ from decimal import Decimal
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
+from factmesh.formats.tables.clock_columns import RowTimeColumns
 from factmesh.formats.tables.dates import WrittenTime, is_date, read_date
 from factmesh.formats.tables.numbers import read_number
 from factmesh.formats.tables.table import Table
 from factmesh.formats.tables.time_columns import (
     COMPACT_DATE,
     SHORT_COUNT,
-    TimeColumns,
     read_portable_time,
     unreadable_time,
 )
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_COMPACT_DAY = re.compile("^([0-9]{4})([0-9]{2})([0-9]{2}) ")
 _YEAR_2001 = 10**9
 _YEAR_2286 = 10**10
 _NOT_SECONDS = {
@@ -31,7 +32,7 @@ _NOT_SECONDS = {
 class RowTimes:
     """Reads the time of a table's rows from these columns."""
 
-    def __init__(self, table: Table, columns: TimeColumns) -> None:
+    def __init__(self, table: Table, columns: RowTimeColumns) -> None:
         self._table, self._columns = table, columns
         self._name = excerpt(table.names[columns.time])
         self._missing = table.missing(table.names[columns.time])
@@ -75,16 +76,18 @@ class RowTimes:
 
     def text(self, cells: Sequence[str]) -> str:
         """A row's date and time as written."""
-        time, clock, _ = self._columns
+        time, clock = self._columns[:2]
         return (cells[time] if clock is None else f"{cells[time]} {cells[clock]}").strip()
 
     def read(self, cells: Sequence[str]) -> WrittenTime:
-        time, clock, zone = self._columns
+        time, clock, zone = self._columns[:3]
         if cells[time].strip() in self._missing:
             raise Refused(f"The row has no time in the column {self._name!r}.")
         if clock is not None and not cells[clock].strip():
             raise Refused("The time beside the date is empty. For the day's start, write 00:00.")
-        text, table = self.text(cells), self._table
+        text, table = self._columns.joined(cells), self._table
+        if clock is not None and table.options.date_order == "ymd":
+            text = _COMPACT_DAY.sub(r"\1-\2-\3 ", text)
         label = "" if zone is None else cells[zone].strip()
         moment = read_date(text, table.options.date_order, table.zone, label)
         if moment and zone is not None and not moment.value.tzinfo:
@@ -104,5 +107,7 @@ class RowTimes:
         except OverflowError:
             pass
         if COMPACT_DATE.fullmatch(cells[time]):
-            raise Refused(f"The time {text} may be a count. For a date, give --date-order ymd.")
-        raise unreadable_time(text)
+            raise Refused(
+                f"The time {cells[time]} may be a count. For a date, give --date-order ymd."
+            )
+        raise unreadable_time(self.text(cells))

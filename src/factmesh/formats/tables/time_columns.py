@@ -24,8 +24,8 @@ SHORT_COUNT = re.compile(r"[0-9]{1,8}(\.[0-9]+)?")
 COMPACT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
-_CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
-_SPAN_NAME = re.compile("dura|elapsed|lap|run|dauer|total|travel|response|wait")
+CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
+SPAN_NAME = re.compile("dura|elapsed|lap|run|dauer|total|travel|response|wait")
 _ZONE_NAME = re.compile("tz|zone|utcoffset|gmtoffset")
 
 
@@ -74,8 +74,8 @@ def find_time_columns(
         day = keys.index("date") if "date" in keys else _only(names, dated)
         time, clock = (time, None) if day is None else (day, time)
     elif not any(":" in cell for cell in samples[time]) and time not in counts:
-        beside = (n for n in clocks if abs(n - time) == 1 and _CLOCK_NAME.search(keys[n]))
-        clock = next((n for n in beside if not _SPAN_NAME.search(keys[n])), None)
+        beside = (n for n in clocks if abs(n - time) == 1 and CLOCK_NAME.search(keys[n]))
+        clock = next((n for n in beside if not SPAN_NAME.search(keys[n])), None)
     zones = (
         n
         for n in mostly(is_zone)
