@@ -7,9 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-from factmesh.errors import BadRequest, excerpt
+from factmesh.datasets.text_conditions import (
+    CellTest,
+    Compare,
+    Doubt,
+    exclusion,
+    ordering,
+    tidied,
+    unreadable,
+)
+from factmesh.errors import BadRequest, Refused, excerpt
 
 Row = Sequence[str | None]
 
@@ -17,12 +26,15 @@ _OPERATORS = {
     "<=": operator.le,
     ">=": operator.ge,
     "!=": operator.ne,
+    "!==": operator.ne,
     "=": operator.eq,
     "<": operator.lt,
     ">": operator.gt,
 }
-_REST = re.compile(r"\s*(<=|>=|!=|=|<|>)\s*([^\s=<>].*?)\s*", re.DOTALL)
-_ANY_CONDITION = re.compile(r'\s*+(?:"(.+?)"\s*+|([^<>=!]++))(?:[<>!]=|[<>=])[^=<>].*', re.DOTALL)
+_REST = re.compile(r"\s*(<=|>=|!==?|=|<|>)\s*([^\s=<>].*?)\s*", re.DOTALL)
+_ANY_CONDITION = re.compile(
+    r'\s*+(?:"(.+?)"\s*+|([^<>=!]++))(?:!==|[<>!]=|[<>=])[^=<>].*', re.DOTALL
+)
 _QUOTED = re.compile(r"""(['"])((?:(?!\1).|\1\1)*+)\1""", re.DOTALL)
 _NEEDS_QUOTES = re.compile(r"""^['"]|[=<>]|&&|\|\||\s(?:and|or)\s""", re.IGNORECASE)
 _LIST = re.compile(r"[,;|&\t\n，、；]|\s(?:[/+]|nor)\s|^[(\[{]", re.IGNORECASE)
@@ -121,17 +133,49 @@ def _sort_numbers(cells: list[str]) -> bool:
     return is_strict and math.isfinite(sum(numbers)) and max(map(len, cells)) < _SHORT_NUMBER
 
 
+class Retyped(NamedTuple):
+    """The type that a text column has got since, and how that sync would read an old cell."""
+
+    type: str
+    lexical: Callable[[str], str | None] = str
+
+
 def cell_tests(
-    schema: Mapping[str, Any], conditions: Sequence[str]
-) -> list[tuple[int, Callable[[str | None], bool]]]:
-    """For each condition `COLUMN OP VALUE`: its column, and a test that no empty cell passes."""
-    return [_condition(schema["fields"], text) for text in conditions]
+    schema: Mapping[str, Any],
+    conditions: Sequence[str],
+    retyped: Mapping[str, Retyped] = {},
+    *,
+    loosely: bool = False,
+) -> list[tuple[int, CellTest]]:
+    """For each condition `COLUMN OP VALUE`: its column, and a test that no empty cell passes.
+
+    Columns that are `retyped` are ordered by that type. `loosely`, `=` ignores case and spacing.
+    """
+    return [_condition(schema["fields"], text, retyped, loosely) for text in conditions]
 
 
-def row_filter(schema: Mapping[str, Any], conditions: Sequence[str]) -> Callable[[Row], bool]:
-    """Whether a row meets all conditions."""
-    tests = cell_tests(schema, conditions)
-    return lambda row: all(test(row[index]) for index, test in tests)
+def row_filter(
+    schema: Mapping[str, Any],
+    conditions: Sequence[str],
+    retyped: Mapping[str, Retyped] = {},
+    *,
+    loosely: bool = False,
+) -> Callable[[Row], bool]:
+    """Whether a row meets all conditions. It raises `BadRequest` if that is in doubt."""
+    tests = cell_tests(schema, conditions, retyped, loosely=loosely)
+
+    def meets(row: Row) -> bool:
+        doubt = None
+        for index, test in tests:
+            if (answer := test(row[index])) is False:
+                return False
+            if answer is not True:
+                doubt = answer
+        if doubt:
+            raise doubt.refusal()
+        return True
+
+    return meets
 
 
 def equals(column: str, value: str) -> str:
@@ -145,7 +189,7 @@ def _unquoted(text: str, sign: str) -> str:
     value it would let every row meet `!=`."""
     if quoted := _QUOTED.fullmatch(text):
         return quoted[2].replace(2 * quoted[1], quoted[1])
-    if _NEEDS_QUOTES.search(text) or (sign == "!=" and _LIST.search(text)):
+    if _NEEDS_QUOTES.search(text) or (sign[0] == "!" and _LIST.search(text)):
         raise BadRequest(
             f"{excerpt(text)!r} may be more than one value. Give each condition its own --where; "
             "all must hold. If it is one value, put it in quotes, and double such quotes inside it."
@@ -170,8 +214,8 @@ def unknown_column(names: Sequence[str], condition: str) -> str | None:
 
 
 def _condition(
-    fields: Sequence[Mapping[str, Any]], text: str
-) -> tuple[int, Callable[[str | None], bool]]:
+    fields: Sequence[Mapping[str, Any]], text: str, retyped: Mapping[str, Retyped], loosely: bool
+) -> tuple[int, CellTest]:
     if not (readings := _readings([field["name"] for field in fields], text)):
         raise BadRequest(
             f"{excerpt(text)!r} is no condition. Write COLUMN OP VALUE, with one of "
@@ -179,11 +223,43 @@ def _condition(
             + excerpt(", ".join(field["name"] for field in fields), 1000)
         )
     _, index, match = max(readings, key=lambda reading: reading[0])
-    field, compare = fields[index], _OPERATORS[match[1]]
-    written, read = _unquoted(match[2], match[1]), _reader(field)
+    field, sign, written = fields[index], match[1], _unquoted(match[2], match[1])
+    name, compare, read = field["name"], _OPERATORS[sign], _reader(field)
+    is_text, is_order = field.get("type") not in _VALUES, sign[0] in "<>"
+    if is_text and is_order:
+        test = ordering(name, written, compare)
+        return index, _as_retyped(
+            retyped[name], written, compare, test
+        ) if name in retyped else test
+    if is_text and sign == "!=":
+        return index, exclusion(name, written)
+    if is_text and sign == "=" and loosely:
+        folded = tidied(written).casefold()
+        return index, lambda cell: cell is not None and tidied(cell).casefold() == folded
     if (wanted := read(written)) is None:
         raise BadRequest(
             f"The column {field['name']} is of the type {field['type']}, which "
             f"{excerpt(written)!r} is not. Write numbers as 1234.5 and dates as 2027-03-01."
         )
-    return index, lambda cell: (value := read(cell)) is not None and compare(value, wanted)
+
+    def typed(cell: str | None) -> bool | Doubt:
+        if (value := read(cell)) is None:
+            return is_order and cell is not None and unreadable(name, cell)
+        return bool(compare(value, wanted))
+
+    return index, typed
+
+
+def _as_retyped(new: Retyped, written: str, compare: Compare, as_text: CellTest) -> CellTest:
+    read = _reader({"type": new.type})
+    if new.type not in _VALUES or (wanted := read(written)) is None:
+        return as_text
+
+    def test(cell: str | None) -> bool | Doubt:
+        try:
+            value = read(cell and new.lexical(cell))
+        except Refused:
+            return as_text(cell)
+        return value is not None and compare(value, wanted)
+
+    return test

@@ -7,10 +7,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from factmesh.assertion import Assertion
 from factmesh.assertion.dataset import Version, row_id
 from factmesh.datasets import reading, versions
-from factmesh.datasets.conditions import Row, equals, row_filter
+from factmesh.datasets.conditions import Retyped, Row, equals, row_filter
 from factmesh.datasets.restored_views import rows_of_lost_views, taken_along
 from factmesh.datasets.sources.json_lines import key_cells, key_fields
 from factmesh.datasets.sources.rdf_file import base_of
@@ -18,6 +20,9 @@ from factmesh.datasets.unsearchable import Unsearchable, unsearchable
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import BadRequest, NotFound, excerpt
 from factmesh.exchange.workers.process import Worker
+from factmesh.formats.tables import ReadOptions, Schema
+from factmesh.formats.tables.cells import CellReader
+from factmesh.formats.tables.dates import find_zone
 from factmesh.store import Log, annotations
 from factmesh.store.datasets import Role, StoredDataset
 
@@ -61,10 +66,11 @@ def find_records(
     if example is None:
         where = where or _conditions(latest, key)
     tests: list[_Test | BadRequest] = []
+    near: list[str] = []
     for held in history:
         try:
             if example is None:
-                tests.append(_test(dataset, held.version, latest, key, where))
+                tests.append(_test(dataset, held.version, latest, key, where, near))
             else:
                 tests.append(_same_as(held, example))
         except BadRequest as error:
@@ -85,6 +91,11 @@ def find_records(
         "searched. Purge their rows with --where."
         for cid in skipped[-1:]
     ]
+    if near:
+        warnings.append(
+            f"Records that differ from the value only in case or spacing are not purged: "
+            f"{len(near):,}, such as {near[0]}. Purge them by their own spelling, or with --record."
+        )
     if dataset.source == site and (
         rows := taken_along(log, dataset).union(*rows_of_lost_views(log, site).values())
     ):
@@ -156,18 +167,50 @@ def _conditions(version: Version, key: Sequence[str]) -> list[str]:
     return [equals(name, value) for name, value in zip(names, key, strict=True)]
 
 
+def _retyped(latest: Version) -> dict[str, Retyped]:
+    """The latest version's typed columns, each with the reader that its sync had."""
+    try:
+        schema = msgspec.convert(latest.schema, Schema)
+        options = msgspec.convert(latest.reading.get("table", {}), ReadOptions)
+    except msgspec.ValidationError:  # It is no table, or a partner's.
+        return {}
+    zone, retyped = find_zone(options.zone) if options.zone else None, {}
+    for field in schema.fields:
+        if not field.is_text:
+            missing = frozenset(
+                (*options.na, *(field.missing_values or schema.missing_values or ()))
+            )
+            bare = msgspec.structs.replace(field, constraints=None)
+            reader = CellReader(bare, missing, options.decimal or ".", options.date_order, zone)
+            retyped[field.name] = Retyped(field.type, reader.read)
+    return retyped
+
+
 def _test(
     dataset: StoredDataset,
     version: Version,
     latest: Version,
     key: Sequence[str],
     where: Sequence[str],
+    near: list[str],
 ) -> _Test:
-    """A test of the records of one version. It raises `BadRequest` if there can be none."""
+    """A test of the records of one version. It raises `BadRequest` if there can be none.
+
+    The test adds to `near` the CIDs of the rows that fail it only by case or spacing.
+    """
     if version.schema is not None and where:
         read = reading.row_reader(dataset.domain, version.schema)
-        meets = row_filter(version.schema, where)
-        return lambda record: meets(read(record))
+        meets = row_filter(version.schema, where, retyped := _retyped(latest))
+        nearly = meets if key else row_filter(version.schema, where, retyped, loosely=True)
+
+        def test(record: Assertion) -> bool:
+            if not nearly(row := read(record)):
+                return False
+            if not (is_found := meets(row)):
+                near.append(record.cid)
+            return is_found
+
+        return test
     if version.schema is not None or not key:
         raise BadRequest("The dataset is no table. Choose a record with --key.")
     if names := key_fields(latest):

@@ -35,7 +35,8 @@ class ViewDefinition(Struct, frozen=True):
     columns: tuple[str, ...]
     where: tuple[str, ...]
     types: tuple[tuple[str, str], ...] = ()
-    """Each column's type when the view was made. The conditions always compare by these."""
+    """Each column's type when the view was made. The conditions compare by these, but text
+    that has become numbers or dates is ordered as those."""
     rows: tuple[str, ...] | None = None
     """The ids of the only rows that it may have, if they were chosen one by one."""
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from factmesh.api.datasets import Column
 from factmesh.assertion.dataset import VIEW_READING, Version
 from factmesh.datasets import reading, versions
-from factmesh.datasets.conditions import Row, row_filter, sort_key
+from factmesh.datasets.conditions import Retyped, Row, row_filter, sort_key
 from factmesh.datasets.records import BadLine, Contents, Fingerprints, SourceRecord, Sync
 from factmesh.datasets.rows import TableRecords
 from factmesh.datasets.versions import HeldVersion
@@ -107,7 +107,8 @@ class ViewRows(NamedTuple):
         read = reading.row_reader(held.dataset.domain, schema)
         types = {name: {"type": kind} for name, kind in self.view.types}
         compared = {"fields": [field | types.get(field["name"], {}) for field in schema["fields"]]}
-        meets, barred = row_filter(compared, self.view.where), _barred(log, self.view.own)
+        now = {field["name"]: Retyped(field.get("type", "string")) for field in schema["fields"]}
+        meets, barred = row_filter(compared, self.view.where, now), _barred(log, self.view.own)
         members = held.members(log, self.view.rows)
         for record in reading.visible(log, (member.position for member in members)):
             if record.cid not in barred and meets(row := read(record)):

@@ -17,7 +17,7 @@ _where_option = click.option(
     "--where",
     multiple=True,
     metavar="CONDITION",
-    help="COLUMN OP VALUE, with =, !=, <, <=, > or >=. All must hold.",
+    help="COLUMN OP VALUE, with =, !=, !==, <, <=, > or >=. All must hold.",
 )
 
 

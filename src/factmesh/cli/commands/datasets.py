@@ -117,7 +117,7 @@ def _described(change: api.RowChange) -> str:
     "--where",
     multiple=True,
     metavar="CONDITION",
-    help="COLUMN OP VALUE, with =, !=, <, <=, > or >=. All must hold.",
+    help="COLUMN OP VALUE, with =, !=, !==, <, <=, > or >=. All must hold.",
 )
 @click.option(
     "--format",

@@ -1,8 +1,8 @@
 """Searching, filtering and sorting a table's rows, a column at a time."""
 
 from array import array
-from collections.abc import Callable, Sequence
-from itertools import repeat
+from collections.abc import Sequence
+from itertools import compress, repeat
 from operator import contains
 
 import numpy as np
@@ -12,6 +12,7 @@ from factmesh.datasets.cache.cells import Block
 from factmesh.datasets.cache.key_order import CachedTable
 from factmesh.datasets.conditions import cell_tests, key_indexes
 from factmesh.datasets.selection import Selected, Selection, shown_columns
+from factmesh.datasets.text_conditions import CellTest, Doubt
 from factmesh.datasets.versions import HeldVersion
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats.search_words import folded, words_of
@@ -47,14 +48,22 @@ def select(worker: Worker, held: HeldVersion, wanted: Selection, recheck: bool) 
 
 def _matching(
     block: Block,
-    tests: Sequence[tuple[int, Callable[[str | None], bool]]],
+    tests: Sequence[tuple[int, CellTest]],
     words: list[str],
     searched: list[int],
 ) -> _Mask:
     matches = np.ones(count := len(block.positions), np.bool_)
+    doubtful = []
     for index, test in tests:
-        passing = set(filter(test, set(cells := block.column(index))))
+        distinct = set(cells := block.column(index))
+        passing = {cell: answer for cell in distinct if (answer := test(cell))}
+        if Doubt in map(type, passing.values()):
+            doubtful.append((cells, passing))
         matches &= np.fromiter(map(passing.__contains__, cells), np.bool_, count)
+    for cells, passing in doubtful:
+        for cell in compress(cells, matches.tolist()):
+            if isinstance(answer := passing[cell], Doubt):
+                raise answer.refusal()
     if words and matches.any():
         has_word = np.zeros((len(words), count), np.bool_)
         for index in searched:

@@ -17,6 +17,7 @@ from factmesh.errors import Refused, excerpt
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats.table_output import is_as_written
 from factmesh.formats.tables import Field, ReadOptions, Schema, Table
+from factmesh.formats.tables.dates import is_date
 from factmesh.store import Log
 
 _NOT_REMEMBERED = {"number", "time_column", "encoding"}
@@ -26,6 +27,8 @@ _OF_THE_FILE = {"header", "sheet"}
 """The options that do not apply to a file that `get` has written."""
 _OF_THE_VALUES = {"date_order", "zone", "text"}
 """The options that apply to Parquet too."""
+_DECLARED = "declared_text"
+"""The member of a `reading` that lists the columns which a schema has made text despite dates."""
 _PARQUET = b"PAR1"
 
 
@@ -47,7 +50,13 @@ class TableFile(NamedTuple):
         }
         if old and is_as_written(self.path, old.names):
             applying = {n: remembered[n] for n in remembered.keys() - _OF_THE_FILE}
-        table = self._open(worker, self._known(worker, sync, old), applying)
+        table = self._open(worker, known := self._known(worker, sync, old), applying)
+        declared = self._declared(table, previous)
+        if self.options.date_order and not (sync.append and old):
+            fixed = {*declared, *table.options.text, *Vocabulary(worker, sync).typed_fields()}
+            if dated := _with_dates(table, known, fixed):
+                table.close()
+                table = self._open(worker, dated, applying)
         try:
             key = self.key or (self.schema and self.schema.key) or (old and old.key) or ()
             schema = replace(table.schema, primary_key=tuple(dict.fromkeys(key)), fields_match=None)
@@ -72,7 +81,10 @@ class TableFile(NamedTuple):
         columns = [Column(f.name, f.type, tuple(samples[f.name])) for f in schema.fields]
         kept = KeptRows(Log(worker.db), sync, schema, previous)
         return Contents(
-            replace(rows.description, reading={"table": options}),
+            replace(
+                rows.description,
+                reading={"table": options} | ({_DECLARED: declared} if declared else {}),
+            ),
             _records(table, rows, spelling, kept, warnings),
             columns,
             warnings,
@@ -90,6 +102,17 @@ class TableFile(NamedTuple):
         }
         fields |= {field.name: field for field in (self.schema.fields if self.schema else ())}
         return replace(self.schema or old or Schema(()), fields=tuple(fields.values()))
+
+    def _declared(self, table: Table, previous: Version | None) -> list[str]:
+        """The columns that may hold dates, and that this or an earlier schema has made text."""
+        if self.schema:
+            texts = (f.name for f in self.schema.fields if f.type == "string")
+            doubtful = {
+                n for n, cells in table.samples.items() if not cells or any(map(is_date, cells))
+            }
+            return [name for name in texts if name in doubtful]
+        listed = previous.reading.get(_DECLARED, ()) if previous else ()
+        return [name for name in table.names if name in listed]
 
     def _open(self, worker: Worker, known: Schema, remembered: dict[str, object]) -> Table:
         with self.path.open("rb") as file:
@@ -128,6 +151,24 @@ class TableFile(NamedTuple):
             *(f"The column {excerpt(name)!r} is not in the file, and is removed." for name in gone),
             *(f"The column {excerpt(name)!r} is new." for name in new),
         ]
+
+
+def _with_dates(table: Table, known: Schema, fixed: set[str]) -> Schema | None:
+    """The known schema with a date type for each text column that has only dates, if any has."""
+    fields, samples = table.schema.fields, table.samples
+    asked = (
+        index
+        for index, field in enumerate(fields)
+        if field.type == "string" and not field.constraints and field.name not in fixed
+        if any(map(is_date, samples[field.name]))
+    )
+    dated = {
+        fields[index].name: replace(fields[index], type=kind)
+        for index, kind in table.date_types(*asked).items()
+        if kind != "string"
+    }
+    merged = {field.name: field for field in known.fields} | dated
+    return replace(known, fields=tuple(merged.values())) if dated else None
 
 
 def _records(

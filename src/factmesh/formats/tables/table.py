@@ -330,8 +330,12 @@ class Table:
             and survey.first("word")
             and any(map(dates.is_date, survey.samples))
         )
+        return self.date_types(*asked)
+
+    def date_types(self, *indexes: int) -> dict[int, FieldType]:
+        """The type of each of these columns that has cells: `string`, unless all are dates."""
         types: dict[int, FieldType] = {}
-        for index, _, cell in self.distinct(*asked):
+        for index, _, cell in self.distinct(*indexes):
             if types.get(index) != "string" and not MISSING.fullmatch(cell):
                 has_time = ":" in cell or types.get(index) == "datetime"
                 types[index] = (
