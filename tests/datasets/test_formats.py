@@ -29,7 +29,7 @@ def saved(site, name, format):
     return out.getvalue()
 
 
-@pytest.mark.parametrize("key", [["@id"], ["mg"], []])
+@pytest.mark.parametrize("key", [["@id"], ["mg", "@id"], []])
 def test_a_table_that_is_synced_back_changes_nothing(site, domain, key):
     name = f"{domain}/t"
     first = site.client.sync_dataset(name, AWKWARD, key=key, text=["@id"])

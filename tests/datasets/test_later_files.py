@@ -12,6 +12,7 @@ from factmesh.errors import Conflict, NotFound, Refused
 from factmesh.store import connect
 from tests.datasets.steps import values, whole
 from tests.datasets.test_one_site import record_cids
+from tests.datasets.test_pages import correct, page
 
 
 def test_the_decimal_comma_is_remembered(site, name):
@@ -86,14 +87,52 @@ def test_a_views_condition_keeps_its_meaning_when_its_column_becomes_text(site, 
     assert whole(site, view) == "id\nb\nd\n"
 
 
-def test_a_purge_spares_another_row_whose_key_has_the_same_value(site, name):
-    site.client.sync_dataset(name, "fw\n2.1\n2.10\n3.0\n4.0\n", key="fw")
-    site.client.sync_dataset(name, "fw\n2.1\n2.10\n3.00\n4.0\n")
+def test_a_purge_finds_each_spelling_that_a_key_has_had(site, name):
+    site.client.sync_dataset(name, "fw\n2.10\n3.0\n4.0\n", key="fw")
+    site.client.sync_dataset(name, "fw\n2.10\n3.00\n4.0\n")
     assert len(site.client.purge_records(name, "3.00", dry_run=True).purged) == 2
-    site.client.purge_records(name, "2.1")
     with pytest.raises(NotFound, match=r"Of equal value: 2\.10"):
         site.client.purge_records(name, "2.1")
-    assert whole(site, name) == "fw\n2.10\n3.00\n4.0\n"
+
+
+def test_a_purge_spares_another_row_whose_key_has_the_same_value(site, name):
+    site.client.sync_dataset(name, "fw\n2.1\n2.10\n3.0\n", key="fw", text=["fw"])
+    site.client.purge_records(name, "2.1")
+    assert whole(site, name) == "fw\n2.10\n3.0\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "same"),
+    [
+        ({"type": "number"}, "1.0", "1.00"),
+        ({"type": "number"}, "0", "-0.0"),
+        ({"type": "number", "floatNumber": True}, "100", "1e2"),
+        ({"type": "integer", "bareNumber": False}, "1", "01"),
+        ({"type": "datetime"}, "2027-03-01T09:30:00Z", "2027-03-01T10:30:00.0+01:00"),
+        ({"type": "time"}, "09:30:00", "09:30:00.000"),
+    ],
+)
+@pytest.mark.parametrize("key", ["id", "v"])
+def test_a_value_is_repeated_in_any_spelling(site, name, kind, one, same, key):
+    field = {"name": "v", **kind, "constraints": {"unique": key == "id"}}
+    options = {"key": key, "schema": {"fields": [field]}}
+    with pytest.raises(Refused, match=r"line 3: .* line 2"):
+        site.client.sync_dataset(name, f"id,v\na,{one}\nb,{same}\n", **options)
+    site.client.sync_dataset(name, f"id,v\na,{one}\n", **options)
+    assert site.client.sync_dataset(name, f"id,v\na,{one}\n", append=True).records == 1
+    if (key, kind["type"]) != ("v", "integer"):  # That has one stored spelling, and is replaced.
+        with pytest.raises(Refused, match="row that is kept"):
+            site.client.sync_dataset(name, f"id,v\nb,{same}\n", append=True)
+
+
+@pytest.mark.parametrize(("column", "cause"), [("k", "has that key"), ("u", "must be unique")])
+def test_a_corrected_cell_repeats_no_value(site, name, column, cause):
+    schema = {"fields": [{"name": "u", "type": "number", "constraints": {"unique": True}}]}
+    site.client.sync_dataset(name, "k,u\n1.0,1.0\n2.0,2.0\n", key="k", schema=schema)
+    row = page(site.client, name).rows[1]
+    with pytest.raises(Refused, match=cause):
+        correct(site.client, name, row, column, "1.00")
+    assert correct(site.client, name, row, column, "2.00").records == 2
 
 
 def test_rdf_is_known_by_its_start(site, domain, name):

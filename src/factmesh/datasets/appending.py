@@ -11,6 +11,7 @@ from factmesh.datasets.conditions import Row
 from factmesh.datasets.records import BadLine, Sync
 from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables import Field, Schema
+from factmesh.formats.tables.values import one_spelling
 from factmesh.store import Log
 
 
@@ -65,13 +66,14 @@ class KeptRows:
 
     def conflicts(self, unique: dict[int, dict[str, int]]) -> Iterator[BadLine]:
         """The file's lines that repeat a unique cell. `unique` is that of its `TableRecords`."""
+        spellings = {index: one_spelling(self._schema.fields[index]) for index in unique}
         for row in self._rows() if self._is_read else ():
             for name in self._typed:
                 if row[name] is not None:
                     raise _must_stay(f"the column {excerpt(name)!r}, which holds text,")
             for index, lines in unique.items():
                 name = self._schema.fields[index].name
-                if line := lines.get(row.get(name) or ""):
+                if (cell := row.get(name)) and (line := lines.get(spellings[index](cell))):
                     yield BadLine(
                         line, f"{name!r} must be unique, and is as in a row that is kept."
                     )

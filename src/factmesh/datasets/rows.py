@@ -20,6 +20,7 @@ from factmesh.errors import Refused, excerpt
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats.tables import Field, Schema
 from factmesh.formats.tables.schema import FieldType
+from factmesh.formats.tables.values import one_spelling
 from factmesh.rdf import contexts, plain_json
 from factmesh.rdf.literals import check_literals
 from factmesh.rdf.problems import Problems
@@ -130,7 +131,7 @@ class TableRecords:
             for index, f in enumerate(schema.fields)
             if f.constraints and f.constraints.unique
         }
-        """For each column whose cells must be unique, the first line of each cell so far."""
+        """For each column whose cells must be unique, the first line of each value so far."""
         self._json_schema = worker.model(sync.source, sync.domain).schema
         self._most = worker.limits.listed_problems
         self._is_coerced = any(
@@ -195,8 +196,9 @@ class TableRecords:
                 if cell is None:
                     bad.setdefault(line, f"The key's column {self._fields[index].name!r} is empty.")
         for index, seen in self.unique.items():
+            spell = one_spelling(self._fields[index])
             for line, cell in zip(lines, columns[index], strict=True):
-                if cell and (first := seen.setdefault(cell, line)) != line:
+                if cell and (first := seen.setdefault(spell(cell), line)) != line:
                     name = self._fields[index].name
                     bad.setdefault(line, f"{name!r} must be unique, and is as in line {first}.")
         for line, text in zip(lines, texts, strict=True) if self._is_coerced else ():

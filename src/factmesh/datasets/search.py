@@ -13,6 +13,7 @@ from factmesh.assertion import Assertion
 from factmesh.assertion.dataset import Version, row_id
 from factmesh.datasets import reading, versions
 from factmesh.datasets.conditions import Retyped, Row, equals, row_filter
+from factmesh.datasets.key_values import SEVERAL_SPELLINGS
 from factmesh.datasets.restored_views import rows_of_lost_views, taken_along
 from factmesh.datasets.sources.json_lines import key_cells, key_fields
 from factmesh.datasets.sources.rdf_file import base_of
@@ -27,8 +28,6 @@ from factmesh.store import Log, annotations
 from factmesh.store.datasets import Role, StoredDataset
 
 _Test = Callable[[Assertion], bool]
-
-_SEVERAL_SPELLINGS = ("number", "datetime", "time")
 
 
 class Matches(NamedTuple):
@@ -141,10 +140,10 @@ def _key_as_written(held: HeldVersion, latest: Version, record: Assertion) -> Ro
 
 
 def _other_keys(log: Log, history: list[HeldVersion], found: dict[str, Row], key: Row) -> set[Row]:
-    """The spellings of a key's value that are other rows' keys, as 2.10 is beside 2.1."""
+    """The spellings of a key's value that are other rows' keys, as 2.10 may be beside 2.1."""
     schema = history[-1].version.schema or {"fields": []}
     types = {f.get("type") for f in schema["fields"] if f["name"] in schema.get("primaryKey", ())}
-    if not key or types.isdisjoint(_SEVERAL_SPELLINGS):
+    if not key or types.isdisjoint(SEVERAL_SPELLINGS):
         return set()
     if found and key not in found.values():
         listed = " or ".join(sorted({", ".join(map(str, spelled)) for spelled in found.values()}))

@@ -1,6 +1,7 @@
 """A version's visible rows in the order of their key, and whether they are all of its rows."""
 
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import msgspec
@@ -97,10 +98,10 @@ class CachedTable:
         (tree := RecordTree(self._files, self._tree_name)).follow(members)
         return tree.root == self._held.version.root
 
-    def others_have(self, position: int, index: int, cell: str) -> bool:
-        """Whether a row other than the one at `position` has this cell in a column."""
-        others = self.cells.blocks(np.sort(self.positions[self.positions != position]))
-        return any(cell in block.column(index) for block in others)
+    def columns(self, indexes: Sequence[int], but: int = 0) -> Iterator[list[list[str | None]]]:
+        """Some columns of all rows but the one at a position, in blocks of rows."""
+        for block in self.cells.blocks(np.sort(self.positions[self.positions != but])):
+            yield [*map(block.column, indexes)]
 
     def complete(self) -> None:
         """Store the cells of all rows, and remove the files that this version does not need."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from factmesh.assertion.dataset import Version
 from factmesh.datasets import reading, versions
+from factmesh.datasets.key_values import KeyValues
 from factmesh.datasets.records import BadLine, Contents, Fingerprints, SourceRecord, Sync
 from factmesh.datasets.rows import TableRecords
 from factmesh.datasets.versions import HeldVersion
@@ -17,6 +18,7 @@ from factmesh.formats.tables import Field, ReadOptions, Schema
 from factmesh.formats.tables.cells import CellReader
 from factmesh.formats.tables.dates import find_zone
 from factmesh.formats.tables.survey import ColumnSurvey
+from factmesh.formats.tables.values import one_spelling
 from factmesh.store import Log
 from factmesh.store.datasets import DatasetMember
 
@@ -65,8 +67,17 @@ class Correction(NamedTuple):
         row = list(reading.row_reader(sync.domain, stored)(old))
         options = msgspec.convert(held.version.reading.get("table", {}), ReadOptions)
         row[index] = cell = _cell(fields[index], self.value, options)
-        if cell and index in maker.unique and table.others_have(position, index, cell):
-            raise Refused(f"{excerpt(self.column)!r} must be unique, and another row has that.")
+        if cell and index in maker.unique:
+            spell = one_spelling(fields[index])
+            for (cells,) in table.columns([index], but=position):
+                if spell(cell) in map(spell, filter(None, cells)):
+                    name = excerpt(self.column)
+                    raise Refused(f"{name!r} must be unique, and another row has that.")
+        if self.column in schema.key and (keys := KeyValues(schema)).varying:
+            indexes = [*map(schema.names.index, schema.key)]
+            (wanted,) = keys.of([[row[n]] for n in indexes])
+            if any(wanted in keys.of(block) for block in table.columns(indexes, but=position)):
+                raise Refused("Another row has that key.")
         (new,) = maker.records([0], [[one] for one in row])
         if isinstance(new, BadLine):
             raise Refused(new.text)

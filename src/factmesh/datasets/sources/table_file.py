@@ -1,6 +1,7 @@
 """A table's file as the source of a sync, read as the dataset's earlier files were."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from factmesh.api.datasets import Column
 from factmesh.assertion.dataset import Version
 from factmesh.datasets.appending import KeptRows, check_columns
+from factmesh.datasets.key_values import KeyValues
 from factmesh.datasets.records import BadLine, Contents, SourceRecord, Sync
 from factmesh.datasets.rows import TableRecords, Vocabulary
 from factmesh.datasets.spelling import HeldSpelling
@@ -80,12 +82,15 @@ class TableFile(NamedTuple):
         spelling = HeldSpelling(Log(worker.db), sync, schema, format, table.timestamps_as_text)
         columns = [Column(f.name, f.type, tuple(samples[f.name])) for f in schema.fields]
         kept = KeptRows(Log(worker.db), sync, schema, previous)
+        keys = KeyValues(schema)
         return Contents(
             replace(
                 rows.description,
                 reading={"table": options} | ({_DECLARED: declared} if declared else {}),
             ),
-            _records(table, rows, spelling, kept, warnings),
+            chain(
+                _records(table, rows, spelling, kept, keys, warnings), keys.among_kept(worker, sync)
+            ),
             columns,
             warnings,
             {"format": "jsonl"} if self.fields else table.how,
@@ -172,13 +177,18 @@ def _with_dates(table: Table, known: Schema, fixed: set[str]) -> Schema | None:
 
 
 def _records(
-    table: Table, rows: TableRecords, spelling: HeldSpelling, kept: KeptRows, warnings: list[str]
+    table: Table,
+    rows: TableRecords,
+    spelling: HeldSpelling,
+    kept: KeptRows,
+    keys: KeyValues,
+    warnings: list[str],
 ) -> Iterator[SourceRecord | BadLine]:
     with table:
         for lines, columns, refused in table.batches():
             yield from (BadLine(line, str(error)) for line, error in refused)
             kept.see(restored := spelling.restored(columns))
-            yield from rows.records(lines, restored)
+            yield from keys.checked(rows.records(lines, restored), restored)
         warnings += table.notes
     yield from kept.conflicts(rows.unique)
     if spelling.count:

@@ -12,6 +12,7 @@ from typing import Any
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.schema import JSON_TYPES, Constraints, Field, compiled_pattern
+from factmesh.formats.tables.values import sorted_json
 
 _BOUNDS = {
     "minimum": operator.ge,
@@ -89,7 +90,7 @@ class ConstraintCheck:
             if kind in ("date", "datetime", "time"):
                 return _instant(f"2000-01-02T{text}" if kind == "time" else text)
             if kind in JSON_TYPES:
-                return json.dumps(json.loads(text, parse_float=_json_number), sort_keys=True)
+                return sorted_json(text)
             return text
         return None
 
@@ -99,7 +100,3 @@ def _instant(text: str) -> tuple[datetime, Decimal]:
     moment, fraction = datetime.fromisoformat(text), _FRACTION.search(text)
     whole = moment.replace(microsecond=0, tzinfo=moment.tzinfo or UTC)
     return whole, Decimal(fraction[0] if fraction else 0)
-
-
-def _json_number(text: str) -> int | float:
-    return int(number) if (number := float(text)).is_integer() else number
