@@ -43,3 +43,20 @@ def test_a_number_that_two_versions_have_is_refused(monkeypatch):
 def test_only_a_dataset_of_its_own_can_be_dropped(site, name):
     with pytest.raises(NotFound, match="of its own"):
         site.client.drop_dataset(name)
+
+
+def test_get_names_a_purge_as_the_cause_of_a_partial_copy(site, name):
+    site.client.sync_dataset(name, "id\na\nb\n", key="id")
+    site.client.purge_records(name, "a")
+    warning = site.run("dataset", "get", name, "--version", "1").stderr
+    assert "1 of the version's 2 records has been purged." in warning
+
+
+def test_a_table_with_an_unknown_suffix_is_told_its_option(site, domain, tmp_path):
+    (file := tmp_path / "t.txt").write_text("Date,Hour,T\n2004-03-13,18,13.6\n")
+    command = "publish", file, "--domain", domain, "--series", "s"
+    assert "--format csv" in site.run(*command).stderr
+    site.run(*command, "--format", "csv")
+    points = site.run("series", domain, "--format", "csv").stdout.splitlines()
+    assert len(points) == 2
+    assert "2004-03-13T18:00" in points[1]

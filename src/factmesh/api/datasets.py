@@ -108,6 +108,8 @@ class DatasetCopy(Struct, frozen=True):
     held: int
     partial: bool
     """False only if the records match the version's Merkle root, and none is hidden."""
+    purged: int = 0
+    """For a download, how many of the missing records this site has purged."""
 
 
 class TypeChange(Struct, frozen=True):

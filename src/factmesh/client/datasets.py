@@ -36,6 +36,11 @@ def split_name(dataset: str) -> tuple[str, str]:
 
 
 def partial_note(copy: api.DatasetCopy) -> str:
+    if copy.purged and copy.held + copy.purged == copy.records:
+        return (
+            f"This copy is partial: {copy.purged:,} of the version's {copy.records:,} records "
+            f"{'has' if copy.purged == 1 else 'have'} been purged."
+        )
     if copy.held < copy.records:
         return (
             f"This copy is partial: it has {copy.held:,} of the version's {copy.records:,} "

@@ -111,7 +111,9 @@ class VersionRecords:
     def __init__(self, log: Log, held: HeldVersion) -> None:
         self._log, self._held, self._count = log, held, 0
         self._positions, cids = array("q"), []
-        for position, cid, _ in held.members(log):
+        self._purged = 0
+        for position, cid, fingerprint in held.members(log):
+            self._purged += fingerprint is None
             self._positions.append(position)
             cids.append(cid)
         self._is_whole = root_of(cids) == held.version.root and not held.is_outdated
@@ -130,7 +132,7 @@ class VersionRecords:
     def copy(self) -> api.DatasetCopy:
         records = self._held.version.records
         is_whole = self._is_whole and self._count == records
-        return api.DatasetCopy(self._held.cid, records, self._count, not is_whole)
+        return api.DatasetCopy(self._held.cid, records, self._count, not is_whole, self._purged)
 
 
 class Output(NamedTuple):

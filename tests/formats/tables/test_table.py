@@ -344,7 +344,7 @@ def test_the_last_cell_of_a_long_file_decides_its_column_and_lines_stay_right():
     table, found = read(data)
     assert [field.type for field in table.schema.fields] == ["integer", "string", "string"]
     assert found[:-2] == [(str(n), str(n), "a\nb") for n in range(12_000)]
-    assert found[-1].startswith("24003: The row has 1 cells")
+    assert found[-1].startswith("24003: The row has 1 cell and")
 
 
 CELLS = st.tuples(

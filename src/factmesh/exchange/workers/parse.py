@@ -82,6 +82,8 @@ class MessageParser:
                 if options.measurement and options.supersedes
                 else ""
             )
+            if options.media_type == media_types.TRIG:  # Unknown text is taken for it.
+                hint = f" If it is a table, give --format csv.{hint}"
             raise Refused(
                 f"{cause} takes JSON or CSV, not {SYNTAXES[options.media_type].name}.{hint}"
             )

@@ -57,6 +57,27 @@ def find_header(sample: list[TextRow], line: int | None, known: set[str]) -> Tab
     return TableHeader(line, distinct_names(names, notes), cells, notes)
 
 
+def check_row_names(sample: list[TextRow], separator: str) -> None:
+    """Refuse a table whose rows all have a first cell that the header does not name."""
+    if len(sample) < 3:
+        return
+    names, *rows = (row.cells for row in sample)
+    firsts = {cells[0] for cells in rows}
+    if (
+        len(names) > (1 if _are_counts(*firsts) else 2)  # A shorter line may be a title.
+        and all(names)
+        and not names[0].startswith("#")
+        and len(firsts) == len(rows)
+        and all(len(cells) == len(names) + 1 for cells in rows)
+        and 2 * sum(bool(cells[-1].strip()) for cells in rows) > len(rows)
+    ):
+        raise Refused(
+            f"The rows have {len(names) + 1} cells and the header {len(names)}. They may start "
+            "with row names, as R's write.table saves them: add a name at the header's start, or "
+            f"save with row.names=FALSE. Otherwise quote each cell that holds {separator!r}."
+        )
+
+
 def distinct_names(names: list[str], notes: list[str]) -> list[str]:
     """Number the repeats of a name: flag, flag2."""
     taken, seen = set(names), Counter[str]()

@@ -15,7 +15,7 @@ from factmesh.formats.tables.delimited import (
     filled_rows,
     swallows_rows,
 )
-from factmesh.formats.tables.header import TableHeader, find_header
+from factmesh.formats.tables.header import TableHeader, check_row_names, find_header
 from factmesh.formats.tables.options import ReadOptions
 from factmesh.formats.tables.sources import TableSource
 
@@ -108,9 +108,8 @@ class Records:
             )
         if len(cells) < width or "".join(cells[width:]).strip():
             quote = f", and quote each cell that holds {self.separator!r}" * bool(self._source.text)
-            return (
-                f"The row has {len(cells)} cells and the header {width}. Name every column{quote}."
-            )
+            count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
+            return f"The row has {count} and the header {width}. Name every column{quote}."
         if line in self._doubtful:
             return (
                 "The row may be a note or a record. Remove it or, to keep it, give --text "
@@ -127,7 +126,10 @@ class Records:
             names = [field.name for field in self._source.heading.fields]
             return TableHeader(1, names, names, [])
         rows = (row for row in filled_rows(self._source.chunks()) if row.line >= (line or 0))
-        return find_header(list(itertools.islice(rows, SAMPLE_ROWS)), line, known)
+        sample = list(itertools.islice(rows, SAMPLE_ROWS))
+        if self._source.text:
+            check_row_names(sample, self.separator)
+        return find_header(sample, line, known)
 
     def _find_notes(self, *, is_text: bool) -> None:
         tail, span = deque[TextRow](maxlen=_TAIL_ROWS), None
