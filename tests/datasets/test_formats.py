@@ -29,7 +29,7 @@ def saved(site, name, format):
     return out.getvalue()
 
 
-@pytest.mark.parametrize("key", [["@id"], ["mg"], []])
+@pytest.mark.parametrize("key", [["@id"], ["mg", "@id"], []])
 def test_a_table_that_is_synced_back_changes_nothing(site, domain, key):
     name = f"{domain}/t"
     first = site.client.sync_dataset(name, AWKWARD, key=key, text=["@id"])
@@ -49,7 +49,8 @@ def test_what_is_remembered_of_the_file_does_not_misread_a_get(site, domain, tex
     name, data = f"{domain}/t", text.encode("cp1252")
     options |= {"encoding": "windows-1252", "date_order": "dmy", "na": ["-999"], "key": "ort"}
     first = site.client.sync_dataset(name, data, **options)
-    for again in (*(saved(site, name, f) for f in ("csv", "jsonl", "xlsx", "parquet")), data):
+    files = [saved(site, name, f) for f in ("csv", "jsonl", "xlsx", "parquet")]
+    for again in (*files, "\ufeff" + whole(site, name), text):
         assert site.client.sync_dataset(name, again).cid == first.cid
 
 
@@ -204,3 +205,11 @@ def test_midnight_timestamps_leave_a_column_of_dates_as_it_is(site, name, born, 
 def test_turtle_is_not_taken_for_a_header(start):
     assert _syntax_of(start.encode(), None) == "trig"
     assert _syntax_of(b"<DATE>\t<TIME>\n", None) == "csv"
+
+
+def test_outer_spaces_survive_csv(site, name):
+    text = 'id,v,w\n1,"a ",\n2," b","x,""y"""\n3," ",z\n4,"c\u00a0",z\n'
+    first = site.client.sync_dataset(name, f"{text}5,=1,z\n", key="id")
+    assert (got := whole(site, name)) == f"{text}5,'=1,z\n"
+    assert site.client.sync_dataset(name, got).cid == first.cid
+    assert site.client.sync_dataset(name, got.replace('"a "', "a")).changed == 1

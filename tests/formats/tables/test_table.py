@@ -344,7 +344,7 @@ def test_the_last_cell_of_a_long_file_decides_its_column_and_lines_stay_right():
     table, found = read(data)
     assert [field.type for field in table.schema.fields] == ["integer", "string", "string"]
     assert found[:-2] == [(str(n), str(n), "a\nb") for n in range(12_000)]
-    assert found[-1].startswith("24003: The row has 1 cells")
+    assert found[-1].startswith("24003: The row has 1 cell and")
 
 
 CELLS = st.tuples(
@@ -455,3 +455,40 @@ def test_a_cell_that_makes_a_column_of_dates_text_is_named(odd):
     assert note.startswith(f"Line 3: {odd!r} is not a date, so the column 'v' is text")
     assert read(data, na=(odd,))[0].schema.fields[1].type == "date"
     assert not read(data, text=("v",))[0].notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "na", "values"),
+    [
+        (["7.4", "-200", "-200.0", "-200.00", "-2000"], "-200", ["7.4", None, None, None, "-2000"]),
+        (["7,4", "-200", "-200,0", "-200,01"], "-200", ["7.4", None, None, "-200.01"]),
+        (["7,4", "-99,9", "-99,90", "NA"], "-99.9", ["7.4", None, None, None]),
+        (["7.4", "-200", "+200"], "-200,0", ["7.4", None, "200"]),
+        (["1e3", "-2E+02", "-200.0"], "-200", ["1e3", None, None]),
+        (["1.5", "0.0", "-0", "0.01"], "0", ["1.5", None, None, "0.01"]),
+        (["1", "0", "00"], "00", ["1", "0", None]),
+        (["a", "-200", "-200.0"], "-200", ["a", None, "-200.0"]),
+    ],
+)
+def test_a_missing_number_matches_by_value(cells, na, values):
+    assert column(*cells, separator=";", na=(na,))[1] == values
+
+
+def test_a_missing_fraction_is_missing_among_whole_numbers():
+    assert column("1", "-99.90", field={"type": "integer"}, na=("-99.9",))[1] == ["1", None]
+
+
+@pytest.mark.parametrize("field", [None, {"type": "integer"}])
+@pytest.mark.parametrize(
+    "cells", [["1", "3", "91 267"], ["40765", "12 345", "91 267"], [*"7" * 50, "1 234", "91 267"]]
+)
+def test_a_grouped_cell_among_plain_numbers_may_be_a_list(cells, field):
+    with pytest.raises(Refused, match=r"--number 'v'.*--text 'v'"):
+        column(*cells, field=field)
+    assert column(*cells, field=field, number=("v",))[1][-1] == "91267"
+    assert column(*cells, field=field, text=("v",))[1] == cells
+
+
+@pytest.mark.parametrize("cells", [["1", "3", "91\u00a0267"], ["1", "3", "2 500", "91 267"]])
+def test_grouping_that_is_plain_to_see_is_read(cells):
+    assert column(*cells)[1][-1] == "91267"

@@ -330,8 +330,12 @@ class Table:
             and survey.first("word")
             and any(map(dates.is_date, survey.samples))
         )
+        return self.date_types(*asked)
+
+    def date_types(self, *indexes: int) -> dict[int, FieldType]:
+        """The type of each of these columns that has cells: `string`, unless all are dates."""
         types: dict[int, FieldType] = {}
-        for index, _, cell in self.distinct(*asked):
+        for index, _, cell in self.distinct(*indexes):
             if types.get(index) != "string" and not MISSING.fullmatch(cell):
                 has_time = ":" in cell or types.get(index) == "datetime"
                 types[index] = (
@@ -356,6 +360,12 @@ class Table:
         if is_guessed and (gap := survey.first("missing")) and gap[1].strip():
             self.records.note(
                 f"Line {gap[0]}: {gap[1]!r} in the column {name!r} is a missing value."
+            )
+        is_settled = field.name in self.options.number or field.group_char or not field.bare_number
+        if field.is_numeric and not is_settled and (doubt := survey.list_or_number):
+            raise Refused(
+                f"Line {doubt[0]}: {excerpt(doubt[1])!r} is ambiguous among numbers that have no "
+                f"spaces. It may be one number (--number {name!r}) or several (--text {name!r})."
             )
         if self._is_given(field.name):
             return field
