@@ -177,3 +177,41 @@ def test_a_purge_tells_of_near_spellings_that_it_leaves(site, name):
     found = site.client.purge_records(name, where="v = no", dry_run=True)
     assert len(found.purged) == 1
     assert "not purged: 2" in found.warnings[0]
+
+
+DAYS = "id,v\na,01/02/2027\nb,02/02/2027\nc,03/02/2027\n"
+CODES = "id,v\na,007\nb,008\nc,009\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "where", "fix"),
+    [(DAYS, "v != 01/02/2027", {"date_order": "dmy"}), (CODES, "v != 007", {"number": ["v"]})],
+)
+def test_a_view_waits_if_the_text_that_it_excludes_gets_a_type(site, name, text, where, fix):
+    site.client.sync_dataset(name, text, key="id")
+    site.client.view_dataset(view := f"{name}2", name, columns=["id"], where=[where])
+    assert "not in step" in site.client.sync_dataset(name, text, **fix).warnings[-1]
+    assert whole(site, view) == "id\nb\nc\n"
+
+
+@pytest.mark.parametrize(
+    ("chosen", "left"),
+    [
+        ({"key": "2027-02-01"}, "bc"),
+        ({"where": "v = 2027-02-02"}, "ac"),
+        ({"where": "v != 2027-02-03"}, "c"),
+    ],
+)
+def test_a_purge_compares_earlier_text_by_the_type_that_it_has_got(site, name, chosen, left):
+    site.client.sync_dataset(name, DAYS, key="v")
+    site.client.sync_dataset(name, DAYS, date_order="dmy", force=True)
+    site.client.purge_records(name, **chosen)
+    assert "".join(line[0] for line in table(site, name, version="1")[0].split()[1:]) == left
+
+
+def test_an_earlier_word_among_dates_does_not_stop_a_purge(site, name):
+    rows = "id,v\na,1990-01-01\nb,2015-02-02\n"
+    site.client.sync_dataset(name, f"{rows}c,unknown\n", key="id")
+    site.client.sync_dataset(name, rows, date_order="ymd")
+    site.client.purge_records(name, where="v > 2010-01-01")
+    assert table(site, name, version="1")[0] == "id,v\na,1990-01-01\nc,unknown\n"

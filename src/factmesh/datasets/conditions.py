@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from factmesh.datasets.text_conditions import (
     CellTest,
-    Compare,
     Doubt,
     exclusion,
+    is_word,
     ordering,
     tidied,
     unreadable,
@@ -134,10 +134,11 @@ def _sort_numbers(cells: list[str]) -> bool:
 
 
 class Retyped(NamedTuple):
-    """The type that a text column has got since, and how that sync would read an old cell."""
+    """The type that a text column has got since."""
 
     type: str
-    lexical: Callable[[str], str | None] = str
+    lexical: Callable[[str], str | None] | None = None
+    """How that sync would read an old cell, or None if the cells have the type already."""
 
 
 def cell_tests(
@@ -149,7 +150,7 @@ def cell_tests(
 ) -> list[tuple[int, CellTest]]:
     """For each condition `COLUMN OP VALUE`: its column, and a test that no empty cell passes.
 
-    Columns that are `retyped` are ordered by that type. `loosely`, `=` ignores case and spacing.
+    Columns that are `retyped` are compared by that type. `loosely`, `=` ignores case and spacing.
     """
     return [_condition(schema["fields"], text, retyped, loosely) for text in conditions]
 
@@ -225,17 +226,12 @@ def _condition(
     _, index, match = max(readings, key=lambda reading: reading[0])
     field, sign, written = fields[index], match[1], _unquoted(match[2], match[1])
     name, compare, read = field["name"], _OPERATORS[sign], _reader(field)
-    is_text, is_order = field.get("type") not in _VALUES, sign[0] in "<>"
-    if is_text and is_order:
-        test = ordering(name, written, compare)
-        return index, _as_retyped(
-            retyped[name], written, compare, test
-        ) if name in retyped else test
-    if is_text and sign == "!=":
-        return index, exclusion(name, written)
-    if is_text and sign == "=" and loosely:
-        folded = tidied(written).casefold()
-        return index, lambda cell: cell is not None and tidied(cell).casefold() == folded
+    is_order = sign[0] in "<>"
+    if field.get("type") not in _VALUES:
+        test = _text_test(name, sign, written, loosely)
+        if name in retyped and retyped[name].type in _VALUES:
+            test = _as_retyped(name, retyped[name], sign, written, test)
+        return index, test
     if (wanted := read(written)) is None:
         raise BadRequest(
             f"The column {field['name']} is of the type {field['type']}, which "
@@ -250,16 +246,33 @@ def _condition(
     return index, typed
 
 
-def _as_retyped(new: Retyped, written: str, compare: Compare, as_text: CellTest) -> CellTest:
-    read = _reader({"type": new.type})
-    if new.type not in _VALUES or (wanted := read(written)) is None:
+def _text_test(column: str, sign: str, written: str, loosely: bool) -> CellTest:
+    compare = _OPERATORS[sign]
+    if sign[0] in "<>":
+        return ordering(column, written, compare)
+    if sign == "!=":
+        return exclusion(column, written)
+    if sign == "=" and loosely:
+        folded = tidied(written).casefold()
+        return lambda cell: cell is not None and tidied(cell).casefold() == folded
+    return lambda cell: cell is not None and compare(cell, written)
+
+
+def _as_retyped(column: str, new: Retyped, sign: str, written: str, as_text: CellTest) -> CellTest:
+    read, compare, is_order = _reader({"type": new.type}), _OPERATORS[sign], sign[0] in "<>"
+    if not (is_order or new.lexical):
+        raise BadRequest(
+            f"The column {excerpt(column)!r} is no longer text, so its cells may be spelt in "
+            f"another way than {sign} expects. Make the view again."
+        )
+    if (wanted := read(written)) is None:
         return as_text
 
     def test(cell: str | None) -> bool | Doubt:
         try:
-            value = read(cell and new.lexical(cell))
-        except Refused:
-            return as_text(cell)
-        return value is not None and compare(value, wanted)
+            value = read(cell and (new.lexical or str)(cell))
+        except Refused:  # A word such as "unknown" has no place in the order of dates or numbers.
+            return not (is_order and is_word(cell or "")) and as_text(cell)
+        return (sign == "=" and as_text(cell)) if value is None else compare(value, wanted)
 
     return test

@@ -143,9 +143,9 @@ def _other_keys(log: Log, history: list[HeldVersion], found: dict[str, Row], key
     """The spellings of a key's value that are other rows' keys, as 2.10 may be beside 2.1."""
     schema = history[-1].version.schema or {"fields": []}
     types = {f.get("type") for f in schema["fields"] if f["name"] in schema.get("primaryKey", ())}
-    if not key or types.isdisjoint(SEVERAL_SPELLINGS):
+    if not key:
         return set()
-    if found and key not in found.values():
+    if found and key not in found.values() and not types.isdisjoint(SEVERAL_SPELLINGS):
         listed = " or ".join(sorted({", ".join(map(str, spelled)) for spelled in found.values()}))
         raise NotFound(f"No row has the key as written. Of equal value: {excerpt(listed)}.")
     others: set[Row] = set()

@@ -53,6 +53,10 @@ def tidied(text: str) -> str:
     return " ".join(text.split())
 
 
+def is_word(text: str) -> bool:
+    return not _DIGIT.search(text)
+
+
 def exclusion(column: str, value: str) -> CellTest:
     """The test of `!=`. Other spacing is the same value, and another case is in doubt."""
     wanted = tidied(value)
@@ -77,7 +81,7 @@ def exclusion(column: str, value: str) -> CellTest:
 def _meanings(text: str) -> dict[tuple[str, str], Any]:
     """What a text is as a number, a date or a time of day, by each way of reading it."""
     found: dict[tuple[str, str], Any] = {}
-    if not _DIGIT.search(text := text.strip()):
+    if is_word(text := text.strip()):
         return found
     bare = (split_unit(text) or [text])[0]
     for mark in ".,":
@@ -132,7 +136,7 @@ def ordering(column: str, value: str, compare: Compare) -> CellTest:
         answer = compare(cell, value)
         if is_day and _DAY.fullmatch(cell):
             return answer
-        if _answers(cell, value, compare) == {answer} or not (answer or _DIGIT.search(cell)):
+        if _answers(cell, value, compare) == {answer} or (not answer and is_word(cell)):
             return answer
         kind = next((kind for kind, _ in _meanings(cell) if kind in kinds), kinds[0])
         return Doubt(

@@ -38,12 +38,8 @@ _NOUNS = {
 
 def _numbers(missing: Iterable[str], mark: str) -> set[Decimal]:
     """The values of the missing cells that are numbers. One such as 00 is only a spelling."""
-    found = (
-        read_number(cell, mark if "," in cell else ".")
-        or read_number(cell, ",")
-        or read_number(cell, ".")
-        for cell in missing
-    )
+    other = "." if mark == "," else ","
+    found = (read_number(cell, mark) or read_number(cell, other) for cell in missing)
     return {Decimal(str(number)) for number in found if number and not number.is_padded}
 
 

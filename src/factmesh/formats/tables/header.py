@@ -74,7 +74,8 @@ def check_row_names(sample: list[TextRow], separator: str) -> None:
         raise Refused(
             f"The rows have {len(names) + 1} cells and the header {len(names)}. They may start "
             "with row names, as R's write.table saves them: add a name at the header's start, or "
-            f"save with row.names=FALSE. Otherwise quote each cell that holds {separator!r}."
+            f"save with row.names=FALSE. Otherwise quote each cell that holds {separator!r}, or "
+            "if the first line is a title, give --header 2."
         )
 
 

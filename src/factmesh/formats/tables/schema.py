@@ -12,7 +12,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from factmesh.errors import Refused, excerpt
-from factmesh.formats import regex
 from factmesh.formats.tables.numbers import read_number, without_words
 
 XSD = "http://www.w3.org/2001/XMLSchema#"
@@ -122,6 +121,9 @@ class Schema(Struct, frozen=True, omit_defaults=True, rename="camel"):
 @lru_cache(256)
 def compiled_pattern(pattern: str) -> re.Pattern[str]:
     """A `pattern` constraint, in XML Schema's syntax or else in Python's."""
+    # It imports pyoxigraph, which would slow every command.
+    from factmesh.formats import regex  # noqa: PLC0415
+
     try:
         return regex.compiled(pattern)
     except ValueError:
