@@ -108,6 +108,8 @@ def test_a_purge_spares_another_row_whose_key_has_the_same_value(site, name):
         ({"type": "number"}, "0", "-0.0"),
         ({"type": "number", "floatNumber": True}, "100", "1e2"),
         ({"type": "integer", "bareNumber": False}, "1", "01"),
+        ({"type": "integer"}, "0", "-0"),
+        ({"type": "integer"}, "-0", "0"),
         ({"type": "datetime"}, "2027-03-01T09:30:00Z", "2027-03-01T10:30:00.0+01:00"),
         ({"type": "time"}, "09:30:00", "09:30:00.000"),
     ],
@@ -120,7 +122,7 @@ def test_a_value_is_repeated_in_any_spelling(site, name, kind, one, same, key):
         site.client.sync_dataset(name, f"id,v\na,{one}\nb,{same}\n", **options)
     site.client.sync_dataset(name, f"id,v\na,{one}\n", **options)
     assert site.client.sync_dataset(name, f"id,v\na,{one}\n", append=True).records == 1
-    if (key, kind["type"]) != ("v", "integer"):  # That has one stored spelling, and is replaced.
+    if (key, same) != ("v", "01"):  # That has one stored spelling, and is replaced.
         with pytest.raises(Refused, match="row that is kept"):
             site.client.sync_dataset(name, f"id,v\nb,{same}\n", append=True)
 

@@ -375,7 +375,7 @@ def test_a_purge_after_a_restore_reaches_what_was_sent_since_the_backup(new_site
     result = source.client.purge_records("d/t", "p4")
     (warning,) = result.warnings
     assert len(result.purged) == 2
-    assert warning.startswith("1 rows of views cannot be traced")
+    assert warning.startswith("1 row of a view cannot be traced")
     assert warning in planned
     wait_for_version(partner, "d/t", result.version)
     wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")

@@ -16,7 +16,8 @@ from factmesh.formats.tables.values import one_spelling
 from factmesh.store import Log
 
 SEVERAL_SPELLINGS = ("number", "datetime", "time")
-"""The types whose values have several lexical forms."""
+"""The types whose values have several lexical forms. Of the integers, only zero has."""
+_ZEROS = frozenset(("0", "-0"))
 
 
 class KeyValues:
@@ -27,10 +28,17 @@ class KeyValues:
         self._indexes = [schema.names.index(name) for name in schema.key]
         fields = [schema.fields[index] for index in self._indexes]
         self._spell = [*map(one_spelling, fields)]
-        self.varying = next((f.name for f in fields if f.type in SEVERAL_SPELLINGS), None)
+        several = [f.name for f in fields if f.type in SEVERAL_SPELLINGS]
+        integers = [f.name for f in fields if f.type == "integer"]
+        self._only_zeros = not several
+        self._varying = next(iter(several + integers), None)
         """A column of the key in which a value can have several spellings, if there is one."""
         self._seen: dict[str, tuple[int, str | None]] = {}
         """For each value, its first line and its key as written there."""
+
+    def may_vary(self, cells: Row) -> bool:
+        """Whether any of these cells of keys may have another spelling."""
+        return bool(self._varying) and not (self._only_zeros and _ZEROS.isdisjoint(cells))
 
     def of(self, columns: Sequence[Row]) -> Iterator[str]:
         """The value of each row's key, given the key's columns."""
@@ -42,18 +50,18 @@ class KeyValues:
         self, records: Iterable[SourceRecord | BadLine], columns: Sequence[Row]
     ) -> Iterator[SourceRecord | BadLine]:
         """Pass on the records of a batch of rows, and refuse those that repeat a value."""
-        if not self.varying:
+        keys = [columns[index] for index in self._indexes]
+        if not any(map(self.may_vary, keys)):
             yield from records
             return
-        values = self.of([columns[index] for index in self._indexes])
-        for record, value in zip(records, values, strict=True):
-            if isinstance(record, SourceRecord):
+        for record, value, *cells in zip(records, self.of(keys), *keys, strict=True):
+            if isinstance(record, SourceRecord) and self.may_vary(tuple(cells)):
                 first, key = self._seen.setdefault(value, record[:2])
                 if key != record.key:
                     yield BadLine(
                         record.line,
                         f"It has the same key as line {first}, in another spelling. If they are "
-                        f"two keys, give --text {excerpt(self.varying)!r}.",
+                        f"two keys, give --text {excerpt(self._varying or '')!r}.",
                     )
                     continue
             yield record

@@ -99,7 +99,10 @@ def find_records(
         rows := taken_along(log, dataset).union(*rows_of_lost_views(log, site).values())
     ):
         warnings.append(
-            f"{len(rows):,} rows of views cannot be traced to their records since a "
+            "1 row of a view cannot be traced to its records since a restore. It may hold this "
+            "record, so this purges it too, wherever it is held."
+            if len(rows) == 1
+            else f"{len(rows):,} rows of views cannot be traced to their records since a "
             "restore. Any may hold this record, so this purges them too, wherever they are held."
         )
     return Matches(cids, warnings, unsearchable(log, site, dataset, []))

@@ -73,8 +73,8 @@ class Correction(NamedTuple):
                 if spell(cell) in map(spell, filter(None, cells)):
                     name = excerpt(self.column)
                     raise Refused(f"{name!r} must be unique, and another row has that.")
-        if self.column in schema.key and (keys := KeyValues(schema)).varying:
-            indexes = [*map(schema.names.index, schema.key)]
+        keys, indexes = KeyValues(schema), [*map(schema.names.index, schema.key)]
+        if self.column in schema.key and keys.may_vary([row[n] for n in indexes]):
             (wanted,) = keys.of([[row[n]] for n in indexes])
             if any(wanted in keys.of(block) for block in table.columns(indexes, but=position)):
                 raise Refused("Another row has that key.")
