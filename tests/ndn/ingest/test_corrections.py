@@ -9,9 +9,9 @@ import pytest
 from factmesh.config.limits import Limits
 from factmesh.ndn.ingest.attribute_mapping import AttributeMapping
 from factmesh.ndn.ingest.episodes import EpisodeIndex
-from factmesh.ndn.ingest.sensor_csv import SensorTable
+from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorTable
 from factmesh.ndn.producer.state import LOOKUP_FORMAT, StateFile
-from tests.ndn.study import NOON, rows
+from tests.ndn.study import NOON, rows, stamp
 
 SECONDS = range(NOON, NOON + 9)
 
@@ -60,12 +60,13 @@ def lines(stays, has_user=True):
     return [f"{s.start},{s.end or ''},{s.place}" + f",{s.user}" * has_user for s in stays]
 
 
-def add(index, source, stays, upload, has_user=True):
+def add(index, source, stays, upload, has_user=True, before=0):
     text = "\n".join(["start,end,place" + ",user" * has_user, *lines(stays, has_user)])
     table = SensorTable(text, Limits())
     episodes = [one for row in table for one in index.episodes(source, table, row)]
-    index.add([one for one in episodes[:2] if not one.is_open], upload)  # As with a long payload.
-    index.add([one for n, one in enumerate(episodes) if n >= 2 or one.is_open], upload)
+    first = [one for one in episodes[:2] if not one.is_open]  # As with a long payload.
+    for step in (first, [one for n, one in enumerate(episodes) if n >= 2 or one.is_open]):
+        index.add(step, upload, lambda _: before * 1_000_000)
 
 
 def places(index, user):
@@ -96,6 +97,62 @@ def test_any_sequence_of_payloads_gives_the_labels_of_the_model(users):
                     expected = [model.places(user, second) for second in SECONDS]
                     assert labels == places(index, user) == expected, (seed, sent)
                 index.clear_stale()
+
+
+@pytest.mark.parametrize("users", [("p7",), ("p7", "p8")])
+def test_a_cutoff_keeps_no_earlier_place_and_changes_no_later_label(users):
+    source = ("s", "semantic_location") if users[1:] else ("s", "p7", "semantic_location")
+    for seed in range(400):
+        chance, model, cutoff, doubts = random.Random(seed), Model(), 0, set()
+        with closing(StateFile(":memory:")) as store:
+            index, sent = EpisodeIndex(store, AttributeMapping(), 0), []
+            for number in range(8):
+                if chance.random() < 0.3:
+                    cutoff = max(cutoff, chance.choice(SECONDS[:-2]))
+                    index.remove(lambda *_: True, cutoff * 1_000_000)
+                sent += (stays := random_stays(chance, users))
+                add(index, source, stays, bytes([number]), before=cutoff)
+                model.send(stays)
+                # An open stay may be a removed one with the same start, or may correct it.
+                early = {stay[:2] for stay in sent if stay.end and stay.start <= cutoff}
+                doubts |= {stay.user for stay in stays if not stay.end and stay[:2] in early}
+                query = "SELECT count(*), max(value) FROM episodes WHERE until <= ?"
+                ((kept, place),) = store.db.execute(query, [cutoff * 1_000_000])
+                assert (kept <= len(users), place or "") == (True, ""), seed
+                for user in users:
+                    for second, found in zip(SECONDS, places(index, user), strict=True):
+                        is_unknown = user in doubts and "unknown" in found
+                        if second >= cutoff and not is_unknown:
+                            assert found == model.places(user, second), (seed, cutoff, sent)
+            index.remove(lambda *_: True, OPEN_END)
+            assert not store.scalar("SELECT count(*) FROM episodes")
+
+
+@pytest.mark.parametrize(
+    ("name", "earlier", "later", "count"),
+    [
+        ("ended", [(0, None, "a")], [(2, 3, "hospice")], 0),
+        ("replaced", [(0, 9, "a")], [(0, 3, "hospice")], 0),
+        ("late", [(2, 3, "b")], [(0, None, "a")], 0),
+        ("open", [(0, 1, "b")], [(1, None, "hospice"), (2, None, "a")], 4),
+        ("resent", [(0, 9, "a")], [(0, 3, "hospice"), (0, 9, "a")], 4),
+    ],
+)
+def test_a_stay_before_a_cutoff_corrects_the_others(study, name, earlier, later, count):
+    def send(stays):
+        made = [Stay("", NOON + start, end and NOON + end, place) for start, end, place in stays]
+        return study.ingest(f"{name}/p7/semantic_location", lines(made, False), "start,end,place")
+
+    study.ingest(f"{name}/p7/pulse", pulses := rows(len(SECONDS)))
+    grant = study.grant(f"/{name}", [f"/{name}/p7/pulse", "/ATTRIBUTE/location/a"])
+    send(earlier)
+    study.client.ndn_purge(f"{name}/p7", before=f"{stamp(NOON + 5)}Z")
+    assert "covers it" in send(later).problems[0].error
+    study.drain()
+    assert sorted(study.read(grant)) == pulses[5 : 5 + count]
+    files = [path for path in study.site.home.path.rglob("*.sqlite*") if path.is_file()]
+    assert files
+    assert not any(b"hospice" in path.read_bytes() for path in files)
 
 
 def test_a_reader_gets_the_rows_of_the_model_and_resent_stays_change_nothing(study):

@@ -25,6 +25,8 @@ from factmesh.store.sqlite.tables import own_ndn_tables
 
 _MAX_VALUE_LENGTH = 200
 _MAX_LABELS = 40  # Their pseudonyms must fit in a name.
+_REMOVED = ""
+"""The value of an episode that ended by a cutoff. No label is empty."""
 
 
 class Episode(NamedTuple):
@@ -79,6 +81,10 @@ def _overrides(later: Episode, earlier: Episode) -> bool:
     return overlaps and later.rank > earlier.rank
 
 
+def _blanked(episode: Episode, cutoff: int) -> Episode:
+    return episode if episode.until > cutoff else episode._replace(value=_REMOVED)
+
+
 def _latest_labels(episodes: list[Episode], time: int) -> set[Label]:
     """Return the labels that a row gets from the episodes that cover it."""
     top = {(one.reach, one.kind): one.rank for one in sorted(episodes, key=attrgetter("rank"))}
@@ -93,6 +99,7 @@ class EpisodeIndex:
     """Stores episodes in the table `episodes`, and looks up the labels of rows.
 
     An episode is never cut into pieces, as a later one may replace it or the one that overrides it.
+    Of a participant's removed episodes only the last start stays, to end an open one that is late.
     """
 
     def __init__(
@@ -154,23 +161,35 @@ class EpisodeIndex:
             return parent[: self._participant] if self._participant <= len(parent) else ()
         return parent[: parent.index(user) + 1] if user in parent else ()
 
-    def add(self, episodes: Sequence[Episode], upload: bytes) -> None:
-        """Store a payload's episodes, which correct those of earlier payloads."""
+    def add(
+        self, episodes: Sequence[Episode], upload: bytes, cutoff: Callable[[str], int] = lambda _: 0
+    ) -> list[Episode]:
+        """Store a payload's episodes, which correct those of earlier payloads.
+
+        Return those that outlast their user's `cutoff`. The others only correct, and their values
+        are never written: open ones go last and latest first, so that their ends are known.
+        """
+        kept = []
         with self.store.writing():
             sole = {reach: self._sole_user(reach) for reach in {one.reach for one in episodes}}
             ranks = {reach: self._rank(reach, upload) for reach in sole}
-            for episode in sorted(episodes, key=attrgetter("is_open")):
-                self._add(episode._replace(upload=upload, rank=ranks[episode.reach]))
+            for one in sorted(episodes, key=lambda e: (e.is_open, -e.since * e.is_open)):
+                if self._add(one._replace(upload=upload, rank=ranks[one.reach]), cutoff(one.user)):
+                    kept.append(one)
+            for reach, before in {(one.reach, cutoff(one.user)) for one in episodes}:
+                condition = "reach = ? AND until <= ? AND value = ?"
+                self._remove(list(self._select(condition, reach, before, _REMOVED)))
             for reach, user in sole.items():
                 if user and not self._sole_user(reach):
                     self._mark_stale(reach, 0, OPEN_END)
+        return kept
 
     def _rank(self, reach: str, upload: bytes) -> int:
         """Return the rank of the latest payload, whose episodes may come in several steps."""
         tops = list(self._select("reach = ? ORDER BY rank DESC LIMIT 1", reach))
         return max((top.rank + (top.upload != upload) for top in tops), default=1)
 
-    def _add(self, new: Episode) -> None:
+    def _add(self, new: Episode, cutoff: int) -> bool:
         """Store an episode, replace those with the same start, and end the open ones before it."""
         whose = _whose(new)
         if new.is_open:
@@ -179,17 +198,24 @@ class EpisodeIndex:
             new = new._replace(until=following or OPEN_END)
         condition = "until >= ?5 AND (since = ?5 OR is_open AND since < ?5 AND until > ?5)"
         others = list(self._select(f"{_SAME_PARTICIPANT} AND {condition}", *whose, new.since))
-        closed = (old.value for old in others if not old.is_open)
+        closed = {old.value for old in others if not old.is_open}
         if new.is_open and new.value in closed:
-            return  # The stay's end arrived first.
+            return True  # The stay's end arrived first.
+        # A removed episode with the same start may have been its end, or another stay.
+        if is_in_doubt := new.is_open and (_REMOVED in closed or new.until <= cutoff):
+            new = new._replace(value=UNKNOWN)
         for old in others:
             if old.since < new.since:
                 self._delete(old)
-                self._insert(old._replace(until=new.since))
+                self._insert(_blanked(old._replace(until=new.since), cutoff))
+            elif is_in_doubt:
+                self._delete(old)
+                self._insert(old._replace(value=old.value and UNKNOWN))
             elif old.rank < new.rank or (old.is_open and old.value == new.value):
                 self._delete(old)
-        self._insert(new)
+        self._insert(_blanked(new, cutoff))
         self._mark_stale(new.reach, new.since, max(one.until for one in (new, *others)))
+        return new.until > cutoff
 
     def holds(self, stay: Episode) -> bool:
         """Whether a stay is as it was sent, but for an open one's end or its successor's start."""
@@ -216,11 +242,23 @@ class EpisodeIndex:
         with self.store.writing():
             ended = self._select("until <= ?", before)
             chosen = [one for one in ended if is_about(_source_of(one), one.user)]
-            for episode in chosen:
-                self._delete(episode)
-                self._mark_stale(episode.reach, episode.since, episode.until)
-            self._keep_overridden(chosen)
-        return len(chosen)
+            self._remove(chosen, keeps_start=before < OPEN_END)
+        return sum(one.value != _REMOVED for one in chosen)
+
+    def _remove(self, chosen: list[Episode], *, keeps_start: bool = True) -> None:
+        last = {_whose(one): one for one in sorted(chosen, key=attrgetter("since", "rank"))}
+        starts = {
+            one._replace(until=one.since, value=_REMOVED, is_open=False, kept_from=0)
+            for one in last.values()
+            if keeps_start
+        }
+        gone = [one for one in chosen if one not in starts]
+        for episode in gone:
+            self._delete(episode)
+            self._mark_stale(episode.reach, episode.since, episode.until)
+        self._keep_overridden(gone)
+        for start in starts.difference(chosen):
+            self._insert(start)
 
     def _keep_overridden(self, removed: list[Episode]) -> None:
         """Keep the episodes that the removed ones corrected from labelling those times again."""

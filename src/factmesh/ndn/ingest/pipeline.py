@@ -27,7 +27,7 @@ from factmesh.ndn.ingest.episodes import Episode, EpisodeIndex, with_own
 from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
-from factmesh.ndn.ingest.sensor_csv import SensorRow, SensorTable
+from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorRow, SensorTable
 from factmesh.ndn.ingest.zones import in_other_zone, read_zone
 from factmesh.ndn.producer import queue
 from factmesh.ndn.producer.catalogue import StreamRecord
@@ -72,6 +72,10 @@ class _Upload(NamedTuple):
     """The time before which a user's rows are refused."""
     other_zones: set[str]
     """The other zones that the stream's rows may have come in. Empty text is UTC."""
+
+    def outlasts(self, stay: Episode) -> bool:
+        """Whether a stay, as it was sent, ends after its user's cutoff."""
+        return stay.until > self.cutoff(stay.user)
 
 
 class _Step(NamedTuple):
@@ -316,9 +320,8 @@ class PayloadIngester:
                     result.problems.append(RowProblem(record.row, record.line, str(error)))
                     continue
                 whose = episodes[0].user
-                # A stay that began before a cutoff still labels the rows after it.
-                cutoff = upload.cutoff(whose)
-                own[record.row] = [e for e in episodes if e.until > cutoff or record.time >= cutoff]
+                # A stay that a cutoff covers still corrects those that label the rows after it.
+                own[record.row] = episodes if upload.cutoff(whose) < OPEN_END else []
             identity = identity_of(table, record.cells, upload.id)
             parsed.append((record, PlainRow(record.time, record.text, _NO_LABELS, whose, identity)))
         if redated := self._redated(upload, table, [row for _, row in parsed]):
@@ -341,8 +344,7 @@ class PayloadIngester:
             if own:
                 row.labels = with_own({Label(one.kind, one.value) for one in own[number]}, labels)
         if new:
-            self._lookup.add(new, upload.digest)
-            self.received_stays.add(new, upload.id)
+            self.received_stays.add(self._lookup.add(new, upload.digest, upload.cutoff), upload.id)
         return result
 
     def _redated(self, upload: _Upload, table: SensorTable, rows: list[PlainRow]) -> set[bytes]:
@@ -364,14 +366,19 @@ class PayloadIngester:
         """Return the new stays, and the numbers of the rows whose stays were corrected since."""
         # Only the ledger knows the stays that came before `received_stays` was kept.
         stored = self.ledger.copies(upload.stream.id, [row for _, row in parsed])
-        new, outdated = list[Episode](), set[int]()
+        new, resent, outdated = list[Episode](), list[Episode](), set[int]()
         for record, row in parsed:
             stays = own[record.row]
             is_known = record.row <= upload.done or row.identity in stored
             if not (is_known or all(self.received_stays.has(one, upload.id) for one in stays)):
                 new += stays
-            elif not all(map(self._lookup.holds, stays)):
+            elif all(self._lookup.holds(one) for one in stays if upload.outlasts(one)):
+                resent += filter(upload.outlasts, stays)
+            else:
                 outdated.add(record.row)
+        # A removed stay is forgotten, so it looks new when it is resent beside its correction.
+        starts = {(one.user, one.since) for one in resent if not one.is_open}
+        new = [one for one in new if upload.outlasts(one) or (one.user, one.since) not in starts]
         return new, outdated
 
 
