@@ -1,14 +1,19 @@
 """Times that stand in several columns, or in another zone than UTC."""
 
 import io
+import json
 
 import pytest
 
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused
 from factmesh.formats import times
+from factmesh.formats.tables import ReadOptions
+from factmesh.formats.tables.column_types import DomainTypes
+from factmesh.formats.tables.messages import MessageTable
 from factmesh.ndn.ingest.published_rows import PublishedRows
 from factmesh.ndn.ingest.sensor_csv import SensorTable, window_of
+from factmesh.store.index.points import points_in
 from tests.ndn.study import payload
 
 
@@ -26,41 +31,89 @@ def assert_dated(table, expected):
         assert (again.time, again.cells) == (instant, row.cells)
 
 
+def test_a_date_is_joined_to_the_next_column_if_there_is_no_header():
+    assert_dated(table_of("2004-03-13,18:00,13.6"), "18:00")
+
+
+@pytest.mark.parametrize("hour", ["", "NA", "-1"])
+def test_a_row_with_a_bad_hour_is_refused(hour):
+    *_, problem = table_of(f"Date,Hour / 2004-03-13,1 / 2004-03-13,2 / 2004-03-13,{hour}")
+    assert "time" in problem.error
+
+
+def series_times(text):
+    data = text.replace(" / ", "\n").encode()
+    with MessageTable(data, ReadOptions(), lambda _: DomainTypes({}, False), series=True) as table:
+        return [points_in(json.loads(row))[0].time for _, row in table.messages()]
+
+
+def with_readings(text):
+    """The table with a last column of numbers, so that each row has a point."""
+    header, *rows = text.split(" / ")
+    mark = ";" if ";" in header else ","
+    return " / ".join([f"{header}{mark}n", *(row and f"{row}{mark}1" for row in rows)])
+
+
+QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 30, 45)]
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("Date,Hour,T / 2004-03-13,18,13.6", "18:00"),
-        ("Date,Hour,T /  /  /  /  /  / 2004-03-13,18,13.6", "18:00"),
-        ("hour,T,date / 18.0,13.6,2004-03-13", "18:00"),
-        ("Date,Hour,T / 2004-03-13 00:00:00,18,13.6", "18:00"),
-        ("Date,Hour,T / 2004-03-12,24,13.6", "00:00"),
-        ("Date,Hour,Minute,Second / 2004-03-13,8,5,7.25", "08:05:07.25"),
-        ("Date,Hour,Min,Sec / 2004-03-13,8,5,7", "08:05:07"),
-        ("Date,Hour,Min,Max / 2004-03-13,8,71,90", "08:00"),
-        ("Date,Hour,AM/PM / 2004-03-13,6,PM", "18:00"),
-        ("Date,Time,Half / 2004-03-13,6:30,pm", "18:30"),
-        ("Date,Time,Hour / 2004-03-13,18:30,18", "18:30"),
-        ("Datum;Stunde;T / 13.03.2004;18;13,6", "18:00"),
-        ("Date;Time;T;; / 13/03/2004;18.00.00;13,6;;", "18:00"),
-        ("Date;Time;T / 13/03/2004;10.11.12;13,6", "10:11:12"),
-        ("Date;Heure;T / 13/03/2004;18h30;13,6", "18:30"),
-        ("Date,Time / 2004-03-13,6 PM", "18:00"),
-        ("Datum,T,Uhrzeit / 13.03.2004,13.6,18:00", "18:00"),
-        ("Date,Start Time,End Time / 2004-03-13,18:00,19:00", "18:00"),
-        ("Date,Examination Time / 2004-03-13,18:00", "18:00"),
-        ("Date,Born / 2004-03-13,01.02.1990", "00:00"),
-        ("2004-03-13,18:00,13.6", "18:00"),
-        ("timestamp,offset / 2004-03-13 18:00,+01:00", "17:00"),
-        ("timestamp,hour / 2004-03-13 17:30:00,18", "17:30"),
-        ("date,hour / 2004-03-13 00:00:00,1 / 2004-03-13 01:00:00,2", "00:00"),
-        ("Date,Hours,Min,Max,HR,Minutes / 2004-03-13,7,3,9,61,30", "00:00"),
-        ("Date,Sunrise,Duration,Time Asleep / 2004-03-13,06:30,0:45:00,7:10", "00:00"),
+        ("Date,Hour,T / 2004-03-13,18,13.6", ["18:00"]),
+        ("Date,Hour,T /  /  /  /  /  / 2004-03-13,18,13.6", ["18:00"]),
+        ("hour,T,date / 18.0,13.6,2004-03-13", ["18:00"]),
+        ("Date,Hour,T / 2004-03-13 00:00:00,18,13.6", ["18:00"]),
+        ("Date,Hour,T / 2004-03-12,24,13.6", ["00:00"]),
+        ("Date,Hour,Minute,Second / 2004-03-13,8,5,7.25", ["08:05:07.25"]),
+        ("Date,Hour,Min,Sec / 2004-03-13,8,5,7", ["08:05:07"]),
+        ("Date,Hour,Min,Max / 2004-03-13,8,71,90", ["08:00"]),
+        ("Date,Hour,AM/PM / 2004-03-13,6,PM", ["18:00"]),
+        ("Date,Time,Half / 2004-03-13,6:30,pm", ["18:30"]),
+        ("Date,Time,Hour / 2004-03-13,18:30,18", ["18:30"]),
+        ("Datum;Stunde;T / 13.03.2004;18;13,6", ["18:00"]),
+        ("Date;Time;T;; / 13/03/2004;18.00.00;13,6;;", ["18:00"]),
+        ("Date;Time;T / 13/03/2004;10.11.12;13,6", ["10:11:12"]),
+        ("Date;Heure;T / 13/03/2004;18h30;13,6", ["18:30"]),
+        ("Date,Time / 2004-03-13,6 PM", ["18:00"]),
+        ("Datum,T,Uhrzeit / 13.03.2004,13.6,18:00", ["18:00"]),
+        ("Date,Start Time,End Time / 2004-03-13,18:00,19:00", ["18:00"]),
+        ("Date,Examination Time / 2004-03-13,18:00", ["18:00"]),
+        ("Date,Born / 2004-03-13,01.02.1990", ["00:00"]),
+        ("timestamp,offset / 2004-03-13 18:00,+01:00", ["17:00"]),
+        ("timestamp,hour / 2004-03-13 17:30:00,18", ["17:30"]),
+        ("date,hour / 2004-03-13 00:00:00,1 / 2004-03-13 01:00:00,2", ["00:00"]),
+        ("Date,Hours,Min,Max,HR,Minutes / 2004-03-13,7,3,9,61,30", ["00:00"]),
+        ("Date,Sunrise,Duration,Time Asleep / 2004-03-13,06:30,0:45:00,7:10", ["00:00"]),
+        ("Date,Time / 2004-03-13,18.30 / 2004-03-13,09.05", ["18:30", "09:05"]),
+        ("Date,Time / 2004-03-13,18.00", ["18:00"]),
+        ("Date,Time / 2004-03-13,6.30 PM", ["18:30"]),
+        ("Datum;Uhrzeit / 13.03.2004;18.30", ["18:30"]),
+        (
+            " / 2004-03-13,".join(["Date,Time", *QUARTERS]),
+            [cell.replace(".", ":").zfill(5) for cell in QUARTERS],
+        ),
+        ("Date,Hour,Minute,Half / 2004-03-13,12,5,a.m. / 2004-03-13,12,5,p.m.", ["00:05", "12:05"]),
+        ("Date,Hour,Shift / 2004-03-13,11,PM / 2004-03-13,18,PM", ["11:00", "18:00"]),
+        ("Date,Hour,Minute,Label / 2004-03-13,13,30,EST", ["18:30"]),
+        ("Date,Hour,offset / 2004-03-13,18,+01:00", ["17:00"]),
+        ("Date,Hour / 3/13/2004 12:00:00 AM,18", ["18:00"]),
+        ("Date,Time (EST) / 2004-03-13,13:00", ["18:00"]),
+        ("Time (EST) / 2004-03-13 13:00", ["18:00"]),
+        ("timestamp_utc,timezone / 2004-03-13 18:00,Asia/Tokyo", ["18:00"]),
+        ("at / 13.3.2004 18.30.00", ["18:30"]),
+        ("start,end / 2004-03-13 00:00:00,2004-03-13 08:00:00", ["00:00"]),
     ],
 )
-def test_a_date_is_joined_to_its_time_of_day(text, expected):
-    assert_dated(table_of(text), expected)
+def test_a_payload_and_a_series_give_a_table_the_same_times(text, expected):
+    text = with_readings(text.replace(";;", ""))
+    sent = [row.time for row in table_of(text)]
+    assert sent == series_times(text)
+    assert sent[: len(expected)] == [times.read(f"2004-03-13T{clock}Z") for clock in expected]
+    assert_dated(table_of(text), expected[0])
 
 
+@pytest.mark.parametrize("read", [table_of, series_times])
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -79,17 +132,16 @@ def test_a_date_is_joined_to_its_time_of_day(text, expected):
         ("date,epoch_ms / 2004-03-13,1079200800000", "'epoch_ms'"),
         ("Date,Time / 2004-03-13,1970-01-01 18:00:00", "not on the date"),
         ("timestamp,T / 2004031318,13.6", "date with its hour"),
+        ("Date,Time / 2004-03-13,18.25 / 2004-03-13,18.50", "decimal hours"),
+        ("Date,Time / 2004-03-13,09.50 / 2004-03-13,09.75", "'09.75' is no clear"),
+        ("Date,Hour / 2004-03-13,1 / 2004-03-13,18.5", "'18.5' is no clear"),
+        ("Date,Hour / 2004-03-13,1 / 2004-03-13,25", "'25' is no clear"),
+        ("timestamp,hour / 2004-03-13 00:00:00,1 / 2004-03-13 00:00:00,2", "'hour'"),
     ],
 )
-def test_a_time_of_day_in_doubt_refuses_the_payload(text, cause):
+def test_a_time_of_day_in_doubt_refuses_a_payload_and_a_series(read, text, cause):
     with pytest.raises(Refused, match=cause):
-        table_of(text)
-
-
-@pytest.mark.parametrize("hour", ["", "NA", "18.5", "25", "-1"])
-def test_a_row_with_a_bad_hour_is_refused(hour):
-    *_, problem = table_of(f"Date,Hour / 2004-03-13,1 / 2004-03-13,2 / 2004-03-13,{hour}")
-    assert "time" in problem.error
+        read(text)
 
 
 def test_a_stay_is_not_dated_without_its_hours():

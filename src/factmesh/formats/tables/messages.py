@@ -6,16 +6,15 @@ written as an array of one string. That gives the same triple, and no site takes
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from msgspec.structs import replace
 
 from factmesh.errors import Refused, excerpt
-from factmesh.formats.tables.clock_columns import RowTimeColumns, RowTimeFinder
+from factmesh.formats.tables.clock_columns import RowTimeFinder
 from factmesh.formats.tables.column_types import NUMERIC, ColumnType, DomainTypes, pack
 from factmesh.formats.tables.dates import WrittenTime
 from factmesh.formats.tables.header import distinct_names
@@ -31,6 +30,7 @@ from factmesh.formats.tables.time_columns import (
     TIME_KEYS,
     read_portable_time,
 )
+from factmesh.formats.tables.time_of_day import RowTimeColumns
 
 Recall = Callable[[list[str]], DomainTypes]
 _FIELD_TYPES: dict[ColumnType, FieldType] = {
@@ -126,22 +126,19 @@ class MessageTable(Table):
         if not self._is_series or not any(samples):
             return None
         name, options = self.options.time_column, self.options
-        finder = RowTimeFinder(
-            self.names, samples, cache(self._count), options.number, options.text
-        )
+        finder = RowTimeFinder(self.names, samples, self._cells, options.number, options.text)
         found = finder.find(self.names.index(name) if name else None)
         if found is None:
             raise Refused("The table has no time. Name the column of times with --time-column.")
         return found
 
-    def _count(self, index: int) -> Counter[str]:
-        """How often each filled cell of a column occurs."""
-        counts = Counter[str]()
+    def _cells(self, index: int) -> list[str]:
+        """The distinct filled cells of a column."""
+        cells = dict[str, None]()
         for batch in self.records.batches():
-            counts.update(batch.columns[index])
-        for cell in self.missing(self.names[index]):
-            del counts[cell]
-        return counts
+            cells |= dict.fromkeys(batch.columns[index])
+        missing = self.missing(self.names[index])
+        return [cell for cell in cells if cell not in missing]
 
     @cached_property
     def _adds_timestamp(self) -> bool:

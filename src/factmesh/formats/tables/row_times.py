@@ -7,7 +7,6 @@ from decimal import Decimal
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
-from factmesh.formats.tables.clock_columns import RowTimeColumns
 from factmesh.formats.tables.dates import WrittenTime, is_date, read_date
 from factmesh.formats.tables.numbers import read_number
 from factmesh.formats.tables.table import Table
@@ -16,7 +15,9 @@ from factmesh.formats.tables.time_columns import (
     SHORT_COUNT,
     read_portable_time,
     unreadable_time,
+    zone_in,
 )
+from factmesh.formats.tables.time_of_day import RowTimeColumns
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _COMPACT_DAY = re.compile("^([0-9]{4})([0-9]{2})([0-9]{2}) ")
@@ -35,6 +36,8 @@ class RowTimes:
     def __init__(self, table: Table, columns: RowTimeColumns) -> None:
         self._table, self._columns = table, columns
         self._name = excerpt(table.names[columns.time])
+        self._label = zone_in(table.names, columns.clock, columns.time)
+        self._is_utc = (self._label or "").upper() in ("UTC", "GMT")
         self._missing = table.missing(table.names[columns.time])
         survey = table.surveys[columns.time]
         self._has_dates = survey.first("date", "datetime") or any(map(is_date, survey.samples))
@@ -83,12 +86,10 @@ class RowTimes:
         time, clock, zone = self._columns[:3]
         if cells[time].strip() in self._missing:
             raise Refused(f"The row has no time in the column {self._name!r}.")
-        if clock is not None and not cells[clock].strip():
-            raise Refused("The time beside the date is empty. For the day's start, write 00:00.")
         text, table = self._columns.joined(cells), self._table
         if clock is not None and table.options.date_order == "ymd":
             text = _COMPACT_DAY.sub(r"\1-\2-\3 ", text)
-        label = "" if zone is None else cells[zone].strip()
+        label = self._label or ("" if zone is None else cells[zone].strip())
         moment = read_date(text, table.options.date_order, table.zone, label)
         if moment and zone is not None and not moment.value.tzinfo:
             raise Refused("The row's time zone is empty. Fill it in, or give --zone.")
@@ -99,7 +100,9 @@ class RowTimes:
         elif (count := self._count(text)) is not None:
             instant = int(count * times.SECOND / self._per_second)
         else:  # Such as a week date. Whether it has a zone is not known here.
-            instant = None if label or table.zone else read_portable_time(text)
+            instant = (
+                None if (label or table.zone) and not self._is_utc else read_portable_time(text)
+            )
         try:
             if instant is not None:
                 value = _EPOCH + timedelta(microseconds=instant)

@@ -25,18 +25,21 @@ COMPACT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
 CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
-SPAN_NAME = re.compile("dura|elapsed|lap|run|dauer|total|travel|response|wait")
 _ZONE_NAME = re.compile("tz|zone|utcoffset|gmtoffset")
+_OFFSET = re.compile(r"[+-][01][0-9]:?[0-5][0-9]")
+_ZONE_IN_NAME = re.compile(
+    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5})|[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+|[A-Z]{3,4}(?![a-z])"
+    r"|(?<![a-z])(utc|gmt)|Utc|Gmt|(utc|gmt)$"
+)
 
 
 class TimeColumns(NamedTuple):
-    """The indexes of the columns that give a row's time."""
+    """The indexes of the columns that a table names as its time."""
 
     time: int
     """A date, a date with a time, or a count since 1970."""
     clock: int | None = None
-    """The time of day, if that has a column of its own."""
-    zone: int | None = None
+    """The column that is named as the time, if it has only the time of day."""
 
 
 def column_key(name: str) -> str:
@@ -73,15 +76,26 @@ def find_time_columns(
     if time in clocks:
         day = keys.index("date") if "date" in keys else _only(names, dated)
         time, clock = (time, None) if day is None else (day, time)
-    elif not any(":" in cell for cell in samples[time]) and time not in counts:
-        beside = (n for n in clocks if abs(n - time) == 1 and CLOCK_NAME.search(keys[n]))
-        clock = next((n for n in beside if not SPAN_NAME.search(keys[n])), None)
-    zones = (
-        n
-        for n in mostly(is_zone)
-        if _ZONE_NAME.search(keys[n]) or (n == max(time, clock or 0) + 1 and _is_label(samples[n]))
-    )
-    return TimeColumns(time, clock, next(zones, None))
+    return TimeColumns(time, clock)
+
+
+def find_zone_column(
+    keys: Sequence[str], samples: Sequence[Sequence[str]], last: int
+) -> int | None:
+    """Find the zones by their column's name, or as labels just after the time's last column."""
+    for index, (key, cells) in enumerate(zip(keys, samples, strict=True)):
+        is_offset = "offset" in key and all(map(_OFFSET.fullmatch, cells))
+        may_be = is_offset or _ZONE_NAME.search(key) or (index == last + 1 and _is_label(cells))
+        if may_be and 2 * sum(map(is_zone, cells)) > len(cells):
+            return index
+    return None
+
+
+def zone_in(names: Sequence[str], *indexes: int | None) -> str | None:
+    """The zone that the name of one of these columns gives, as `Time (EST)` does."""
+    named = (names[index] for index in indexes if index is not None)
+    words = (match[0] for name in named for match in _ZONE_IN_NAME.finditer(name))
+    return next(filter(is_zone, words), None)
 
 
 def _only(names: Sequence[str], dated: list[int]) -> int | None:

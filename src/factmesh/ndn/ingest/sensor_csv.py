@@ -26,6 +26,7 @@ from factmesh.formats.tables.time_columns import (
     column_key,
     find_time_columns,
 )
+from factmesh.formats.tables.time_of_day import with_colons
 from factmesh.ndn.ingest.row_clock import RowClock
 from factmesh.ndn.ingest.timestamps import needs_order, read_moment, read_window
 from factmesh.ndn.ingest.zones import read_zone
@@ -110,7 +111,7 @@ class SensorTable:
         samples = _by_column(self._first_rows(self._offset, self._separator), len(names))
         self.clock = RowClock(names, samples, self._time, read_zone(zone))
         with suppress(*[Refused] * published):
-            self.clock.settle(cells for _, cells in self._split_rows())
+            self.clock.settle(self._cells, published=published)
         self.order = order or self._find_order()
         """The order of day, month and year, if it was given or the dates need one."""
 
@@ -121,9 +122,14 @@ class SensorTable:
 
     def _dates(self) -> Iterator[tuple[int, str]]:
         """Yield the cells of the time, start and end columns, with their line numbers."""
-        columns = dict.fromkeys((self.clock.time, self.column(*STARTS), self.column(*ENDS)))
+        columns = dict.fromkeys((self.clock.parts.time, self.column(*STARTS), self.column(*ENDS)))
         for line, cells in self._split_rows():
             yield from ((line, cells[n]) for n in columns if n is not None and n < len(cells))
+
+    def _cells(self, index: int) -> list[str]:
+        """Return the distinct cells of a column, in the rows that have all their cells."""
+        rows = (cells for _, cells in self._split_rows() if len(cells) >= self._width)
+        return list(dict.fromkeys(cells[index] for cells in rows))
 
     def _split_rows(self) -> Iterator[tuple[int, list[str]]]:
         for _, line, text in self._texts():
@@ -207,7 +213,7 @@ class SensorTable:
             not rows or len(rows[0]) != len(cells) or any(map(kind_of_value, names))
         ):
             return None
-        samples = _by_column(rows, len(names))
+        samples = [list(map(with_colons, column)) for column in _by_column(rows, len(names))]
         try:
             found = find_time_columns(names, samples, named)
         except Refused:  # Several columns hold dates.
@@ -279,7 +285,7 @@ def window_of(table: SensorTable, row: SensorRow) -> tuple[int, int, int]:
     start, end = table.column(*STARTS), table.column(*ENDS)
     zone, given = table.clock.zone(row.cells), table.clock.given
     if start is not None and end is not None:
-        if table.clock.time_of_day and start in table.clock.columns:
+        if table.clock.parts.clock is not None and start in table.clock.columns:
             raise Refused("Its start and end must each have the date and the time in one cell.")
         is_open = row.cells[end].strip().casefold() in _NO_END
         until = OPEN_END if is_open else read_moment(row.cells[end], zone, table.order, given)

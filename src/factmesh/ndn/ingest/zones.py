@@ -1,17 +1,12 @@
-"""The zone that a payload or a column's name gives to times that have none."""
+"""The zone that a payload gives to times that have none."""
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
-from factmesh.formats.tables.dates import find_zone, is_zone
+from factmesh.formats.tables.dates import find_zone
 
-_CANDIDATE = re.compile(
-    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5})|[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+|[A-Z]{3,4}(?![a-z])"
-    r"|(?<![a-z])(utc|gmt)|Utc|Gmt|(utc|gmt)$"
-)
 _LOCAL = re.compile(r"(?i)lo[ck]al|ortszeit|(?<![a-z])(lst|[cemp][sd]t|ces?t|mes?z)(?![a-z])")
 
 
@@ -24,12 +19,6 @@ def read_zone(name: object) -> tzinfo | None:
             "or +01:00."
         )
     return zone
-
-
-def zone_in(names: Iterable[str]) -> str | None:
-    """Return the zone that the name of a time's column gives, as `Time (EST)` does."""
-    words = (match[0] for name in names for match in _CANDIDATE.finditer(name))
-    return next(filter(is_zone, words), None)
 
 
 def says_local(name: str) -> bool:
