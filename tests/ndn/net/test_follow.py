@@ -55,7 +55,7 @@ def test_a_site_follows_a_grant_through_corrections_purges_and_its_end(study, si
     assert "cannot be known" in warning
     assert (follower := study.client.contract(contract).partner) in warning
     assert follower in study.site.run("ndn", "status").stderr
-    assert "not cover `ndn purge`" in study.site.run("purge", "--status").stderr
+    assert "nor `ndn purge`" in study.site.run("purge", "--status").stderr
     site.start().ready()
     wait_for_values(site, "pulse", {"s/leaver/pulse": range(6), "s/stayer/pulse": (1, 2, 3)})
     study.stay("s/stayer", (NOON + 5, NOON + 7, "gym"))
