@@ -99,6 +99,11 @@ QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 
         ("Date,Hour,offset / 2004-03-13,18,+01:00", ["17:00"]),
         ("Date,Hour / 3/13/2004 12:00:00 AM,18", ["18:00"]),
         ("Date,Time (EST) / 2004-03-13,13:00", ["18:00"]),
+        ("Time (Etc/GMT+5) / 2004-03-13 13:00", ["18:00"]),
+        ("REQUEST_TIME / 2004-03-13 13:00", ["13:00"]),
+        ("locality_date / 2004-03-13 13:00", ["13:00"]),
+        ("timestamp,baro_offset / 2004-03-13 13:00,-1013", ["13:00"]),
+        ("timestamp,offset / 2004-03-13 13:00,-0500", ["18:00"]),
         ("Time (EST) / 2004-03-13 13:00", ["18:00"]),
         ("timestamp_utc,timezone / 2004-03-13 18:00,Asia/Tokyo", ["18:00"]),
         ("at / 13.3.2004 18.30.00", ["18:30"]),
@@ -194,7 +199,7 @@ def test_a_time_is_in_its_own_zone_or_else_in_the_payloads(text, zone, expected)
     assert_dated(table_of(text, zone=zone), expected)
 
 
-@pytest.mark.parametrize("name", ["localtime", "time_est"])
+@pytest.mark.parametrize("name", ["localtime", "time_est", "EST_TIME"])
 def test_local_times_need_a_zone(name):
     with pytest.raises(Refused, match="--zone"):
         table_of(f"{name},x / 2004-03-13 18:00,1")
@@ -205,6 +210,26 @@ def test_a_time_that_the_clocks_skip_or_repeat_is_refused(seconds):
     text = f"timestamp / 2026-03-29 02:30{seconds} / 2026-10-25 02:30{seconds}"
     skipped, repeated = table_of(text, zone="Europe/Berlin")
     assert ("does not occur" in skipped.error, "occurs twice" in repeated.error) == (True, True)
+
+
+def test_a_zone_in_the_name_must_agree_with_the_given_one():
+    text = "Time (CET),n / 2026-01-01 10:00,1 / 2026-07-01 10:00,1"
+    winter, summer = table_of(text, zone="Europe/Berlin")
+    assert (winter.time, "Leave one" in summer.error) == (times.read("2026-01-01T09:00Z"), True)
+    data, options = text.replace(" / ", "\n").encode(), ReadOptions(zone="Europe/Berlin")
+    with MessageTable(data, options, lambda _: DomainTypes({}, False), series=True) as table:
+        assert ["Leave one" in str(row) for _, row in table.messages()] == [False, True]
+
+
+def test_a_present_count_that_looks_like_a_date_and_hour_is_read(monkeypatch):
+    monkeypatch.setattr(times, "now", lambda: times.read("2030-03-30"))
+    assert [row.time for row in table_of("timestamp,n / 1901010100,1")] == [1901010100 * 10**6]
+
+
+def test_a_spark_window_is_in_the_zone_that_the_time_column_names():
+    window = "Row(datetime.datetime(2004, 3, 13, 13, 0), datetime.datetime(2004, 3, 13, 14, 0))"
+    (row,) = table = table_of(f'Timestamp (EST),window / 2004-03-13 13:00,"{window}"')
+    assert window_of(table, row)[0] == row.time
 
 
 def test_a_spark_window_is_in_the_payloads_zone():

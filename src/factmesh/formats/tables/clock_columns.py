@@ -59,6 +59,7 @@ _DIGITS = re.compile("[0-9]{1,9}")
 _MISSING = ("", "na", "n/a", "nan", "nat", "null", "none", "-")
 _LAST_HOUR, _NOON, _SIXTY = 24, 12, 60
 _TWO_DAYS = 2 * 24 * 3600 * times.SECOND
+_A_MONTH = 15 * _TWO_DAYS
 _ENOUGH_TIMES, _ENOUGH_HOURS = 12, 3
 _REWRITE = "Write the date and time in one column named timestamp, as 2027-03-01 09:30:00"
 
@@ -151,7 +152,8 @@ class RowTimeFinder:
 
     def _check_whole_time(self, time: int, days: list[int]) -> None:
         """Refuse 2004031318, and a time on another day than its date, as R writes 1970-01-01."""
-        if self._all(time, _DAY_AND_HOUR) and self._names[time] not in self._texts:
+        is_in_doubt = self._all(time, _DAY_AND_HOUR) and not self._mostly(time, _is_recent_count)
+        if is_in_doubt and self._names[time] not in self._texts:
             raise Refused(
                 f"The time {self._samples[time][0]} may be a date with its hour, or a count. "
                 "Write it as 2027-03-01 09:00:00"
@@ -329,6 +331,11 @@ class RowTimeFinder:
 
 def _filled(cells: Collection[str]) -> list[str]:
     return [with_colons(cell) for cell in map(str.strip, cells) if cell.casefold() not in _MISSING]
+
+
+def _is_recent_count(cell: str) -> bool:
+    """Whether digits, as seconds since 1970, are about now. From 2030, some look like a date."""
+    return cell.isdigit() and abs(int(cell) * times.SECOND - times.now()) < _A_MONTH
 
 
 def _is_number(cell: str) -> bool:

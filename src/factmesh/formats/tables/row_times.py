@@ -14,6 +14,7 @@ from factmesh.formats.tables.time_columns import (
     COMPACT_DATE,
     SHORT_COUNT,
     read_portable_time,
+    two_zones,
     unreadable_time,
     zone_in,
 )
@@ -93,6 +94,10 @@ class RowTimes:
         moment = read_date(text, table.options.date_order, table.zone, label)
         if moment and zone is not None and not moment.value.tzinfo:
             raise Refused("The row's time zone is empty. Fill it in, or give --zone.")
+        if moment and self._label and table.zone and not self._is_utc:
+            given = read_date(text, table.options.date_order, table.zone)
+            if given and given.instant != moment.instant:
+                raise two_zones(self._label)
         if moment:
             return moment
         if self._has_dates and SHORT_COUNT.fullmatch(text):

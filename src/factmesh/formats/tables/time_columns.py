@@ -26,11 +26,13 @@ COMPACT_DATE = re.compile(
 )
 CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
 _ZONE_NAME = re.compile("tz|zone|utcoffset|gmtoffset")
-_OFFSET = re.compile(r"[+-][01][0-9]:?[0-5][0-9]")
+_OFFSET = re.compile(r"[+-][01][0-9]:[0-5][0-9]|(-0|\+[01])[0-9](00|30|45)")
+"""An offset from UTC that cannot be a reading, as -1013 can."""
 _ZONE_IN_NAME = re.compile(
-    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5})|[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+|[A-Z]{3,4}(?![a-z])"
-    r"|(?<![a-z])(utc|gmt)|Utc|Gmt|(utc|gmt)$"
+    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5})|Etc/GMT[+-][0-9]+|[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+"
+    r"|UTC|GMT|(?<=[^A-Z])[A-Z]{3,4}(?![A-Za-z])|(?<![a-z])(utc|gmt)|Utc|Gmt|(utc|gmt)$"
 )
+"""Another abbreviation than UTC must be a later word: REQUEST_TIME and EST_TIME name no zone."""
 
 
 class TimeColumns(NamedTuple):
@@ -96,6 +98,13 @@ def zone_in(names: Sequence[str], *indexes: int | None) -> str | None:
     named = (names[index] for index in indexes if index is not None)
     words = (match[0] for name in named for match in _ZONE_IN_NAME.finditer(name))
     return next(filter(is_zone, words), None)
+
+
+def two_zones(label: str) -> Refused:
+    return Refused(
+        f"The column's name says {excerpt(label)}, and at this time the zone that was given "
+        "differs from that. Leave one of them out."
+    )
 
 
 def _only(names: Sequence[str], dated: list[int]) -> int | None:

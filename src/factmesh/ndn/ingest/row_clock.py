@@ -8,7 +8,7 @@ from operator import itemgetter
 from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.clock_columns import RowTimeFinder
 from factmesh.formats.tables.options import DateOrder
-from factmesh.formats.tables.time_columns import TimeColumns, column_key, zone_in
+from factmesh.formats.tables.time_columns import TimeColumns, column_key, two_zones, zone_in
 from factmesh.formats.tables.time_of_day import RowTimeColumns, with_colons
 from factmesh.ndn.ingest.timestamps import read_moment
 from factmesh.ndn.ingest.zones import says_local
@@ -72,14 +72,20 @@ class RowClock:
         return {index for index in self.parts if index is not None}
 
     def zone(self, cells: list[str]) -> str | None:
-        """Return a row's time zone, or None if the table has no column for it."""
+        """Return a row's time zone, or None if no column gives it, by its name or its cells."""
+        if self._fixed and self._fixed[0]:
+            return self._fixed[0]
         return None if self._zone is None else cells[self._zone]
 
     def read(self, cells: list[str], order: DateOrder | None) -> int:
-        if self._fixed:
-            return read_moment(self.text(cells), self._fixed[0], order, self._fixed[1])
-        zone = None if self._zone is None else cells[self._zone]
-        return read_moment(self.text(cells), zone, order, self.given)
+        if not self._fixed:
+            zone = None if self._zone is None else cells[self._zone]
+            return read_moment(self.text(cells), zone, order, self.given)
+        text, (label, given) = self.text(cells), self._fixed
+        instant = read_moment(text, label, order, given)
+        if label and given and instant != read_moment(text, None, order, given):
+            raise two_zones(label)
+        return instant
 
 
 def _has_zone(cell: str) -> bool:

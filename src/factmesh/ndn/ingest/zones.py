@@ -7,7 +7,7 @@ from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
 from factmesh.formats.tables.dates import find_zone
 
-_LOCAL = re.compile(r"(?i)lo[ck]al|ortszeit|(?<![a-z])(lst|[cemp][sd]t|ces?t|mes?z)(?![a-z])")
+_LOCAL = re.compile(r"(?i)lo[ck]al(?!i)|ortszeit|(?<![a-z])(lst|[cemp][sd]t|ces?t|mes?z)(?![a-z])")
 
 
 def read_zone(name: object) -> tzinfo | None:
