@@ -6,10 +6,9 @@ digest is kept, so neither a crash nor a resend duplicates a row.
 
 import itertools
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
-from typing import NamedTuple
 
 import msgspec
 import trio
@@ -17,18 +16,16 @@ from msgspec.structs import replace
 
 from factmesh.api.ndn import Ingested, RowProblem
 from factmesh.errors import Busy, FactmeshError, Refused, Unavailable, excerpt
-from factmesh.formats import times
-from factmesh.ndn.access.attributes import Label
 from factmesh.ndn.ingest.attribution import Attribution
 from factmesh.ndn.ingest.backfill import backfill
-from factmesh.ndn.ingest.columns import USERS, identity_of, possible_user_column, user_of
+from factmesh.ndn.ingest.columns import possible_user_column
 from factmesh.ndn.ingest.cutoffs import Cutoffs
-from factmesh.ndn.ingest.episodes import Episode, EpisodeIndex, with_own
+from factmesh.ndn.ingest.episodes import EpisodeIndex
 from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
-from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorRow, SensorTable
-from factmesh.ndn.ingest.zones import in_other_zone, read_zone
+from factmesh.ndn.ingest.row_sorter import RowSorter, Upload
+from factmesh.ndn.ingest.sensor_csv import SensorRow, SensorTable
 from factmesh.ndn.producer import queue
 from factmesh.ndn.producer.catalogue import StreamRecord
 from factmesh.ndn.producer.context import ProducerContext
@@ -43,48 +40,11 @@ _STEP_ROWS = 2000
 _ANNOUNCE_SECONDS = 5
 _RETRY_SECONDS = 2
 _WITHDRAWN = "The stream's participant or name was purged, so it takes no more rows."
-_COVERED = "A purge or an age limit covers it."
-_CORRECTED = (
-    "This stay came before and was corrected since, so the correction holds. To go back to this "
-    'stay, send its row with a new --id, or a new "id" in the payload.'
-)
-_REDATED = (
-    "This row came before in another zone, and keeps that time. To add it at this time too, send "
-    'it with a new --id, or a new "id" in the payload.'
-)
 _NO_USER = (
     "Rows with no label: {:,}. The column {!r} is not taken as their user. If it is, name it user "
     "and send the rows again, so that places and purges reach them."
 )
-_HOUR = 3600 * times.SECOND
 _ALL_ROWS = 1 << 62
-_NO_LABELS = frozenset[Label]()
-
-
-class _Upload(NamedTuple):
-    """A payload that is being published. Its rows up to the number `done` have been."""
-
-    stream: StreamRecord
-    id: str
-    digest: bytes
-    done: int
-    cutoff: Callable[[str], int]
-    """The time before which a user's rows are refused."""
-    other_zones: set[str]
-    """The other zones that the stream's rows may have come in. Empty text is UTC."""
-
-    def outlasts(self, stay: Episode) -> bool:
-        """Whether a stay, as it was sent, ends after its user's cutoff."""
-        return stay.until > self.cutoff(stay.user)
-
-
-class _Step(NamedTuple):
-    """Some of a payload's rows, sorted into those to keep, by number, and those to refuse."""
-
-    rows: list[tuple[int, PlainRow]]
-    problems: list[RowProblem]
-    covered: list[PlainRow]
-    """The refused rows that a purge or an age limit covers."""
 
 
 class PayloadIngester:
@@ -106,6 +66,7 @@ class PayloadIngester:
         self.relabeller = Relabeller(context, lookup, publisher, self.ledger)
         self.cutoffs = Cutoffs(context)
         self.received_stays = ReceivedStays(context)
+        self._sorter = RowSorter(lookup, self.ledger, self.received_stays)
         self._attribution = Attribution(context, lookup, publisher, self.relabeller)
         self._working = trio.Lock()
         layout = context.layout
@@ -235,7 +196,7 @@ class PayloadIngester:
         cutoff = cache(partial(self.cutoffs.of, stream.folded))
         context.catalogue.note_zone(stream, payload.zone)
         other_zones = {"", *context.catalogue.zones(stream)} - {payload.zone}
-        upload = _Upload(stream, payload.id, digest, done, cutoff, other_zones)
+        upload = Upload(stream, payload.id, digest, done, cutoff, other_zones)
         rows = refused = repeated = attributed = unlabelled = 0
         seen: dict[bytes, int] = {}
         problems: list[RowProblem] = []
@@ -248,7 +209,7 @@ class PayloadIngester:
         except Refused as error:  # It was accepted under other settings or rules.
             records, refused, problems = iter(()), 1, [RowProblem(1, 1, str(error))]
         while step := list(itertools.islice(records, _STEP_ROWS)):
-            good, bad, covered = self._label(upload, table, step)
+            good, bad, covered = self._sorter.sort(upload, table, step)
             rows, refused = rows + len(good), refused + len(bad)
             problems += bad[: context.limits.listed_problems - len(problems)]
             # Equal rows in one payload all count, so only as many as are stored are left out.
@@ -299,87 +260,6 @@ class PayloadIngester:
             self._context.state.db.execute("UPDATE inbox SET done = ? WHERE id = ?", (done, id_))
 
         await self._publisher.publish(stream, [row for _, row in rows], record)
-
-    def _label(
-        self, upload: _Upload, table: SensorTable, step: Sequence[SensorRow | RowProblem]
-    ) -> _Step:
-        """Sort a step's rows, store its new stays, and label the rows that are kept."""
-        stream, result = upload.stream.folded, _Step([], [], [])
-        own: dict[int, list[Episode]] = {}
-        parsed: list[tuple[SensorRow, PlainRow]] = []
-        is_source, user = self._lookup.is_source(stream), table.column(*USERS)
-        for record in step:
-            if isinstance(record, RowProblem):
-                result.problems.append(record)
-                continue
-            whose = user_of(record.cells, user)
-            if is_source:
-                try:
-                    episodes = self._lookup.episodes(stream, table, record)
-                except Refused as error:
-                    result.problems.append(RowProblem(record.row, record.line, str(error)))
-                    continue
-                whose = episodes[0].user
-                # A stay that a cutoff covers still corrects those that label the rows after it.
-                own[record.row] = episodes if upload.cutoff(whose) < OPEN_END else []
-            identity = identity_of(table, record.cells, upload.id)
-            parsed.append((record, PlainRow(record.time, record.text, _NO_LABELS, whose, identity)))
-        if redated := self._redated(upload, table, [row for _, row in parsed]):
-            refused = (record for record, row in parsed if row.identity in redated)
-            result.problems.extend(RowProblem(one.row, one.line, _REDATED) for one in refused)
-            parsed = [(record, row) for record, row in parsed if row.identity not in redated]
-        new, outdated = self._sort_stays(upload, parsed, own) if own else ([], set())
-        for record, row in parsed:
-            if row.time < upload.cutoff(row.user):
-                result.covered.append(row)
-                result.problems.append(RowProblem(record.row, record.line, _COVERED))
-            elif record.row in outdated:
-                result.problems.append(RowProblem(record.row, record.line, _CORRECTED))
-            else:
-                result.rows.append((record.row, row))
-        result.problems.sort(key=lambda problem: problem.row)
-        looked_up = self._lookup.labels(stream, [(row.time, row.user) for _, row in result.rows])
-        for (number, row), labels in zip(result.rows, looked_up, strict=True):
-            row.labels = labels
-            if own:
-                row.labels = with_own({Label(one.kind, one.value) for one in own[number]}, labels)
-        if new:
-            self.received_stays.add(self._lookup.add(new, upload.digest, upload.cutoff), upload.id)
-        return result
-
-    def _redated(self, upload: _Upload, table: SensorTable, rows: list[PlainRow]) -> set[bytes]:
-        """Return the identities of the rows that are stored with the time of another zone."""
-        found = set[bytes]()
-        for other in map(read_zone, upload.other_zones if rows else ()):
-            moments = [row.time for row in rows]
-            first, last = (in_other_zone(f(moments), table.clock.given, other) for f in (min, max))
-            stored = self.ledger.moments(upload.stream.id, first - _HOUR, last + _HOUR)
-            found |= {r.identity for r in rows if r.time not in stored.get(r.identity, (r.time,))}
-        return found
-
-    def _sort_stays(
-        self,
-        upload: _Upload,
-        parsed: list[tuple[SensorRow, PlainRow]],
-        own: dict[int, list[Episode]],
-    ) -> tuple[list[Episode], set[int]]:
-        """Return the new stays, and the numbers of the rows whose stays were corrected since."""
-        # Only the ledger knows the stays that came before `received_stays` was kept.
-        stored = self.ledger.copies(upload.stream.id, [row for _, row in parsed])
-        new, resent, outdated = list[Episode](), list[Episode](), set[int]()
-        for record, row in parsed:
-            stays = own[record.row]
-            is_known = record.row <= upload.done or row.identity in stored
-            if not (is_known or all(self.received_stays.has(one, upload.id) for one in stays)):
-                new += stays
-            elif all(self._lookup.holds(one) for one in stays if upload.outlasts(one)):
-                resent += filter(upload.outlasts, stays)
-            else:
-                outdated.add(record.row)
-        # A removed stay is forgotten, so it looks new when it is resent beside its correction.
-        starts = {(one.user, one.since) for one in resent if not one.is_open}
-        new = [one for one in new if upload.outlasts(one) or (one.user, one.since) not in starts]
-        return new, outdated
 
 
 own_ndn_tables(__name__, "inbox", "inbox_bodies", "receipts")

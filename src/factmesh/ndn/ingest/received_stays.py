@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from factmesh.ndn.ingest.episodes import Episode
+from factmesh.ndn.ingest.episode_store import Episode
 from factmesh.ndn.producer.context import ProducerContext
 from factmesh.ndn.wire.names import Words
 from factmesh.store.sqlite.tables import own_ndn_tables
