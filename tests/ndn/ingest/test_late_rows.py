@@ -93,6 +93,13 @@ def test_an_overlapping_upload_doubles_no_row(study):
     assert [row.partition(",")[2] for row in found] == [first, second, second, second, third]
 
 
+def test_rows_that_differ_only_in_an_unnamed_time_column_all_count(study):
+    lines = [f"{stamp(NOON + n)},60" for n in range(4)]
+    study.ingest("indexed/a", lines[:2], ",pulse")
+    study.ingest("indexed/a", lines[1:], ",pulse")
+    assert study.read(study.grant("/indexed", ["/indexed"])) == lines
+
+
 def test_resuming_gives_the_rows_that_a_wider_policy_adds(study, tmp_path):
     def resume():
         arguments = ("read", tmp_path / "grant", "--once", "--resume", tmp_path / "place")

@@ -38,7 +38,8 @@ def are_rivals(user: str, word: str) -> bool:
 
 def identity_of(table: SensorTable, cells: list[str], payload_id: str) -> bytes:
     """Return a digest that is equal for a row in two uploads, whatever its pandas row number."""
-    values = cells[1:] if table.columns[:1] == [""] else cells
+    is_numbered = table.columns[:1] == [""] and 0 not in table.clock.columns
+    values = cells[1:] if is_numbered else cells
     return blake2b("\0".join((payload_id, *values)).encode(), digest_size=12).digest()
 
 
