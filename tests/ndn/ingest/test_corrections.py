@@ -1,16 +1,23 @@
 """Seeded sequences of places, whose labels must be those of a plain model of the rule."""
 
 import random
+import re
 from contextlib import closing
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
+import trio
 
 from factmesh.config.limits import Limits
+from factmesh.ndn.ingest import episode_store, row_sorter
 from factmesh.ndn.ingest.attribute_mapping import AttributeMapping
+from factmesh.ndn.ingest.episode_store import Episode
 from factmesh.ndn.ingest.episodes import EpisodeIndex
+from factmesh.ndn.ingest.received_stays import ReceivedStays
+from factmesh.ndn.ingest.row_sorter import RowSorter, Upload
 from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorTable
-from factmesh.ndn.producer.state import LOOKUP_FORMAT, StateFile
+from factmesh.ndn.producer.state import LOOKUP_FORMAT, STATE_FORMAT, StateFile
 from tests.ndn.study import NOON, rows, stamp
 
 SECONDS = range(NOON, NOON + 9)
@@ -27,15 +34,22 @@ class Model:
     """The stays that are not replaced, each with the number of its payload."""
 
     def __init__(self):
-        self.stays, self.payloads = {}, 0
+        self.stays, self.payloads, self.listed = {}, 0, {}
 
-    def send(self, stays):
+    def counts_in(self, stay, payload):
+        listed = self.listed[payload]
+        return self.stays[stay] == payload or stay in listed or stay._replace(end=None) in listed
+
+    def send(self, stays, listed=()):
+        """Add a payload's new stays, which correct none that it has `listed`."""
         self.payloads += 1
+        self.listed[self.payloads] = listed
         for new in sorted(stays, key=lambda stay: stay.end is None):
             rivals = [old for old in self.stays if old[:2] == new[:2]]
             if new.end or not any(old.end and old.place == new.place for old in rivals):
                 for old in rivals:
-                    if self.stays[old] < self.payloads:
+                    is_ended = not old.end and old.place == new.place
+                    if is_ended or not self.counts_in(old, self.payloads):
                         del self.stays[old]
                 self.stays[new] = self.payloads
 
@@ -44,7 +58,7 @@ class Model:
         last = max((stay.start for stay in own), default=0)
         covering = [one for one in own if (second < one.end if one.end else one.start == last)]
         latest = max(map(self.stays.get, covering), default=0)
-        return {stay.place for stay in covering if self.stays[stay] == latest}
+        return {stay.place for stay in covering if self.counts_in(stay, latest)}
 
 
 def random_stays(chance, users):
@@ -165,13 +179,148 @@ def test_a_reader_gets_the_rows_of_the_model_and_resent_stays_change_nothing(stu
         payloads.append(random_stays(chance, ["p7"]) + chance.choice(payloads)[:1])
     for stays in payloads:
         study.ingest("fixes/semantic_location", lines(stays), "start,end,place,user")
-        model.send([stay for stay in stays if stay not in seen])
+        model.send([stay for stay in stays if stay not in seen], stays)
         seen += stays
         study.drain()
         allowed = [
             pulses[n] for n, second in enumerate(SECONDS) if "a" in model.places("p7", second)
         ]
         assert sorted(study.read(grant)) == allowed
+
+
+def respelled(chance, stays):
+    """Return the lines and the header of one of the ways to write the stays of p7."""
+    time = chance.choice((str, stamp, lambda second: stamp(second).replace(" ", "T") + "Z"))
+    user, case = chance.choice(("", ",p7", ",P7")), chance.choice((str.lower, str.upper))
+    written = [f"{time(s.start)},{time(s.end) if s.end else ''},{case(s.place)}" for s in stays]
+    return [line + user for line in written], "start,end,place" + ",user" * bool(user)
+
+
+class Sorting:
+    """The product's sorting of stays, with nothing published."""
+
+    def __init__(self, store):
+        keychain = SimpleNamespace(derive=lambda _, data: data)
+        self.index = EpisodeIndex(store, AttributeMapping(), 0)
+        self.received = ReceivedStays(SimpleNamespace(state=store, keychain=keychain))
+        ledger = SimpleNamespace(copies=lambda *_: {}, moments=lambda *_: {})
+        self.sorter = RowSorter(self.index, ledger, self.received)
+        self.cutoff, self.count = 0, 0
+
+    def send(self, written, header):
+        self.count += 1
+        stream = SimpleNamespace(id=1, folded=("s", "p7", "semantic_location"))
+        upload = Upload(stream, "", bytes([self.count]), 0, lambda _: self.cutoff, set())
+        table = SensorTable("\n".join([header, *written]), Limits())
+        trio.run(self.sorter.record_old_stays)
+        return trio.run(self.sorter.store_stays, upload, table)
+
+    def purge(self, second):
+        self.cutoff = max(self.cutoff, second * 1_000_000)
+        for part in (self.index, self.received):
+            part.remove(lambda *_: True, self.cutoff)
+
+
+@pytest.mark.parametrize("purges", [False, True])
+def test_cumulative_and_old_exports_in_any_spelling_give_the_labels_of_the_model(
+    monkeypatch, purges
+):
+    monkeypatch.setattr(row_sorter, "_STEP_ROWS", 2)
+    for seed in range(250):
+        chance, model, sent, seen = random.Random(seed), Model(), [[]], set()
+        with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+            sorting = Sorting(store)
+            for _ in range(8):
+                if purges and chance.random() < 0.3:
+                    sorting.purge(chance.choice(SECONDS[:-2]))
+                stays = [one for one in chance.choice(sent) if chance.random() < 0.8]
+                if not stays or chance.random() < 0.7:
+                    stays += random_stays(chance, ["p7"])
+                if purges:  # An open stay may then be in doubt.
+                    stays = [one._replace(end=one.end or SECONDS.stop) for one in stays]
+                chance.shuffle(stays)
+                sent.append(stays)
+                sorting.send(*respelled(chance, stays))
+                removed = {one[:3] for one in seen if purges and one.end * 1e6 <= sorting.cutoff}
+                model.send([s for s in stays if s not in seen and s[:3] not in removed], stays)
+                seen.update(stays)
+                for second, found in zip(SECONDS, places(sorting.index, "p7"), strict=True):
+                    if second * 1_000_000 >= sorting.cutoff:
+                        assert found == model.places("p7", second), (seed, second, sent)
+            sorting.purge(OPEN_END // 1_000_000)
+            assert not store.scalar("SELECT count(*) FROM received_stays")
+
+
+@pytest.mark.parametrize(
+    ("name", "payloads", "readable"),
+    [
+        ("user", ["0,4,home", "0,4,clinic", "0,4,home,p7"], []),
+        ("longer", ["0,5,campus 2,4,clinic", "0,6,campus 2,4,clinic"], [0, 1, 4, 5]),
+        ("part", ["0,5,campus 2,4,clinic", "0,5,campus,p7 8,9,home,p7"], [0, 1, 4, 8]),
+        ("purged", ["0,9,campus", "1,2,home", "1,9,clinic", "purge", "1,2,home,p7"], []),
+    ],
+)
+def test_a_resent_stay_opens_no_rows_of_a_denied_place(study, name, payloads, readable):
+    study.ingest(f"{name}/p7/pulse", pulses := rows(len(SECONDS)))
+    for text in payloads:
+        if text == "purge":
+            study.client.ndn_purge(f"{name}/p7", before=f"{stamp(NOON + 3)}Z")
+            continue
+        stays = [
+            re.sub(r"\b[0-9]\b", lambda n: str(SECONDS[0] + int(n[0])), s) for s in text.split()
+        ]
+        header = "start,end,place" + ",user" * ("p7" in text)
+        study.ingest(f"{name}/p7/semantic_location", stays, header)
+    study.drain()
+    grant = study.grant(f"/{name}", [f"/{name}/p7/pulse"], ["/ATTRIBUTE/location/clinic"])
+    assert sorted(study.read(grant)) == [pulses[n] for n in readable]
+
+
+def test_a_stay_of_the_first_format_is_known_in_any_spelling_even_once_it_is_replaced():
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        query = "INSERT INTO episodes (reach, until, since, kind, value, user, owner) VALUES "
+        for place, start, end in (("campus", 0, 3), ("clinic", 1, 2)):
+            window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
+            store.db.execute(
+                f"{query} (?, ?, ?, 'location', ?, '', '[]')", ('["s","p7"]', *window, place)
+            )
+        sorting, chance = Sorting(store), random.Random(1)
+        campus = [Stay("p7", NOON, NOON + 3, "campus")]
+        assert sorting.send(*respelled(chance, campus)) == set()
+        assert places(sorting.index, "p7")[1] == {"campus", "clinic"}
+        sorting.send(*respelled(chance, [Stay("p7", NOON, NOON + 3, "clinic")]))
+        assert sorting.send(*respelled(chance, campus)) == {1}
+        assert places(sorting.index, "p7")[:3] == [{"clinic"}] * 3
+
+
+@pytest.mark.parametrize("user_count", [1, 20])
+def test_the_work_on_stays_grows_with_their_number(monkeypatch, user_count):
+    def work(count):
+        def stays(stream, starts):
+            source = f'["s","{stream}"]'
+            return [
+                Episode('["s"]', n * 100 + 90, n * 100, "location", "a", user, "[]", source, False)
+                for user in (f"u{n}" for n in range(user_count))
+                for n in starts
+            ]
+
+        def counted(*pair):
+            steps.append(1)
+            return overrides(*pair)
+
+        steps, first = [], stays("a", range(count, 0, -1))
+        monkeypatch.setattr(episode_store, "_overrides", counted)
+        with closing(StateFile(":memory:")) as store:
+            store.db.set_progress_handler(lambda: steps.append(1), 100)
+            index = EpisodeIndex(store, AttributeMapping(), 0)
+            index.add(first, b"1", listed={None})
+            assert all(map(index.holds, first))
+            index.add(stays("b", range(count + 1, count * 2)), b"2")
+            index.remove(lambda source, _: source[-1] == "b", OPEN_END)
+        return len(steps)
+
+    overrides = episode_store._overrides
+    assert work(2000 // user_count) < 5 * work(500 // user_count)
 
 
 def test_places_of_the_first_format_keep_their_labels_and_can_be_corrected(tmp_path):

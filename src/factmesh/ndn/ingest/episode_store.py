@@ -1,7 +1,8 @@
 """Stores episodes, such as a participant's visits to places, and lets later ones correct them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -38,10 +39,23 @@ class Episode(NamedTuple):
     """Its payload's place in the order of those with this reach. A higher rank overrides it."""
     kept_from: int = 0
     """The end of the last purged episode that overrode it. It labels no earlier row."""
+    listed_in: str = ""
+    """Marks of the later payloads that overlap it and list it again. They do not override it."""
+
+    def yields_to(self, other: "Episode") -> bool:
+        """Whether another episode counts instead of this one, where both apply."""
+        return other.rank > self.rank and _mark(other.upload) not in self.listed_in
 
 
 _COLUMNS = ", ".join(Episode._fields)
-_SAME_PARTICIPANT = "reach = ?1 AND user IN (?2, ?3) AND kind = ?4"
+_LENGTHS = ", ".join(f"({digits}, {10**digits})" for digits in range(1, len(str(OPEN_END)) + 1))
+_NEAR = f"""WITH lengths (digits, longest) AS (VALUES {_LENGTHS})
+    SELECT {_COLUMNS} FROM lengths CROSS JOIN episodes INDEXED BY episodes_by_length
+    WHERE reach = ?1 AND user IN (?2, ?3) AND kind = ?4 AND length(until - since) = digits
+    AND since BETWEEN ?5 - longest AND ?6 AND until >= ?5"""
+"""Finds the episodes that touch a time span. An episode's length bounds how early it can start."""
+_NEXT_START = """SELECT since FROM episodes INDEXED BY episodes_by_user
+    WHERE reach = ? AND user = ? AND kind = ? AND since > ? ORDER BY since LIMIT 1"""
 
 
 def json_of(*parts: object) -> str:
@@ -57,16 +71,52 @@ def parent_of(source: Words) -> Words:
     return source[:-2] if source[-2:-1] == ("data_analysis",) else source[:-1]
 
 
-def _whose(episode: Episode) -> tuple[str, str, str, str]:
-    """Return the values for `_SAME_PARTICIPANT`. Under study/p7, no user is the same as p7."""
-    named = "".join(one for one in _words(episode.reach)[-1:] if isinstance(one, str))
+def _mark(upload: bytes) -> str:
+    return f"{upload[:8].hex()};"
+
+
+@lru_cache(4096)
+def _named_user(reach: str) -> str:
+    """Return the user that a reach's name stands for."""
+    match msgspec.json.decode(reach):
+        case ["of", list(source)]:
+            return "".join(parent_of(tuple(source))[-1:])
+        case words:
+            return "".join(words[-1:])
+
+
+def whose(episode: Episode) -> tuple[str, str, str, str]:
+    """Return the reach, both forms of the user, and the kind. Under study/p7, no user is p7."""
+    named = _named_user(episode.reach)
     users = ("", named) if episode.user in ("", named) else (episode.user, episode.user)
     return episode.reach, *users, episode.kind
 
 
+def as_sent(episode: Episode) -> tuple[object, ...]:
+    """Return what is equal for a stay in any two payloads, however its row is written."""
+    until = OPEN_END if episode.is_open else episode.until
+    return *whose(episode), episode.since, until, episode.value
+
+
+def in_order(episodes: Iterable[Episode]) -> list[Episode]:
+    """Sort episodes for adding. Open ones go last and latest first, so their ends are known."""
+    return sorted(episodes, key=lambda one: (one.is_open, -one.since * one.is_open))
+
+
 def _overrides(later: Episode, earlier: Episode) -> bool:
     overlaps = max(later.since, earlier.since) < min(later.until, earlier.until)
-    return overlaps and later.rank > earlier.rank
+    return overlaps and earlier.yields_to(later)
+
+
+def _overlaps(firsts: list[Episode], seconds: list[Episode]) -> Iterator[tuple[Episode, Episode]]:
+    """Yield each episode of one list with each that it overlaps in another, in one sweep."""
+    current: tuple[list[Episode], list[Episode]] = ([], [])
+    sided = [(one, 0) for one in firsts] + [(one, 1) for one in seconds]
+    for one, side in sorted(sided, key=lambda pair: pair[0].since):
+        others = current[1 - side]
+        others[:] = [other for other in others if other.until > one.since]
+        yield from ((other, one) if side else (one, other) for other in others)
+        current[side].append(one)
 
 
 def _blanked(episode: Episode, cutoff: int) -> Episode:
@@ -93,23 +143,28 @@ class EpisodeStore:
         self.store = store
 
     def add(
-        self, episodes: Sequence[Episode], upload: bytes, cutoff: Callable[[str], int] = lambda _: 0
+        self,
+        episodes: Sequence[Episode],
+        upload: bytes,
+        cutoff: Callable[[str], int] = lambda _: 0,
+        listed: Container[object] = (),
     ) -> list[Episode]:
         """Store a payload's episodes, which correct those of earlier payloads.
 
         Return those that outlast their user's `cutoff`. The others only correct, and their values
-        are never written: open ones go last and latest first, so that their ends are known.
+        are never written. None corrects a stay that the payload has `listed`, by `as_sent`.
         """
         kept = []
         with self.store.writing():
             sole = {reach: self.sole_user(reach) for reach in {one.reach for one in episodes}}
             ranks = {reach: self._rank(reach, upload) for reach in sole}
-            for one in sorted(episodes, key=lambda e: (e.is_open, -e.since * e.is_open)):
-                if self._add(one._replace(upload=upload, rank=ranks[one.reach]), cutoff(one.user)):
+            for one in in_order(episodes):
+                ranked = one._replace(upload=upload, rank=ranks[one.reach])
+                if self._add(ranked, cutoff(one.user), listed):
                     kept.append(one)
-            for reach, before in {(one.reach, cutoff(one.user)) for one in episodes}:
-                condition = "reach = ? AND until <= ? AND value = ?"
-                self._remove(list(self._select(condition, reach, before, _REMOVED)))
+            for one in {(whose(one), cutoff(one.user)): one for one in episodes}.values():
+                early = self._near(one, 0, before := cutoff(one.user))
+                self._remove([e for e in early if e.until <= before and e.value == _REMOVED])
             for reach, user in sole.items():
                 if user and not self.sole_user(reach):
                     self._mark_stale(reach, 0, OPEN_END)
@@ -120,15 +175,17 @@ class EpisodeStore:
         tops = list(self._select("reach = ? ORDER BY rank DESC LIMIT 1", reach))
         return max((top.rank + (top.upload != upload) for top in tops), default=1)
 
-    def _add(self, new: Episode, cutoff: int) -> bool:
+    def _add(self, new: Episode, cutoff: int, listed: Container[object]) -> bool:
         """Store an episode, replace those with the same start, and end the open ones before it."""
-        whose = _whose(new)
         if new.is_open:
-            query = f"SELECT min(since) FROM episodes WHERE {_SAME_PARTICIPANT} AND until > ?5"
-            following = self.store.scalar(f"{query} AND since > ?5", *whose, new.since)
-            new = new._replace(until=following or OPEN_END)
-        condition = "until >= ?5 AND (since = ?5 OR is_open AND since < ?5 AND until > ?5)"
-        others = list(self._select(f"{_SAME_PARTICIPANT} AND {condition}", *whose, new.since))
+            reach, *users, kind = whose(new)
+            starts = (self.store.scalar(_NEXT_START, reach, u, kind, new.since) for u in users)
+            new = new._replace(until=min(start or OPEN_END for start in starts))
+        others = [
+            old
+            for old in self._spare(new, listed)
+            if old.since == new.since or (old.is_open and old.since < new.since < old.until)
+        ]
         closed = {old.value for old in others if not old.is_open}
         if new.is_open and new.value in closed:
             return True  # The stay's end arrived first.
@@ -142,19 +199,36 @@ class EpisodeStore:
             elif is_in_doubt:
                 self._delete(old)
                 self._insert(old._replace(value=old.value and UNKNOWN))
-            elif old.rank < new.rank or (old.is_open and old.value == new.value):
+            elif old.yields_to(new) or (old.is_open and old.value == new.value):
                 self._delete(old)
         self._insert(_blanked(new, cutoff))
         self._mark_stale(new.reach, new.since, max(one.until for one in (new, *others)))
         return new.until > cutoff
 
+    def _spare(self, new: Episode, listed: Container[object]) -> Iterator[Episode]:
+        """Yield the episodes near a new one, having marked those that its payload lists again."""
+        for old in self._near(new, new.since, new.until if listed else new.since):
+            is_hit = _overrides(new, old) or (old.since == new.since and old.yields_to(new))
+            if is_hit and any(as_sent(one) in listed for one in (old, old._replace(is_open=True))):
+                self._insert(marked := old._replace(listed_in=old.listed_in + _mark(new.upload)))
+                yield marked
+            else:
+                yield old
+
+    def _near(self, like: Episode, since: int, until: int) -> list[Episode]:
+        """Return the episodes of the same participant and kind that overlap or touch a span."""
+        return list(map(Episode._make, self.store.db.execute(_NEAR, (*whose(like), since, until))))
+
     def holds(self, stay: Episode) -> bool:
         """Whether a stay is as it was sent, but for an open one's end or its successor's start."""
-        condition = f"{_SAME_PARTICIPANT} AND until >= ?5 AND since <= ?6"
-        near = list(self._select(condition, *_whose(stay), stay.since, stay.until))
-        same = (one for one in near if (one.since, one.value) == (stay.since, stay.value))
+        same = (
+            one
+            for one in self._near(stay, stay.since, stay.since)
+            if (one.since, one.value) == (stay.since, stay.value)
+        )
         if not (kept := next((e for e in same if stay.is_open or e.until == stay.until), None)):
             return False
+        near = self._near(stay, kept.since, kept.until)
         later = sorted(
             (one.since, one.until)
             for one in near
@@ -177,9 +251,9 @@ class EpisodeStore:
         return sum(one.value != _REMOVED for one in chosen)
 
     def _remove(self, chosen: list[Episode], *, keeps_start: bool = True) -> None:
-        last = {_whose(one): one for one in sorted(chosen, key=attrgetter("since", "rank"))}
+        last = {whose(one): one for one in sorted(chosen, key=attrgetter("since", "rank"))}
         starts = {
-            one._replace(until=one.since, value=_REMOVED, is_open=False, kept_from=0)
+            one._replace(until=one.since, value=_REMOVED, is_open=False, kept_from=0, listed_in="")
             for one in last.values()
             if keeps_start
         }
@@ -196,14 +270,27 @@ class EpisodeStore:
         groups = defaultdict[tuple[str, str, str], list[Episode]](list)
         for one in removed:
             groups[one.reach, one.kind, one.user].append(one)
-        for whose, group in groups.items():
-            users = "user IN (?3, '')" if whose[2] else "user >= ?3"
-            condition = f"reach = ?1 AND kind = ?2 AND {users} AND since < ?4"
-            for old in list(self._select(condition, *whose, max(one.until for one in group))):
-                end = max((one.until for one in group if _overrides(one, old)), default=0)
-                if end > old.kept_from:
-                    self._insert(old._replace(kept_from=end))
-                    self._mark_stale(old.reach, old.since, end)
+        for (reach, kind, user), group in groups.items():
+            query = f"""SELECT {_COLUMNS} FROM episodes INDEXED BY episodes_by_user
+                WHERE reach = ?1 AND kind = ?2 AND since < ?4 AND user """
+            query += "IN (?3, '')" if user else ">= ?3"
+            found = self.store.db.execute(query, (reach, kind, user, max(e.until for e in group)))
+            ends: dict[Episode, int] = {}
+            for one, old in _overlaps(group, list(map(Episode._make, found))):
+                if _overrides(one, old) and one.until > ends.get(old, old.kept_from):
+                    ends[old] = one.until
+            for old, end in ends.items():
+                self._insert(old._replace(kept_from=end))
+                self._mark_stale(old.reach, old.since, end)
+
+    def without_source(self) -> list[Episode]:
+        """Return the episodes that the file's first format stored, until `note_sources`."""
+        return list(self._select("source = '[]'"))
+
+    def note_sources(self, episodes: Iterable[Episode]) -> None:
+        with self.store.writing():
+            for one in episodes:
+                self._insert(one._replace(source=json_of(*source_of(one))))
 
     def _select(self, condition: str, *values: object) -> Iterator[Episode]:
         query = f"SELECT {_COLUMNS} FROM episodes WHERE {condition}"

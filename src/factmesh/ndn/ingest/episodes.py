@@ -26,11 +26,11 @@ _MAX_LABELS = 40  # Their pseudonyms must fit in a name.
 
 def _latest_labels(episodes: list[Episode], time: int) -> set[Label]:
     """Return the labels that a row gets from the episodes that cover it."""
-    top = {(one.reach, one.kind): one.rank for one in sorted(episodes, key=attrgetter("rank"))}
+    top = {(one.reach, one.kind): one for one in sorted(episodes, key=attrgetter("rank"))}
     return {
         Label(one.kind, one.value)
         for one in episodes
-        if one.rank == top[one.reach, one.kind] and one.kept_from <= time
+        if not one.yields_to(top[one.reach, one.kind]) and one.kept_from <= time
     }
 
 

@@ -4,7 +4,6 @@ A payload is first stored whole, encrypted. Its progress is committed with each 
 digest is kept, so neither a crash nor a resend duplicates a row.
 """
 
-import itertools
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -24,7 +23,7 @@ from factmesh.ndn.ingest.episodes import EpisodeIndex
 from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
-from factmesh.ndn.ingest.row_sorter import RowSorter, Upload
+from factmesh.ndn.ingest.row_sorter import RowSorter, Upload, steps
 from factmesh.ndn.ingest.sensor_csv import SensorRow, SensorTable
 from factmesh.ndn.producer import queue
 from factmesh.ndn.producer.catalogue import StreamRecord
@@ -36,7 +35,6 @@ from factmesh.store.sqlite.tables import own_ndn_tables
 
 _logger = logging.getLogger(__name__)
 
-_STEP_ROWS = 2000
 _ANNOUNCE_SECONDS = 5
 _RETRY_SECONDS = 2
 _WITHDRAWN = "The stream's participant or name was purged, so it takes no more rows."
@@ -145,6 +143,7 @@ class PayloadIngester:
         """Publish no sensor rows meanwhile. The ledger then has all that were published."""
         async with self._working:
             await backfill(self._context, self.ledger)
+            await self._sorter.record_old_stays()
             yield
 
     def forget_withdrawn(self) -> None:
@@ -201,15 +200,17 @@ class PayloadIngester:
         seen: dict[bytes, int] = {}
         problems: list[RowProblem] = []
         warnings: list[str] = []
-        records: Iterator[SensorRow | RowProblem]
+        records: Iterator[list[SensorRow | RowProblem]]
         try:
             table = SensorTable(payload.content, context.limits, payload.date_order, payload.zone)
             self._lookup.check(stream.folded, table)
-            records, warnings = iter(table), table.warnings
+            records, warnings = steps(table), table.warnings
         except Refused as error:  # It was accepted under other settings or rules.
             records, refused, problems = iter(()), 1, [RowProblem(1, 1, str(error))]
-        while step := list(itertools.islice(records, _STEP_ROWS)):
-            good, bad, covered = self._sorter.sort(upload, table, step)
+        else:
+            outdated = await self._sorter.store_stays(upload, table)
+        for step in records:
+            good, bad, covered = self._sorter.sort(upload, table, step, outdated)
             rows, refused = rows + len(good), refused + len(bad)
             problems += bad[: context.limits.listed_problems - len(problems)]
             # Equal rows in one payload all count, so only as many as are stored are left out.

@@ -1,18 +1,20 @@
 """Sorts a payload's rows into those to publish, with their labels, and those to refuse."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
+
+import trio
 
 from factmesh.api.ndn import RowProblem
 from factmesh.errors import Refused
-from factmesh.formats import times
 from factmesh.ndn.access.attributes import Label
 from factmesh.ndn.ingest.columns import USERS, identity_of, user_of
-from factmesh.ndn.ingest.episode_store import Episode
+from factmesh.ndn.ingest.episode_store import Episode, as_sent, in_order
 from factmesh.ndn.ingest.episodes import EpisodeIndex, with_own
 from factmesh.ndn.ingest.received_stays import ReceivedStays
+from factmesh.ndn.ingest.redated import redated
 from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorRow, SensorTable
-from factmesh.ndn.ingest.zones import in_other_zone, read_zone
 from factmesh.ndn.producer.catalogue import StreamRecord
 from factmesh.ndn.producer.ledger import Ledger, PlainRow
 
@@ -21,11 +23,7 @@ _CORRECTED = (
     "This stay came before and was corrected since, so the correction holds. To go back to this "
     'stay, send its row with a new --id, or a new "id" in the payload.'
 )
-_REDATED = (
-    "This row came before in another zone, and keeps that time. To add it at this time too, send "
-    'it with a new --id, or a new "id" in the payload.'
-)
-_HOUR = 3600 * times.SECOND
+_STEP_ROWS = 2000
 _NO_LABELS = frozenset[Label]()
 
 
@@ -41,10 +39,6 @@ class Upload(NamedTuple):
     other_zones: set[str]
     """The other zones that the stream's rows may have come in. Empty text is UTC."""
 
-    def outlasts(self, stay: Episode) -> bool:
-        """Whether a stay, as it was sent, ends after its user's cutoff."""
-        return stay.until > self.cutoff(stay.user)
-
 
 class Step(NamedTuple):
     """Some of a payload's rows, sorted into those to keep, by number, and those to refuse."""
@@ -55,6 +49,21 @@ class Step(NamedTuple):
     """The refused rows that a purge or an age limit covers."""
 
 
+class _Parsed(NamedTuple):
+    """A row that can be read, with the stays that it lists."""
+
+    record: SensorRow
+    row: PlainRow
+    stays: list[Episode]
+
+
+def steps(table: SensorTable) -> Iterator[list[SensorRow | RowProblem]]:
+    """Yield a table's rows, as many at a time as are handled without a pause."""
+    records = iter(table)
+    while step := list(itertools.islice(records, _STEP_ROWS)):
+        yield step
+
+
 class RowSorter:
     """Judges a payload's rows against the cutoffs, and the rows and stays that came before."""
 
@@ -62,84 +71,94 @@ class RowSorter:
         self._lookup = lookup
         self._ledger = ledger
         self._received = received
+        self._knows_old_stays = False
+
+    async def record_old_stays(self) -> None:
+        """Record as received the stays that came before such a record was kept."""
+        old = [] if self._knows_old_stays else self._lookup.without_source()
+        for first in range(0, len(old), _STEP_ROWS):
+            step = old[first : first + _STEP_ROWS]
+            self._received.add(step, step, "")
+            self._lookup.note_sources(step)
+            await trio.lowlevel.checkpoint()
+        self._knows_old_stays = True
+
+    async def store_stays(self, upload: Upload, table: SensorTable) -> set[int]:
+        """Store a payload's new stays. Return the numbers of the rows that were corrected since.
+
+        All rows are read first, as a stay must not correct one that is listed further down.
+        """
+        new, listed, outdated = list[Episode](), set[object](), set[int]()
+        for step in steps(table) if self._lookup.is_source(upload.stream.folded) else ():
+            parsed, _ = self._parse(upload, table, step)
+            stored = self._ledger.copies(upload.stream.id, [one.row for one in parsed])
+            for record, row, stays in parsed:
+                cutoff = upload.cutoff(row.user)
+                listed.update(map(as_sent, stays))
+                is_known = record.row <= upload.done or row.identity in stored
+                if not (is_known or all(self._received.has(e, upload.id, cutoff) for e in stays)):
+                    new += stays
+                elif not all(self._lookup.holds(one) for one in stays if one.until > cutoff):
+                    outdated.add(record.row)
+            await trio.lowlevel.checkpoint()
+        new = in_order(new)
+        for first in range(0, len(new), _STEP_ROWS):
+            added = new[first : first + _STEP_ROWS]
+            kept = self._lookup.add(added, upload.digest, upload.cutoff, listed)
+            self._received.add(added, kept, upload.id)
+            await trio.lowlevel.checkpoint()
+        return outdated
 
     def sort(
-        self, upload: Upload, table: SensorTable, step: Sequence[SensorRow | RowProblem]
-    ) -> Step:
-        """Sort a step's rows, store its new stays, and label the rows that are kept."""
-        stream, result = upload.stream.folded, Step([], [], [])
-        own: dict[int, list[Episode]] = {}
-        parsed: list[tuple[SensorRow, PlainRow]] = []
-        is_source, user = self._lookup.is_source(stream), table.column(*USERS)
-        for record in step:
-            if isinstance(record, RowProblem):
-                result.problems.append(record)
-                continue
-            whose = user_of(record.cells, user)
-            if is_source:
-                try:
-                    episodes = self._lookup.episodes(stream, table, record)
-                except Refused as error:
-                    result.problems.append(RowProblem(record.row, record.line, str(error)))
-                    continue
-                whose = episodes[0].user
-                # A stay that a cutoff covers still corrects those that label the rows after it.
-                own[record.row] = episodes if upload.cutoff(whose) < OPEN_END else []
-            identity = identity_of(table, record.cells, upload.id)
-            parsed.append((record, PlainRow(record.time, record.text, _NO_LABELS, whose, identity)))
-        if redated := self._redated(upload, table, [row for _, row in parsed]):
-            refused = (record for record, row in parsed if row.identity in redated)
-            result.problems.extend(RowProblem(one.row, one.line, _REDATED) for one in refused)
-            parsed = [(record, row) for record, row in parsed if row.identity not in redated]
-        new, outdated = self._sort_stays(upload, parsed, own) if own else ([], set())
-        for record, row in parsed:
-            if row.time < upload.cutoff(row.user):
-                result.covered.append(row)
-                result.problems.append(RowProblem(record.row, record.line, _COVERED))
-            elif record.row in outdated:
-                result.problems.append(RowProblem(record.row, record.line, _CORRECTED))
-            else:
-                result.rows.append((record.row, row))
-        result.problems.sort(key=lambda problem: problem.row)
-        looked_up = self._lookup.labels(stream, [(row.time, row.user) for _, row in result.rows])
-        for (number, row), labels in zip(result.rows, looked_up, strict=True):
-            row.labels = labels
-            if own:
-                row.labels = with_own({Label(one.kind, one.value) for one in own[number]}, labels)
-        if new:
-            self._received.add(self._lookup.add(new, upload.digest, upload.cutoff), upload.id)
-        return result
-
-    def _redated(self, upload: Upload, table: SensorTable, rows: list[PlainRow]) -> set[bytes]:
-        """Return the identities of the rows that are stored with the time of another zone."""
-        found = set[bytes]()
-        for other in map(read_zone, upload.other_zones if rows else ()):
-            moments = [row.time for row in rows]
-            first, last = (in_other_zone(f(moments), table.clock.given, other) for f in (min, max))
-            stored = self._ledger.moments(upload.stream.id, first - _HOUR, last + _HOUR)
-            found |= {r.identity for r in rows if r.time not in stored.get(r.identity, (r.time,))}
-        return found
-
-    def _sort_stays(
         self,
         upload: Upload,
-        parsed: list[tuple[SensorRow, PlainRow]],
-        own: dict[int, list[Episode]],
-    ) -> tuple[list[Episode], set[int]]:
-        """Return the new stays, and the numbers of the rows whose stays were corrected since."""
-        # Only the ledger knows the stays that came before `received_stays` was kept.
-        stored = self._ledger.copies(upload.stream.id, [row for _, row in parsed])
-        new, resent, outdated = list[Episode](), list[Episode](), set[int]()
-        for record, row in parsed:
-            stays = own[record.row]
-            is_known = record.row <= upload.done or row.identity in stored
-            if not (is_known or all(self._received.has(one, upload.id) for one in stays)):
-                new += stays
-            elif all(self._lookup.holds(one) for one in stays if upload.outlasts(one)):
-                resent += filter(upload.outlasts, stays)
+        table: SensorTable,
+        step: Sequence[SensorRow | RowProblem],
+        outdated: set[int],
+    ) -> Step:
+        """Sort a step's rows, and label those that are kept. `outdated` is from `store_stays`."""
+        parsed, problems = self._parse(upload, table, step)
+        result, kept = Step([], problems, []), list[_Parsed]()
+        for one in parsed:
+            record, row, _ = one
+            if row.time < upload.cutoff(row.user):
+                result.covered.append(row)
+                problems.append(RowProblem(record.row, record.line, _COVERED))
+            elif record.row in outdated:
+                problems.append(RowProblem(record.row, record.line, _CORRECTED))
             else:
-                outdated.add(record.row)
-        # A removed stay is forgotten, so it looks new when it is resent beside its correction.
-        starts = {(one.user, one.since) for one in resent if not one.is_open}
-        new = [one for one in new if upload.outlasts(one) or (one.user, one.since) not in starts]
-        return new, outdated
+                kept.append(one)
+        problems.sort(key=lambda problem: problem.row)
+        wanted = [(one.row.time, one.row.user) for one in kept]
+        looked_up = self._lookup.labels(upload.stream.folded, wanted)
+        for (record, row, stays), labels in zip(kept, looked_up, strict=True):
+            row.labels = labels
+            if stays:
+                row.labels = with_own({Label(one.kind, one.value) for one in stays}, labels)
+            result.rows.append((record.row, row))
+        return result
+
+    def _parse(
+        self, upload: Upload, table: SensorTable, step: Sequence[SensorRow | RowProblem]
+    ) -> tuple[list[_Parsed], list[RowProblem]]:
+        """Read a step's rows. Refuse those that are malformed, or stored with another time."""
+        stream, parsed, problems = upload.stream.folded, list[_Parsed](), list[RowProblem]()
+        is_source, column = self._lookup.is_source(stream), table.column(*USERS)
+        for record in step:
+            if isinstance(record, RowProblem):
+                problems.append(record)
+                continue
+            try:
+                stays = self._lookup.episodes(stream, table, record) if is_source else []
+            except Refused as error:
+                problems.append(RowProblem(record.row, record.line, str(error)))
+                continue
+            user = stays[0].user if stays else user_of(record.cells, column)
+            identity = identity_of(table, record.cells, upload.id)
+            row = PlainRow(record.time, record.text, _NO_LABELS, user, identity)
+            # A stay that a cutoff covers still corrects those that label the rows after it.
+            parsed.append(_Parsed(record, row, stays if upload.cutoff(user) < OPEN_END else []))
+        rows = [(one.record, one.row.identity) for one in parsed]
+        refused = redated(self._ledger, upload.stream.id, table, rows, upload.other_zones)
+        problems += refused.values()
+        return [one for one in parsed if one.record.row not in refused], problems
