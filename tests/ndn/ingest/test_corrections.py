@@ -199,9 +199,10 @@ def respelled(chance, stays):
 class Sorting:
     """The product's sorting of stays, with nothing published."""
 
-    def __init__(self, store):
+    def __init__(self, store, participant=0, below=()):
+        self.source = ("s", "p7", *below, "semantic_location")
         keychain = SimpleNamespace(derive=lambda _, data: data)
-        self.index = EpisodeIndex(store, AttributeMapping(), 0)
+        self.index = EpisodeIndex(store, AttributeMapping(), participant)
         self.received = ReceivedStays(SimpleNamespace(state=store, keychain=keychain))
         ledger = SimpleNamespace(copies=lambda *_: {}, moments=lambda *_: {})
         self.sorter = RowSorter(self.index, ledger, self.received)
@@ -209,7 +210,7 @@ class Sorting:
 
     def send(self, written, header):
         self.count += 1
-        stream = SimpleNamespace(id=1, folded=("s", "p7", "semantic_location"))
+        stream = SimpleNamespace(id=1, folded=self.source)
         upload = Upload(stream, "", bytes([self.count]), 0, lambda _: self.cutoff, set())
         table = SensorTable("\n".join([header, *written]), Limits())
         trio.run(self.sorter.record_old_stays)
@@ -274,6 +275,26 @@ def test_a_resent_stay_opens_no_rows_of_a_denied_place(study, name, payloads, re
     study.drain()
     grant = study.grant(f"/{name}", [f"/{name}/p7/pulse"], ["/ATTRIBUTE/location/clinic"])
     assert sorted(study.read(grant)) == [pulses[n] for n in readable]
+
+
+@pytest.mark.parametrize("is_named_first", [False, True])
+@pytest.mark.parametrize(("participant", "below", "user"), [(2, (), "ann"), (0, ("gps",), "p7")])
+def test_a_corrected_stay_is_known_with_and_without_its_user(
+    participant, below, user, is_named_first
+):
+    def send(place, has_user):
+        written = lines([Stay(user, NOON, NOON + 4, place)], has_user)
+        return sorting.send(written, "start,end,place" + ",user" * has_user)
+
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting = Sorting(store, participant, below)
+        send("home", is_named_first)
+        send("clinic", is_named_first)
+        assert send("home", not is_named_first) == {1}
+        assert send("clinic", not is_named_first) == set()
+        for stream in (("s", "p7", "gps", "speed"), ("s", "p7", "pulse")):
+            (labels,) = sorting.index.labels(stream, [(NOON * 1_000_000, "")])
+            assert {label.value for label in labels} == {"clinic"}
 
 
 def test_a_stay_of_the_first_format_is_known_in_any_spelling_even_once_it_is_replaced():

@@ -79,7 +79,7 @@ class EpisodeIndex(EpisodeStore):
             may_be_shared = may_be_shared or not all(map(is_moment, row.cells[:window]))
         if may_be_shared and not user and not owner:
             raise Refused("It does not say whose it is. Fill in its user.")
-        reach = json_of("of", stream) if is_mapped else json_of(*owner or parent_of(stream))
+        reach = self._reach(stream, user)
         episodes, origin = [], (user, json_of(*owner), json_of(*stream), until == OPEN_END)
         for kind, column, name in columns:
             if column is None or column >= len(row.cells):
@@ -88,6 +88,21 @@ class EpisodeIndex(EpisodeStore):
                 raise Refused(f"Its {kind} is longer than {_MAX_VALUE_LENGTH} characters.")
             episodes.append(Episode(reach, until, since, kind, value, *origin))
         return episodes
+
+    def other_forms(self, stream: Words, stay: Episode) -> list[Episode]:
+        """Return what a stay would be without its user, or with one that its stream implies."""
+        if stay.user:
+            users = [""] if self._owner(stream, stay.user) else []
+        elif self._owner(stream, ""):
+            users = list(filter(None, [self.sole_user(stay.reach)]))
+        else:
+            users = list(parent_of(stream))
+        return [stay._replace(user=user, reach=self._reach(stream, user)) for user in users]
+
+    def _reach(self, stream: Words, user: str) -> str:
+        if stream in self._mapping.columns:
+            return json_of("of", stream)
+        return json_of(*self._owner(stream, user) or parent_of(stream))
 
     def _owner(self, stream: Words, user: str) -> Words:
         """Return the participant's prefix, or () if unsure: a wide guess would mislabel others."""

@@ -94,12 +94,15 @@ class RowSorter:
             stored = self._ledger.copies(upload.stream.id, [one.row for one in parsed])
             for record, row, stays in parsed:
                 cutoff = upload.cutoff(row.user)
-                listed.update(map(as_sent, stays))
+                earlier = [form for one in stays if (form := self._earlier(upload, one))]
+                listed.update(map(as_sent, stays + earlier))
                 is_known = record.row <= upload.done or row.identity in stored
-                if not (is_known or all(self._received.has(e, upload.id, cutoff) for e in stays)):
+                if len(earlier) < len(stays) and not is_known:
                     new += stays
-                elif not all(self._lookup.holds(one) for one in stays if one.until > cutoff):
+                elif not all(self._lookup.holds(e) for e in earlier or stays if e.until > cutoff):
                     outdated.add(record.row)
+                elif earlier and earlier[0].reach != stays[0].reach and row.user and not is_known:
+                    new += stays  # Its user lets it label more streams.
             await trio.lowlevel.checkpoint()
         new = in_order(new)
         for first in range(0, len(new), _STEP_ROWS):
@@ -108,6 +111,14 @@ class RowSorter:
             self._received.add(added, kept, upload.id)
             await trio.lowlevel.checkpoint()
         return outdated
+
+    def _earlier(self, upload: Upload, stay: Episode) -> Episode | None:
+        """Return a stay as it came before, with or without its user, or None if it is new."""
+        cutoff = upload.cutoff(stay.user)
+        if self._received.has(stay, upload.id, cutoff):
+            return stay
+        forms = self._lookup.other_forms(upload.stream.folded, stay)
+        return next((one for one in forms if self._received.has(one, upload.id, cutoff)), None)
 
     def sort(
         self,
