@@ -15,7 +15,7 @@ from factmesh.ndn.ingest.attribute_mapping import AttributeMapping
 from factmesh.ndn.ingest.episode_store import Episode
 from factmesh.ndn.ingest.episodes import EpisodeIndex
 from factmesh.ndn.ingest.received_stays import ReceivedStays
-from factmesh.ndn.ingest.row_sorter import RowSorter, Upload
+from factmesh.ndn.ingest.row_sorter import PayloadInProgress, RowSorter
 from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorTable
 from factmesh.ndn.producer.state import LOOKUP_FORMAT, STATE_FORMAT, StateFile
 from tests.ndn.study import NOON, rows, stamp
@@ -211,7 +211,7 @@ class Sorting:
     def send(self, written, header):
         self.count += 1
         stream = SimpleNamespace(id=1, folded=self.source)
-        upload = Upload(stream, "", bytes([self.count]), 0, lambda _: self.cutoff, set())
+        upload = PayloadInProgress(stream, "", bytes([self.count]), 0, lambda _: self.cutoff, set())
         table = SensorTable("\n".join([header, *written]), Limits())
         trio.run(self.sorter.record_old_stays)
         return trio.run(self.sorter.store_stays, upload, table)

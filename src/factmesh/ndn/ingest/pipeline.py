@@ -23,7 +23,7 @@ from factmesh.ndn.ingest.episodes import EpisodeIndex
 from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
-from factmesh.ndn.ingest.row_sorter import RowSorter, Upload, steps
+from factmesh.ndn.ingest.row_sorter import PayloadInProgress, RowSorter, steps
 from factmesh.ndn.ingest.sensor_csv import SensorRow, SensorTable
 from factmesh.ndn.producer import queue
 from factmesh.ndn.producer.catalogue import StreamRecord
@@ -195,7 +195,7 @@ class PayloadIngester:
         cutoff = cache(partial(self.cutoffs.of, stream.folded))
         context.catalogue.note_zone(stream, payload.zone)
         other_zones = {"", *context.catalogue.zones(stream)} - {payload.zone}
-        upload = Upload(stream, payload.id, digest, done, cutoff, other_zones)
+        upload = PayloadInProgress(stream, payload.id, digest, done, cutoff, other_zones)
         rows = refused = repeated = attributed = unlabelled = 0
         seen: dict[bytes, int] = {}
         problems: list[RowProblem] = []

@@ -27,7 +27,7 @@ _STEP_ROWS = 2000
 _NO_LABELS = frozenset[Label]()
 
 
-class Upload(NamedTuple):
+class PayloadInProgress(NamedTuple):
     """A payload that is being published. Its rows up to the number `done` have been."""
 
     stream: StreamRecord
@@ -40,7 +40,7 @@ class Upload(NamedTuple):
     """The other zones that the stream's rows may have come in. Empty text is UTC."""
 
 
-class Step(NamedTuple):
+class SortedRows(NamedTuple):
     """Some of a payload's rows, sorted into those to keep, by number, and those to refuse."""
 
     rows: list[tuple[int, PlainRow]]
@@ -83,7 +83,7 @@ class RowSorter:
             await trio.lowlevel.checkpoint()
         self._knows_old_stays = True
 
-    async def store_stays(self, upload: Upload, table: SensorTable) -> set[int]:
+    async def store_stays(self, upload: PayloadInProgress, table: SensorTable) -> set[int]:
         """Store a payload's new stays. Return the numbers of the rows that were corrected since.
 
         All rows are read first, as a stay must not correct one that is listed further down.
@@ -112,7 +112,7 @@ class RowSorter:
             await trio.lowlevel.checkpoint()
         return outdated
 
-    def _earlier(self, upload: Upload, stay: Episode) -> Episode | None:
+    def _earlier(self, upload: PayloadInProgress, stay: Episode) -> Episode | None:
         """Return a stay as it came before, with or without its user, or None if it is new."""
         cutoff = upload.cutoff(stay.user)
         if self._received.has(stay, upload.id, cutoff):
@@ -122,14 +122,14 @@ class RowSorter:
 
     def sort(
         self,
-        upload: Upload,
+        upload: PayloadInProgress,
         table: SensorTable,
         step: Sequence[SensorRow | RowProblem],
         outdated: set[int],
-    ) -> Step:
+    ) -> SortedRows:
         """Sort a step's rows, and label those that are kept. `outdated` is from `store_stays`."""
         parsed, problems = self._parse(upload, table, step)
-        result, kept = Step([], problems, []), list[_Parsed]()
+        result, kept = SortedRows([], problems, []), list[_Parsed]()
         for one in parsed:
             record, row, _ = one
             if row.time < upload.cutoff(row.user):
@@ -150,7 +150,7 @@ class RowSorter:
         return result
 
     def _parse(
-        self, upload: Upload, table: SensorTable, step: Sequence[SensorRow | RowProblem]
+        self, upload: PayloadInProgress, table: SensorTable, step: Sequence[SensorRow | RowProblem]
     ) -> tuple[list[_Parsed], list[RowProblem]]:
         """Read a step's rows. Refuse those that are malformed, or stored with another time."""
         stream, parsed, problems = upload.stream.folded, list[_Parsed](), list[RowProblem]()
