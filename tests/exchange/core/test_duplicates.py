@@ -239,3 +239,10 @@ def test_a_step_is_computed_again_if_a_purge_returns_while_it_runs(log):
     arrive(log, told)
     commit(log.db, OURS, job, step)
     assert (log.get(new.cid), Jobs(log.db).all()) == (None, [job])
+
+
+def test_a_notice_that_missed_its_lost_targets_domain_is_repeated_there(log):
+    moved = seal(OURS, Header(OURS.site, "other", new_nonce(), 0), CONTENT)
+    misplaced = seal(OURS, Header(OURS.site, "d", new_nonce(), 1, retracts=moved.cid))
+    arrive(log, misplaced, moved)
+    assert [one.header.domain for one in log.notices(moved)] == ["d", "other"]

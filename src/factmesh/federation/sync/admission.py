@@ -50,6 +50,7 @@ def admit(
             _record(log, assertion)
             own.append(assertion)
     _purge_again(log, identity, own)
+    _withdraw_in_own_domains(log, identity, own)
     headers = [assertion.header for assertion in own]
     superseded = (h.retracts for h in headers if h.retracts and h.replaced_by and not h.dataset)
     settle_forks(db, identity, superseded)
@@ -75,6 +76,17 @@ def _release_early_records(log: Log, version: Header) -> None:
     dataset = log.datasets.of(version)
     if dataset and len(log.datasets.ever(dataset.id, Role.VERSION)) == 1:
         Delegations(log.db).regrant(log.datasets.ever(dataset.id, Role.RECORD), times.now())
+
+
+def _withdraw_in_own_domains(log: Log, identity: Identity, own: list[Assertion]) -> None:
+    """Repeat each notice that was signed in the wrong domain, while its target was lost.
+
+    Version 0.1 let a new version move to another domain, which the notice for the old does not say.
+    """
+    for one in own:
+        found = [notice.header for notice in log.notices(one)]
+        if found and all(header.domain != one.header.domain for header in found):
+            log.append([notices.notice_for(identity, one, found[0].issued, found[0].replaced_by)])
 
 
 def _purge_again(log: Log, identity: Identity, own: list[Assertion]) -> None:
