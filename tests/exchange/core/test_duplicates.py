@@ -241,8 +241,9 @@ def test_a_step_is_computed_again_if_a_purge_returns_while_it_runs(log):
     assert (log.get(new.cid), Jobs(log.db).all()) == (None, [job])
 
 
-def test_a_notice_that_missed_its_lost_targets_domain_is_repeated_there(log):
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_notice_that_missed_its_lost_targets_domain_is_repeated_there(log, step):
     moved = seal(OURS, Header(OURS.site, "other", new_nonce(), 0), CONTENT)
     misplaced = seal(OURS, Header(OURS.site, "d", new_nonce(), 1, retracts=moved.cid))
-    arrive(log, misplaced, moved)
+    arrive(log, *(misplaced, moved)[::step])
     assert [one.header.domain for one in log.notices(moved)] == ["d", "other"]

@@ -83,10 +83,14 @@ def _withdraw_in_own_domains(log: Log, identity: Identity, own: list[Assertion])
 
     Version 0.1 let a new version move to another domain, which the notice for the old does not say.
     """
-    for one in own:
-        found = [notice.header for notice in log.notices(one)]
-        if found and all(header.domain != one.header.domain for header in found):
-            log.append([notices.notice_for(identity, one, found[0].issued, found[0].replaced_by)])
+    for cid in dict.fromkeys(one.header.retracts or one.cid for one in own):
+        if not (header := log.header(cid)) or header.source != identity.site:
+            continue
+        target = Assertion(cid, header, b"")
+        found = [notice.header for notice in log.notices(target)]
+        if found and all(notice.domain != header.domain for notice in found):
+            first = found[0]
+            log.append([notices.notice_for(identity, target, first.issued, first.replaced_by)])
 
 
 def _purge_again(log: Log, identity: Identity, own: list[Assertion]) -> None:
