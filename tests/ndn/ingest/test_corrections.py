@@ -314,6 +314,58 @@ def test_a_stay_of_the_first_format_is_known_in_any_spelling_even_once_it_is_rep
         assert places(sorting.index, "p7")[:3] == [{"clinic"}] * 3
 
 
+@pytest.mark.parametrize(("end", "place"), [(4, "clinic"), (2, "home")])
+def test_a_stay_that_gains_its_user_undoes_no_correction(end, place):
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting, home = Sorting(store, below=("gps",)), [Stay("p7", NOON, NOON + 4, "home")]
+        sorting.send(lines(home, False), "start,end,place")
+        sorting.send(lines([Stay("p7", NOON, NOON + end, place)]), "start,end,place,user")
+        assert sorting.send(lines(home), "start,end,place,user") == {1}
+        assert places(sorting.index, "p7")[:4] == [{place}] * end + [set()] * (4 - end)
+
+
+@pytest.mark.parametrize("end", [NOON + 4, None])
+def test_stays_that_came_together_may_gain_their_user_one_by_one(end):
+    stays = [Stay("p7", NOON, end, "campus"), Stay("p7", NOON + 2, end, "clinic")]
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting = Sorting(store, below=("gps",))
+        sorting.send(lines(stays, False), "start,end,place")
+        for line in lines(stays):
+            assert sorting.send([line], "start,end,place,user") == set()
+        assert places(sorting.index, "p7")[1:3] == [{"campus"}, {"clinic"}]
+
+
+def test_a_stay_that_the_first_release_stored_without_its_subject_is_known():
+    def send(user, end, place):
+        written = lines([Stay(user, NOON, NOON + end, place)])
+        return sorting.send(written, "start,end,place,subject")
+
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        query = "INSERT INTO episodes (reach, until, since, kind, value, user, owner) VALUES "
+        for place, start, end in (("campus", 0, 3), ("clinic", 1, 2)):
+            window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
+            store.db.execute(
+                f"{query} (?, ?, ?, 'location', ?, '', '[]')", ('["s"]', *window, place)
+            )
+        sorting = Sorting(store)
+        sorting.source = ("s", "semantic_location")
+        assert send("p7", 3, "campus") == set()
+        assert places(sorting.index, "p7")[1] == {"campus", "clinic"}
+        assert send("p7", 3, "clinic") == set()
+        assert send("p7", 3, "campus") == {1}
+        assert places(sorting.index, "p7")[:3] == [{"clinic"}] * 3
+
+
+def test_a_stay_of_a_shared_stream_labels_its_users_rows_once_it_names_the_user():
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting, home = Sorting(store), [Stay("p7", NOON, NOON + 4, "home")]
+        sorting.source = ("s", "semantic_location")
+        sorting.send(lines(home, False), "start,end,place")
+        sorting.send(lines(home), "start,end,place,user")
+        (labels,) = sorting.index.labels(("s", "pulse"), [(NOON * 1_000_000, "p7")])
+        assert {label.value for label in labels} == {"home"}
+
+
 @pytest.mark.parametrize("user_count", [1, 20])
 def test_the_work_on_stays_grows_with_their_number(monkeypatch, user_count):
     def work(count):

@@ -242,6 +242,22 @@ class EpisodeStore:
                 reached = max(reached, until)
         return reached >= kept.until
 
+    def is_from_first_release(self, stay: Episode) -> bool:
+        """Whether a stay is stored with no payload, as the first release stored it."""
+        near = self._near(stay, stay.since, stay.since)
+        return any(not one.upload and as_sent(one) == as_sent(stay) for one in near)
+
+    def rivals(self, stay: Episode) -> list[Episode]:
+        """Return the episodes that a stay would replace, or override with another value."""
+
+        def is_rival(one: Episode) -> bool:
+            if one.since == stay.since:
+                return as_sent(one) != as_sent(stay)
+            first, second = sorted((one, stay), key=attrgetter("since"))
+            return one.value != stay.value and not first.is_open and second.since < first.until
+
+        return list(filter(is_rival, self._near(stay, stay.since, stay.until)))
+
     def remove(self, is_about: Callable[[Words, str], bool], before: int) -> int:
         """Remove the episodes that ended by `before`, chosen by their source stream and user."""
         with self.store.writing():

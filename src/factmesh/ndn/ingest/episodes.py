@@ -91,9 +91,11 @@ class EpisodeIndex(EpisodeStore):
 
     def other_forms(self, stream: Words, stay: Episode) -> list[Episode]:
         """Return what a stay would be without its user, or with one that its stream implies."""
-        if stay.user:
-            users = [""] if self._owner(stream, stay.user) else []
-        elif self._owner(stream, ""):
+        if stay.user:  # The first release overlooked user columns such as `subject`.
+            bare = stay._replace(user="", reach=self._reach(stream, ""))
+            is_same = self._owner(stream, stay.user) or self.is_from_first_release(bare)
+            return [bare] if is_same else []
+        if self._owner(stream, ""):
             users = list(filter(None, [self.sole_user(stay.reach)]))
         else:
             users = list(parent_of(stream))

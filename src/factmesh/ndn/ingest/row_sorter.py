@@ -10,7 +10,7 @@ from factmesh.api.ndn import RowProblem
 from factmesh.errors import Refused
 from factmesh.ndn.access.attributes import Label
 from factmesh.ndn.ingest.columns import USERS, identity_of, user_of
-from factmesh.ndn.ingest.episode_store import Episode, as_sent, in_order
+from factmesh.ndn.ingest.episode_store import Episode, as_sent, in_order, whose
 from factmesh.ndn.ingest.episodes import EpisodeIndex, with_own
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.redated import redated
@@ -94,14 +94,15 @@ class RowSorter:
             stored = self._ledger.copies(upload.stream.id, [one.row for one in parsed])
             for record, row, stays in parsed:
                 cutoff = upload.cutoff(row.user)
-                earlier = [form for one in stays if (form := self._earlier(upload, one))]
-                listed.update(map(as_sent, stays + earlier))
+                earlier = {one: form for one in stays if (form := self._earlier(upload, one))}
+                listed.update(map(as_sent, (*stays, *earlier.values())))
+                pairs = earlier.items() or zip(stays, stays, strict=True)
                 is_known = record.row <= upload.done or row.identity in stored
-                if len(earlier) < len(stays) and not is_known:
+                if earlier.keys() < set(stays) and not is_known:
                     new += stays
-                elif not all(self._lookup.holds(e) for e in earlier or stays if e.until > cutoff):
+                elif any(self._is_corrected(one, form, cutoff) for one, form in pairs):
                     outdated.add(record.row)
-                elif earlier and earlier[0].reach != stays[0].reach and row.user and not is_known:
+                elif row.user and not is_known and any(e.reach != earlier[e].reach for e in stays):
                     new += stays  # Its user lets it label more streams.
             await trio.lowlevel.checkpoint()
         new = in_order(new)
@@ -119,6 +120,16 @@ class RowSorter:
             return stay
         forms = self._lookup.other_forms(upload.stream.folded, stay)
         return next((one for one in forms if self._received.has(one, upload.id, cutoff)), None)
+
+    def _is_corrected(self, stay: Episode, earlier: Episode, cutoff: int) -> bool:
+        """Whether a stay was corrected as it came earlier, or under the user that it has gained."""
+        if earlier.until <= cutoff:
+            return False
+        has_gained_user = stay.user and whose(stay) != whose(earlier)
+        return not self._lookup.holds(earlier) or not all(
+            self._received.has(rival._replace(user=earlier.user, reach=earlier.reach), "", cutoff)
+            for rival in (self._lookup.rivals(stay) if has_gained_user else ())
+        )
 
     def sort(
         self,
