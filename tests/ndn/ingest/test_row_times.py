@@ -41,9 +41,9 @@ def test_a_row_with_a_bad_hour_is_refused(hour):
     assert "time" in problem.error
 
 
-def series_times(text):
-    data = text.replace(" / ", "\n").encode()
-    with MessageTable(data, ReadOptions(), lambda _: DomainTypes({}, False), series=True) as table:
+def series_times(text, **given):
+    data, options = text.replace(" / ", "\n").encode(), ReadOptions(**given)
+    with MessageTable(data, options, lambda _: DomainTypes({}, False), series=True) as table:
         return [points_in(json.loads(row))[0].time for _, row in table.messages()]
 
 
@@ -54,6 +54,7 @@ def with_readings(text):
     return " / ".join([f"{header}{mark}n", *(row and f"{row}{mark}1" for row in rows)])
 
 
+LOCAL_NAMES = ("localtime", "time_est", "EST_TIME", "time_jst", "Time (UTC + 1)", "Time (UTC+0.9)")
 QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 30, 45)]
 
 
@@ -103,6 +104,16 @@ QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 
         ("REQUEST_TIME / 2004-03-13 13:00", ["13:00"]),
         ("locality_date / 2004-03-13 13:00", ["13:00"]),
         ("timestamp,baro_offset / 2004-03-13 13:00,-1013", ["13:00"]),
+        ("timestamp,ozone / 2004-03-13 13:00,-1", ["13:00"]),
+        ("timestamp,Netzbezug / 2004-03-13 13:00,-2", ["13:00"]),
+        ("timestamp,zone / 2004-03-13 13:00,West", ["13:00"]),
+        ("timestamp,zone / 2004-03-13 13:00,-5", ["18:00"]),
+        ("timestamp,x,zone / 2004-03-13 13:00,1,EST", ["18:00"]),
+        ("timestamp,zone_id / 2004-03-13 13:00,America/New_York", ["18:00"]),
+        ("timestamp,deviceTz / 2004-03-13 13:00,-5", ["18:00"]),
+        ("Time (US/Eastern) / 2004-03-13 13:00", ["18:00"]),
+        ("localtime / 2004-03-13 13:00-05:00", ["18:00"]),
+        ("timestamp,tz_offset / 1079200800.5,3600", ["18:00:00.5"]),
         ("timestamp,offset / 2004-03-13 13:00,-0500", ["18:00"]),
         ("Time (EST) / 2004-03-13 13:00", ["18:00"]),
         ("timestamp_utc,timezone / 2004-03-13 18:00,Asia/Tokyo", ["18:00"]),
@@ -199,10 +210,33 @@ def test_a_time_is_in_its_own_zone_or_else_in_the_payloads(text, zone, expected)
     assert_dated(table_of(text, zone=zone), expected)
 
 
-@pytest.mark.parametrize("name", ["localtime", "time_est", "EST_TIME"])
-def test_local_times_need_a_zone(name):
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{name} / 2004-03-13 18:00" for name in LOCAL_NAMES),
+        "Date Local,Time Local / 2004-03-13,18:00",
+        "Date Local,Hour / 2004-03-13,18",
+        "localtime" + " / 2004-03-13 18:00+01:00" * 30 + " / 2004-03-13 18:00",
+        "timestamp,tz_offset / 2004-03-13 18:00,3600",
+    ],
+)
+def test_local_times_need_a_zone_in_a_payload_and_a_series(text):
+    text = with_readings(text)
+    for read in (table_of, series_times):
+        with pytest.raises(Refused, match="--zone"):
+            read(text)
+    sent = [row.time for row in table_of(text, zone="Europe/Berlin")]
+    assert sent == series_times(text, zone="Europe/Berlin")
+    assert set(sent) == {times.read("2004-03-13T17:00Z")}
+
+
+@pytest.mark.parametrize("cell", ["-300", "60", "Eastern Standard Time", ""])
+def test_a_zone_that_cannot_be_read_is_not_taken_for_utc(cell):
+    text = f"timestamp,utc_offset,n / 2004-03-13 18:00,{cell},1"
+    (problem,) = table_of(text)
+    assert "--zone" in problem.error
     with pytest.raises(Refused, match="--zone"):
-        table_of(f"{name},x / 2004-03-13 18:00,1")
+        series_times(text)
 
 
 @pytest.mark.parametrize("seconds", ["", ":00"])

@@ -24,7 +24,10 @@ CLOCK = re.compile(
     r"([0-9]{1,2}):([0-9]{2}|[0-9](?=:))(?::([0-9]{1,2})(?:[.,]([0-9]+))?)? ?(?:([AP]M)\b)? ?(.*)",
     re.IGNORECASE,
 )
-_OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])([01]?[0-9])(?::?([0-5][0-9]))?(?: UTC)?")
+_OFFSET = re.compile(
+    r"(?![+-][0-9]{3}$)(?:UTC|GMT)? ?([+-])([01]?[0-9])(?::?([0-5][0-9]))?(?: UTC)?"
+)
+"""A bare -300 is left out, as it may be three hours or 300 minutes."""
 _HOURS = {
     "Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2,
     "EET": 2, "EEST": 3, "JST": 9, "KST": 9, "AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10,

@@ -1,7 +1,7 @@
 """The time of each row of a series, read with one date order and one unit for the whole column."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -13,6 +13,7 @@ from factmesh.formats.tables.table import Table
 from factmesh.formats.tables.time_columns import (
     COMPACT_DATE,
     SHORT_COUNT,
+    check_utc,
     read_portable_time,
     two_zones,
     unreadable_time,
@@ -39,11 +40,16 @@ class RowTimes:
         self._name = excerpt(table.names[columns.time])
         self._label = zone_in(table.names, columns.clock, columns.time)
         self._is_utc = (self._label or "").upper() in ("UTC", "GMT")
+        if not (self._label or table.zone) and columns.zone is None:
+            check_utc(table.names, self._cells, columns.time, columns.clock)
         self._missing = table.missing(table.names[columns.time])
         survey = table.surveys[columns.time]
         self._has_dates = survey.first("date", "datetime") or any(map(is_date, survey.samples))
         table.settle_order([columns.time])
         self._per_second = self._find_unit() if columns.clock is None else 1
+
+    def _cells(self, index: int) -> Iterator[str]:
+        return (cell for _, _, cell in self._table.distinct(index))
 
     def _count(self, cell: str) -> Decimal | None:
         number = (

@@ -1,7 +1,7 @@
 """Which column or key gives a row's time, and how that time is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -25,11 +25,25 @@ COMPACT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
 CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
-_ZONE_NAME = re.compile("tz|zone|utcoffset|gmtoffset")
-_OFFSET = re.compile(r"[+-][01][0-9]:[0-5][0-9]|(-0|\+[01])[0-9](00|30|45)")
-"""An offset from UTC that cannot be a reading, as -1013 can."""
+_ZONE_NAME = re.compile(
+    r"(?i:(time|zeit|tijd)[\W_]?zone|(utc|gmt|zone|tz)[\W_]?offset|(?<![a-z])tz(?![a-z]))|[a-z]T[Zz]"
+)
+_MAY_BE_ZONE_NAME = re.compile("tz|zone|offset")
+"""Also in the names of readings, such as ozone, hertz and baro_offset."""
+_CLEAR_ZONE = re.compile(
+    r"[+-][01]?[0-9]:[0-5][0-9]|(-0|\+[01])[0-9](00|30|45)|(?i:utc|gmt).*|.+/.+"
+)
+"""A zone that cannot be a reading, as -1013 can."""
+_SHIFTED = r"(?i:(utc|gmt)[ _]*([+\u2212\u2013-] ?[0-9]|plus|minus))"
+_LOCAL = re.compile(
+    rf"(?i)lo[ck]al(?!i)|ortszeit|{_SHIFTED}"
+    r"|(?<![a-z])([bjkl]st|([cemp]|ae|nz)[sd]t|[ce]es?t|mes?z|hkt|sgt|msk)(?![a-z])"
+)
+"""In the name of a column whose times are not in UTC."""
+_ZONED = re.compile(r"(:|[0-9]T)[0-9.,]+ ?([AP]M ?)?([+-][0-9]|Z|[A-Z]{3})", re.IGNORECASE)
 _ZONE_IN_NAME = re.compile(
-    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5})|Etc/GMT[+-][0-9]+|[A-Z][a-z]+(/[A-Z][A-Za-z_]+)+"
+    r"(?i:(UTC|GMT) ?[+-][0-9:]{1,5}(?![.,]?[0-9]))|Etc/GMT[+-][0-9]+"
+    rf"|{_SHIFTED}.*|(US|[A-Z][a-z]+)(/[A-Z][A-Za-z_]+)+"
     r"|UTC|GMT|(?<=[^A-Z])[A-Z]{3,4}(?![A-Za-z])|(?<![a-z])(utc|gmt)|Utc|Gmt|(utc|gmt)$"
 )
 """Another abbreviation than UTC must be a later word: REQUEST_TIME and EST_TIME name no zone."""
@@ -82,12 +96,17 @@ def find_time_columns(
 
 
 def find_zone_column(
-    keys: Sequence[str], samples: Sequence[Sequence[str]], last: int
+    names: Sequence[str], samples: Sequence[Sequence[str]], last: int
 ) -> int | None:
     """Find the zones by their column's name, or as labels just after the time's last column."""
-    for index, (key, cells) in enumerate(zip(keys, samples, strict=True)):
-        is_offset = "offset" in key and all(map(_OFFSET.fullmatch, cells))
-        may_be = is_offset or _ZONE_NAME.search(key) or (index == last + 1 and _is_label(cells))
+    for index, (name, cells) in enumerate(zip(names, samples, strict=True)):
+        is_hinted = _MAY_BE_ZONE_NAME.search(key := column_key(name))
+        may_be = (
+            _ZONE_NAME.search(name)
+            or (key == "zone" and not any(map(str.isalpha, cells)))
+            or (is_hinted and any(map(_CLEAR_ZONE.fullmatch, cells)))
+            or ((is_hinted or index == last + 1) and _is_label(cells))
+        )
         if may_be and 2 * sum(map(is_zone, cells)) > len(cells):
             return index
     return None
@@ -98,6 +117,27 @@ def zone_in(names: Sequence[str], *indexes: int | None) -> str | None:
     named = (names[index] for index in indexes if index is not None)
     words = (match[0] for name in named for match in _ZONE_IN_NAME.finditer(name))
     return next(filter(is_zone, words), None)
+
+
+def check_utc(
+    names: Sequence[str], cells: Callable[[int], Iterable[str]], time: int, clock: int | None
+) -> None:
+    """Refuse to take times with no zone as UTC if the name of any column says otherwise."""
+    last = time if clock is None else clock
+    local = (name for name in (names[last], names[time]) if _LOCAL.search(name))
+    name = next(local, None) or next(filter(_ZONE_NAME.search, names), None)
+    if name and any(map(_lacks_zone, cells(last))):
+        raise Refused(
+            f"The column {excerpt(name)!r} suggests local times. Name their zone with --zone, "
+            "or write each with its offset."
+        )
+
+
+def _lacks_zone(cell: str) -> bool:
+    """Whether a cell may be a time, and is neither a count nor written with its zone."""
+    if _is_count(cell := cell.strip()):
+        return bool(COMPACT_DATE.fullmatch(cell) or SHORT_COUNT.fullmatch(cell.replace(",", ".")))
+    return any(map(str.isdigit, cell)) and not _ZONED.search(cell)
 
 
 def two_zones(label: str) -> Refused:

@@ -1,20 +1,22 @@
 """Reads the time of each row of a payload, from the columns that give it."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import tzinfo
 from operator import itemgetter
 
-from factmesh.errors import Refused, excerpt
 from factmesh.formats.tables.clock_columns import RowTimeFinder
 from factmesh.formats.tables.options import DateOrder
-from factmesh.formats.tables.time_columns import TimeColumns, column_key, two_zones, zone_in
+from factmesh.formats.tables.time_columns import (
+    TimeColumns,
+    check_utc,
+    column_key,
+    two_zones,
+    zone_in,
+)
 from factmesh.formats.tables.time_of_day import RowTimeColumns, with_colons
 from factmesh.ndn.ingest.timestamps import read_moment
-from factmesh.ndn.ingest.zones import says_local
 
 _ZONES = ("timezone", "tz", "utcoffset", "gmtoffset")  # A plain "zone" may be of heart rates.
-_ZONED = re.compile(r":[0-9.,]+ ?([AP]M ?)?([+-][0-9]|Z|[A-Z]{3})")
 
 
 class RowClock:
@@ -58,13 +60,7 @@ class RowClock:
         if label := zone_in(names, clock, time):
             self._fixed = (None, None) if label.upper() in ("UTC", "GMT") else (label, self.given)
         elif not self.given and self._zone is None:
-            last = time if clock is None else clock
-            name = next(filter(says_local, (names[last], names[time])), "")
-            if name and not all(map(_has_zone, self._samples[last])):
-                raise Refused(
-                    f"The column {excerpt(name)!r} has local times. Name their zone with --zone, "
-                    'or with "zone" in the payload.'
-                )
+            check_utc(names, cells, time, clock)
 
     @property
     def columns(self) -> set[int]:
@@ -86,8 +82,3 @@ class RowClock:
         if label and given and instant != read_moment(text, None, order, given):
             raise two_zones(label)
         return instant
-
-
-def _has_zone(cell: str) -> bool:
-    """Whether a cell's time needs no zone, as it has its own or is a count."""
-    return bool(_ZONED.search(cell)) or (cell.isdigit() and len(cell) in (10, 13, 16, 19))

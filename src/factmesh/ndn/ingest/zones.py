@@ -1,13 +1,10 @@
 """The zone that a payload gives to times that have none."""
 
-import re
 from datetime import UTC, datetime, tzinfo
 
 from factmesh.errors import Refused, excerpt
 from factmesh.formats import times
 from factmesh.formats.tables.dates import find_zone
-
-_LOCAL = re.compile(r"(?i)lo[ck]al(?!i)|ortszeit|(?<![a-z])(lst|[cemp][sd]t|ces?t|mes?z)(?![a-z])")
 
 
 def read_zone(name: object) -> tzinfo | None:
@@ -19,11 +16,6 @@ def read_zone(name: object) -> tzinfo | None:
             "or +01:00."
         )
     return zone
-
-
-def says_local(name: str) -> bool:
-    """Whether a column's name says that its times are not in UTC."""
-    return bool(_LOCAL.search(name))
 
 
 def in_other_zone(instant: int, zone: tzinfo | None, other: tzinfo | None) -> int:
