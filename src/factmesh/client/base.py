@@ -10,8 +10,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from factmesh.api.operation import PATH_VARIABLE, Operation, ReplyType
-from factmesh.client.connection import Body, Connection, Reply
+from factmesh.client.connection import Connection, Reply
 from factmesh.client.documents import encoded
+from factmesh.client.transport import Body
 from factmesh.errors import Refused
 from factmesh.formats import media_types
 

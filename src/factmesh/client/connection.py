@@ -1,25 +1,24 @@
 """HTTP to the daemon: the token, pooled connections, retries, and errors."""
 
-import http.client
+import io
 import os
 import re
-import select
-import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import IO, NamedTuple
+from contextlib import contextmanager
+from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
 from factmesh import errors
+from factmesh.client.transport import Body, Transport
 from factmesh.config import hosts
 from factmesh.config.home import Home
 from factmesh.errors import FactmeshError, NoDaemon, Refused
-
-Body = bytes | IO[bytes] | None
+from factmesh.formats.http import media_type_in
 
 _BUSY_SECONDS = 120
 _RECONNECT_SECONDS = 3
@@ -43,7 +42,7 @@ class Reply(NamedTuple):
 
     def checked(self) -> "Reply":
         """This reply, or the exception that its error status stands for."""
-        if self.status < http.client.BAD_REQUEST:
+        if self.status < HTTPStatus.BAD_REQUEST:
             return self
         try:
             detail = msgspec.json.decode(self.body)["detail"]
@@ -87,7 +86,7 @@ class Connection:
         self._url = url and _checked_url(url)
         self._token = None if token is None else _checked_token(token)
         self._token_was_given = token is not None
-        self._idle: list[http.client.HTTPConnection] = []
+        self._idle: list[Transport] = []
         self._lock = threading.Lock()
 
     def request(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Reply:
@@ -108,8 +107,8 @@ class Connection:
         give_up = None
         while True:
             try:
-                with self._response(method, target, body, headers) as response:
-                    return _reply(response)
+                with self._response(method, target, body, headers) as transport:
+                    return _reply(transport)
             except NoDaemon as error:
                 if isinstance(error, _Disconnected) and "Idempotency-Key" in headers:
                     give_up = give_up or time.monotonic() + _RECONNECT_SECONDS
@@ -119,25 +118,21 @@ class Connection:
 
     def download(self, target: str, headers: dict[str, str] | None = None) -> Iterator[bytes]:
         """Yield a reply's body in chunks, and raise if it is cut short. It fills in `headers`."""
-        with self._response("GET", target, None, {}) as response:
-            if response.status != http.client.OK:
-                _reply(response).checked()
+        with self._response("GET", target, None, {}) as transport:
+            if transport.response().status != HTTPStatus.OK:
+                _reply(transport).checked()
             if headers is not None:
-                headers.update((name.lower(), value) for name, value in response.getheaders())
-            while chunk := response.read(1 << 20):
-                yield chunk
-            if response.length:
-                raise http.client.IncompleteRead(b"", response.length)
+                headers.update(transport.response().headers)
+            yield from transport.body()
 
     def events(self, target: str, headers: Mapping[str, str]) -> Iterator[dict[bytes, bytes]]:
         """Yield the fields of each server-sent event."""
-        with self._response("GET", target, None, headers) as response:
-            if response.status != http.client.OK:
-                _reply(response).checked()
+        with self._response("GET", target, None, headers) as transport:
+            if transport.response().status != HTTPStatus.OK:
+                _reply(transport).checked()
             fields: dict[bytes, bytes] = {}
             partial = bytearray()
-            # Unlike `readline`, this raises if the stream is cut short.
-            while chunk := response.read1(1 << 16):
+            for chunk in transport.body():
                 *lines, partial = (partial + chunk).split(b"\n")
                 for line in lines:
                     if line:
@@ -154,60 +149,51 @@ class Connection:
     @contextmanager
     def _response(
         self, method: str, target: str, body: Body, headers: Mapping[str, str]
-    ) -> Iterator[http.client.HTTPResponse]:
-        connection = self._take()
+    ) -> Iterator[Transport]:
+        """Send a request, and give its connection once the head of the response has come."""
+        transport = self._take()
         reusable = sent = False
         try:
             self._token = self._token or self._home.read_token()
             headers = {**headers, "Authorization": f"Bearer {self._token}"}
-            # If the daemon has refused the body unread, its reply says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
-                prefix = urlsplit(self._url or "").path.rstrip("/")
-                connection.request(method, prefix + target, body, headers)
+            transport.send(method, target, body, headers)
             sent = True
-            with connection.getresponse() as response:
-                if response.status == http.client.UNAUTHORIZED and not self._token_was_given:
-                    self._token = None  # The owner's token may have been changed.
-                yield response
-            reusable = response.status < http.client.BAD_REQUEST
-        except ssl.SSLCertVerificationError as error:
-            raise Refused(
-                f"The certificate of {connection.host} is not trusted: {error.verify_message}. "
-                "For an authority of your own, name its file in SSL_CERT_FILE."
-            ) from None
-        except (OSError, http.client.HTTPException) as error:
+            status = transport.response().status
+            if status == HTTPStatus.UNAUTHORIZED and not self._token_was_given:
+                self._token = None  # The owner's token may have been changed.
+            yield transport
+            reusable = status < HTTPStatus.BAD_REQUEST
+        except OSError as error:
             raise (_Disconnected if sent else NoDaemon)(
-                f"The daemon at {connection.host}:{connection.port} does not answer ({error}). "
+                f"The daemon at {transport.host}:{transport.port} does not answer ({error}). "
                 "Start it with `factmesh run`."
             ) from None
         finally:
             if reusable:
                 with self._lock:
-                    self._idle.append(connection)
+                    self._idle.append(transport)
             else:
-                connection.close()
+                transport.close()
 
-    def _take(self) -> http.client.HTTPConnection:
-        with self._lock:
-            while self._idle:
-                connection = self._idle.pop()
-                if connection.sock:
-                    closed = select.poll()
-                    closed.register(connection.sock, select.POLLIN)
-                    if not closed.poll(0):
-                        return connection
-                connection.close()
+    def _take(self) -> Transport:
+        while True:
+            with self._lock:
+                if not self._idle:
+                    break
+                transport = self._idle.pop()
+            if transport.is_reusable:
+                return transport
+            transport.close()
         url = self._url or self._home.api_url()
         if url is None:
             raise NoDaemon(
                 self._home.delay()
                 or f"No daemon runs in {self._home.path}. Start one with `factmesh run`."
             )
-        parts = urlsplit(url)
-        secure = parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        return kind(parts.netloc, blocksize=1 << 18)
+        return Transport(url)
 
 
-def _reply(response: http.client.HTTPResponse) -> Reply:
-    return Reply(response.status, response.headers.get_content_type(), response.read())
+def _reply(transport: Transport) -> Reply:
+    response, body = transport.response(), io.BytesIO()
+    body.writelines(transport.body())
+    return Reply(response.status, media_type_in(response.headers), body.getvalue())

@@ -17,8 +17,9 @@ from factmesh.errors import NotFound, Refused, Unavailable
 from factmesh.fetch.guard import FetchSettings, ForbiddenAddress, Guard, Origin, read_url
 from factmesh.fetch.location import Location
 from factmesh.fetch.pace import BUSY, HostLimiter
-from factmesh.fetch.wire import FAILURES, HttpConnection, OnData, media_type_in, request_bytes
+from factmesh.fetch.wire import FAILURES, HttpConnection, OnData, request_bytes
 from factmesh.formats import media_types
+from factmesh.formats.http import media_type_in
 
 Result = TypeVar("Result")
 Take = Callable[[Location, HttpConnection], Awaitable[Result]]

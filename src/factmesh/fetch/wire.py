@@ -1,6 +1,5 @@
 """An HTTP/1.1 connection: requests and their responses on a trio stream."""
 
-import re
 import ssl
 import zlib
 from collections.abc import Callable, Mapping
@@ -11,13 +10,18 @@ import trio
 
 from factmesh.errors import Refused, TooLarge, excerpt
 from factmesh.fetch.guard import Origin
-from factmesh.fetch.response import HEAD_BYTES, BadResponse, ResponseParser
+from factmesh.formats.http import (
+    HEAD_BYTES,
+    BadResponse,
+    ResponseParser,
+    media_type_in,
+    request_head,
+)
 
 FAILURES = (OSError, trio.BrokenResourceError)
 
 _READ_BYTES = 64 << 10
 """Each read allocates this much. From 128 KiB on, that takes system calls."""
-_HEAD = re.compile(r"[A-Z]++ [!-~]++ HTTP/1\.1\r\n(?:[\w-]++: [^\0\r\n]*+\r\n)*+\r\n")
 
 OnData = Callable[[int], None]
 """Is told the size of each part of a body, and may raise to stop the download."""
@@ -30,19 +34,11 @@ def _tls() -> ssl.SSLContext:
     return context
 
 
-def media_type_in(headers: dict[str, str]) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
-
-
 def request_bytes(path: str, headers: Mapping[str, str], post: bytes | None) -> bytes:
-    """A GET, or a POST of `post`. Raises `Refused` if a line break would change its meaning."""
-    lines = [f"{'GET' if post is None else 'POST'} {path} HTTP/1.1\r\n"]
-    lines += [f"{name}: {value}\r\n" for name, value in headers.items()]
-    lines.append("\r\n" if post is None else f"Content-Length: {len(post)}\r\n\r\n")
-    head = "".join(lines)
-    if not _HEAD.fullmatch(head) or head.count("\n") != len(lines) + (post is not None):
-        raise Refused("Its request would hold a character that HTTP forbids.")
-    return head.encode("latin-1") + (post or b"")
+    """A GET, or a POST of `post`."""
+    if post is None:
+        return request_head("GET", path, headers)
+    return request_head("POST", path, {**headers, "Content-Length": str(len(post))}) + post
 
 
 class HttpConnection:

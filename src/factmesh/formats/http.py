@@ -1,12 +1,31 @@
-"""One HTTP/1.1 response from bytes, by the llhttp parser of httptools. It does no I/O."""
+"""A client's side of HTTP/1.1: a request's head, and its response by httptools. It does no I/O."""
+
+import re
+from collections.abc import Mapping
 
 import httptools
+
+from factmesh.errors import Refused
 
 HEAD_BYTES = 256 << 10
 """The most that may arrive with no part of a body: heads, chunk extensions or trailers."""
 
 _SPACED = bytes.maketrans(b"\0\r\n", b"   ")  # As RFC 9110, section 5.5, asks.
 _LENGTH_DIGITS = 20
+_HEAD = re.compile(r"[A-Z]++ [!-~]++ HTTP/1\.1\r\n(?:[\w-]++: [^\0\r\n]*+\r\n)*+\r\n")
+
+
+def request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    """All of a request before its body. Raises `Refused` if a line break would change it."""
+    fields = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    head = f"{method} {target} HTTP/1.1\r\n{fields}\r\n"
+    if not _HEAD.fullmatch(head) or head.count("\n") != len(headers) + 2:
+        raise Refused("Its request would hold a character that HTTP forbids.")
+    return head.encode("latin-1")
+
+
+def media_type_in(headers: Mapping[str, str]) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 class BadResponse(ConnectionError):

@@ -4,8 +4,8 @@ import h11
 import pytest
 
 from factmesh.errors import Refused
-from factmesh.fetch.response import HEAD_BYTES, BadResponse, ResponseParser
 from factmesh.fetch.wire import request_bytes
+from factmesh.formats.http import HEAD_BYTES, BadResponse, ResponseParser
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: 4\r\n\r\nrain"
