@@ -240,6 +240,22 @@ def test_a_large_assertion_is_judged_without_being_read(site, public):
             tracemalloc.stop()
 
 
+@pytest.mark.parametrize("size", [10, 2 * CHUNK_BYTES])
+def test_a_copy_of_any_size_is_public_only_under_its_licence(site, new_site, size):
+    source, domain = new_site(), f"copies-{size}"
+    licence = "https://creativecommons.org/licenses/by/4.0/"
+    original = source.client.publish(message(fresh(), "x" * size), domain="water")
+    terms = {"licence": licence, "allow_forwarding": True, "allow_public": True}
+    site.client.accept(source.client.offer(site.id, "water", **terms).ticket)
+    wait_for("it", lambda: site.client.ask(f"ASK {{ GRAPH <ipfs://{original}> {{ ?s ?p ?o }} }}"))
+    copy = site.client.republish(original, domain=domain)
+    site.client.open_domain(domain)
+    with anyone(site) as http:
+        assert http.get(f"/ipfs/{copy}").status_code == 404
+        site.client.describe_domain(domain, licence=licence)
+        assert http.get(f"/ipfs/{copy}").status_code == 200
+
+
 def test_bitswap_answers_the_most_wanted_first():
     wants = Message()
     for priority in (1, 3, 2):

@@ -22,6 +22,7 @@ from factmesh.keys import KeyHistory
 from factmesh.store import Entry, Log
 from factmesh.store.dataset_branches import Branch
 from factmesh.store.datasets import Role
+from factmesh.store.entries import EntryRow
 from factmesh.store.restore_record import Restore
 
 _NO_PERMISSION = "no contract that is in force permits forwarding it"
@@ -112,6 +113,13 @@ class ReleaseCheck:
         if header.is_notice:
             return self._never_free(entry, public=public) or self._key_denial(entry.assertion)
         return self.judge_terms(terms, None, entry, Facts(entry.assertion)).denial_reason
+
+    def reads_content(self, row: EntryRow) -> bool:
+        """Whether `outlet_denial_reason` may read this entry's content, or another's."""
+        header, chains = self._log.header(row.cid), self._delegations.in_force(row.position)
+        if header is None or header.derived_from or header.dataset:
+            return True
+        return any(offer.criteria != Criteria() for chain in chains for offer in chain.offers)
 
     def judge_terms(
         self, offer: Offer, narrowing: Criteria | None, entry: Entry, facts: Facts

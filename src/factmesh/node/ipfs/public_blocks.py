@@ -11,8 +11,6 @@ from typing import NamedTuple
 import trio
 
 from factmesh.config.limits import Limits
-from factmesh.federation.contracts.criteria import Criteria
-from factmesh.federation.contracts.delegation import Delegations
 from factmesh.federation.contracts.public_domains import PublicDomains, TokenBucket
 from factmesh.federation.contracts.release_check import ReleaseCheck
 from factmesh.formats import times
@@ -62,10 +60,8 @@ class PublicBlocks:
         row = Log(db).row(position)
         if not (row and PublicDomains(db).is_open(row.source, row.domain)):
             return PublicStatus()
-        chains = Delegations(db).in_force(position) if row.size > CHUNK_BYTES else None
-        if chains is None or any(o.criteria != Criteria() for c in chains for o in c.offers):
+        if row.size <= CHUNK_BYTES or ReleaseCheck(db, self.site, times.now()).reads_content(row):
             return self._judge(db, position)
-        # Only criteria look at content, so a large assertion is checked without loading it.
         with closing(connect(self._database.path)) as bare:
             abridge(bare, 0)
             return self._judge(bare, position)
