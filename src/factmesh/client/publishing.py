@@ -1,6 +1,7 @@
 """The client's methods for publishing and retracting, and for the NDN producer."""
 
 import secrets
+import time
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -178,7 +179,7 @@ class PublishingCalls(Base):
             "attach": tuple(attached),
             **fields,
         }
-        key = parameters.pop("idempotency_key", None) or RETRY_KEY + secrets.token_hex(16)
+        key = parameters.pop("idempotency_key", None) or _retry_key()
         headers = {"Content-Type": media_type, "Idempotency-Key": quote(key, ":")}
         reply = self._send(api.Publish(**parameters), data, headers)
         try:
@@ -186,6 +187,11 @@ class PublishingCalls(Base):
         except ValueError:
             reply.checked()
             raise
+
+
+def _retry_key() -> str:
+    """A new key. Keys that rise with time share a page of the site's index, and so one write."""
+    return f"{RETRY_KEY}{time.time_ns() >> 20:012x}{secrets.token_hex(12)}"
 
 
 def file_name(path: Path) -> str:

@@ -15,7 +15,7 @@ from factmesh.api.publishing import RETRY_KEY, Result
 from factmesh.config.limits import Limits
 from factmesh.errors import Refused
 from factmesh.exchange.core.message import PublishOptions
-from factmesh.formats import times
+from factmesh.formats import media_types, times
 from factmesh.store import Database, Log, cautious_now, own_tables
 
 _STEP_ROWS = 50
@@ -32,7 +32,8 @@ class IdempotencyRecord:
     since: int
     attempt: bytes
     last_row: int
-    """The key's last row when this attempt began."""
+    """The key's last row when this attempt began. It is 0 for a retry key of a single document:
+    a repeat is rare and cheap to seal again, and is then found when it is to be stored."""
     age: int
 
     @classmethod
@@ -44,7 +45,9 @@ class IdempotencyRecord:
         since = cautious_now() - int(limits.idempotency_seconds * times.SECOND)
         # A retry key's rows are dated back, so that they are deleted early.
         age = 0 if digest else max(0, limits.idempotency_seconds - _RETRY_SECONDS) * times.SECOND
-        (last,) = db.execute("SELECT max(rowid) FROM requests WHERE key = ?", (key,)).fetchone()
+        last = None
+        if digest or options.media_type in media_types.MANY:
+            (last,) = db.execute("SELECT max(rowid) FROM requests WHERE key = ?", (key,)).fetchone()
         return cls(key, digest, since, secrets.token_bytes(8), last or 0, int(age))
 
     def stored(self, db: sqlite3.Connection, *, meanwhile: bool = False) -> list[Result]:
