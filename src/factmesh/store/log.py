@@ -254,10 +254,12 @@ class Log(Repository):
 
     def each(self, positions: list[int]) -> Iterator[Entry]:
         """Yield the entries at these ascending positions, fetched in batches."""
-        condition = "position IN (SELECT value FROM json_each(?)) ORDER BY position"
-        done = 0
+        among, done = "position IN (SELECT value FROM json_each(?)) ORDER BY position", 0
         while batch := positions[done : done + _AHEAD_ENTRIES]:
-            entries = self._take(condition, (json.dumps(batch),), _AHEAD_BYTES)
+            if batch == [*range(batch[0], batch[0] + len(batch))]:  # A range costs less.
+                entries = self.after(batch[0] - 1, _AHEAD_BYTES, batch[-1])
+            else:
+                entries = self._take(among, (json.dumps(batch),), _AHEAD_BYTES)
             yield from entries
             done = bisect_right(positions, entries[-1].cursor.position)
 
