@@ -324,6 +324,55 @@ def test_a_stay_that_gains_its_user_undoes_no_correction(end, place):
         assert places(sorting.index, "p7")[:4] == [{place}] * end + [set()] * (4 - end)
 
 
+@pytest.mark.parametrize("is_named_first", [False, True])
+@pytest.mark.parametrize(("participant", "user"), [(2, "ann"), (0, "p7")])
+@pytest.mark.parametrize(
+    ("end", "start", "expected"),
+    [(NOON + 4, 0, "cc--"), (NOON + 4, 1, "hchh"), (None, 1, "hc--")],
+)
+def test_a_stay_is_corrected_with_and_without_its_user(
+    participant, user, is_named_first, end, start, expected
+):
+    stays = [Stay(user, NOON, end, "h"), Stay(user, NOON + start, NOON + 2, "c")]
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting = Sorting(store, participant, ("gps",))
+        for stay, has_user in zip(stays, (is_named_first, not is_named_first), strict=True):
+            sorting.send(lines([stay], has_user), "start,end,place" + ",user" * has_user)
+        for stream in (("s", "p7", "gps", "speed"), ("s", "p7", "pulse")):
+            found = sorting.index.labels(stream, [(n * 1_000_000, "") for n in SECONDS[:4]])
+            assert "".join("".join(one.value for one in row) or "-" for row in found) == expected
+
+
+def test_stays_that_gain_their_user_keep_their_order_among_another_streams():
+    with closing(StateFile(":memory:", STATE_FORMAT)) as store:
+        sorting = Sorting(store)
+        for below, stay in [
+            ((), Stay("p7", NOON, NOON + 3, "a")),
+            ((), Stay("p7", NOON + 1, NOON + 3, "b")),
+            (("gps",), Stay("", NOON + 2, NOON + 5, "c")),
+            ((), Stay("p7", NOON + 4, NOON + 5, "d")),
+            (("gps",), Stay("p7", NOON + 5, NOON + 6, "e")),
+        ]:
+            sorting.source, has_user = ("s", "p7", *below, "semantic_location"), bool(stay.user)
+            sorting.send(lines([stay], has_user), "start,end,place" + ",user" * has_user)
+        assert places(sorting.index, "p7")[:6] == list(map(set, "abccde"))
+
+
+def test_a_correction_without_its_user_closes_the_rows_of_the_old_place(study):
+    for stream in ("gps/speed", "pulse"):
+        study.ingest(f"forms/p7/{stream}", rows(2))
+    for place, has_user in (("home", True), ("clinic", False)):
+        written = lines([Stay("p7", NOON, NOON + 1, place)], has_user)
+        study.ingest(
+            "forms/p7/gps/semantic_location", written, "start,end,place" + ",user" * has_user
+        )
+    study.drain()
+    streams = ["/forms/p7/gps/speed", "/forms/p7/pulse"]
+    for place, expected in (("home", []), ("clinic", rows(1) * 2)):
+        grant = study.grant(f"/forms/{place}", [*streams, f"/ATTRIBUTE/location/{place}"])
+        assert study.read(grant) == expected
+
+
 @pytest.mark.parametrize("end", [NOON + 4, None])
 def test_stays_that_came_together_may_gain_their_user_one_by_one(end):
     stays = [Stay("p7", NOON, end, "campus"), Stay("p7", NOON + 2, end, "clinic")]
@@ -332,7 +381,8 @@ def test_stays_that_came_together_may_gain_their_user_one_by_one(end):
         sorting.send(lines(stays, False), "start,end,place")
         for line in lines(stays):
             assert sorting.send([line], "start,end,place,user") == set()
-        assert places(sorting.index, "p7")[1:3] == [{"campus"}, {"clinic"}]
+        both = {"campus", "clinic"} if end else {"clinic"}
+        assert places(sorting.index, "p7")[1:3] == [{"campus"}, both]
 
 
 def test_a_stay_that_the_first_release_stored_without_its_subject_is_known():

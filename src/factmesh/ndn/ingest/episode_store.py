@@ -36,7 +36,7 @@ class Episode(NamedTuple):
     upload: bytes = b""
     """The digest of its payload. The episodes of one payload do not correct each other."""
     rank: int = 0
-    """Its payload's place in the order of those with this reach. A higher rank overrides it."""
+    """Its payload's place in the order of all payloads. A higher rank overrides it."""
     kept_from: int = 0
     """The end of the last purged episode that overrode it. It labels no earlier row."""
     listed_in: str = ""
@@ -157,9 +157,9 @@ class EpisodeStore:
         kept = []
         with self.store.writing():
             sole = {reach: self.sole_user(reach) for reach in {one.reach for one in episodes}}
-            ranks = {reach: self._rank(reach, upload) for reach in sole}
+            rank = self._rank(upload)
             for one in in_order(episodes):
-                ranked = one._replace(upload=upload, rank=ranks[one.reach])
+                ranked = one._replace(upload=upload, rank=rank)
                 if self._add(ranked, cutoff(one.user), listed):
                     kept.append(one)
             for one in {(whose(one), cutoff(one.user)): one for one in episodes}.values():
@@ -170,9 +170,9 @@ class EpisodeStore:
                     self._mark_stale(reach, 0, OPEN_END)
         return kept
 
-    def _rank(self, reach: str, upload: bytes) -> int:
+    def _rank(self, upload: bytes) -> int:
         """Return the rank of the latest payload, whose episodes may come in several steps."""
-        tops = list(self._select("reach = ? ORDER BY rank DESC LIMIT 1", reach))
+        tops = list(self._select("true ORDER BY rank DESC LIMIT 1"))
         return max((top.rank + (top.upload != upload) for top in tops), default=1)
 
     def _add(self, new: Episode, cutoff: int, listed: Container[object]) -> bool:
@@ -242,21 +242,28 @@ class EpisodeStore:
                 reached = max(reached, until)
         return reached >= kept.until
 
-    def is_from_first_release(self, stay: Episode) -> bool:
-        """Whether a stay is stored with no payload, as the first release stored it."""
-        near = self._near(stay, stay.since, stay.since)
-        return any(not one.upload and as_sent(one) == as_sent(stay) for one in near)
+    def move(self, pairs: Iterable[tuple[Episode, Episode]]) -> None:
+        """Store episodes under another user or reach, unless a later one there replaces them."""
+        with self.store.writing():
+            for old, new in pairs:
+                self._delete(old)
+                near = self._near(new, new.since, new.since)
+                if not any(one.since == new.since and new.yields_to(one) for one in near):
+                    self._insert(new)
+                for reach in {old.reach, new.reach}:
+                    self._mark_stale(reach, old.since, old.until)
 
-    def rivals(self, stay: Episode) -> list[Episode]:
-        """Return the episodes that a stay would replace, or override with another value."""
+    def users_of(self, source: Words) -> set[str]:
+        """Return the users that a stream's episodes name."""
+        query = "SELECT DISTINCT user FROM episodes WHERE source = ? AND user > ''"
+        return {user for (user,) in self.store.db.execute(query, [json_of(*source)])}
 
-        def is_rival(one: Episode) -> bool:
-            if one.since == stay.since:
-                return as_sent(one) != as_sent(stay)
-            first, second = sorted((one, stay), key=attrgetter("since"))
-            return one.value != stay.value and not first.is_open and second.since < first.until
+    def without_user(self, source: Words) -> list[Episode]:
+        return list(self._select("source = ? AND user = ''", json_of(*source)))
 
-        return list(filter(is_rival, self._near(stay, stay.since, stay.until)))
+    def from_first_release(self, reach: str) -> list[Episode]:
+        """Return a reach's episodes with no user and no payload. Their source may be a guess."""
+        return list(self._select("reach = ? AND user = '' AND upload = x''", reach))
 
     def remove(self, is_about: Callable[[Words, str], bool], before: int) -> int:
         """Remove the episodes that ended by `before`, chosen by their source stream and user."""

@@ -79,7 +79,7 @@ class EpisodeIndex(EpisodeStore):
             may_be_shared = may_be_shared or not all(map(is_moment, row.cells[:window]))
         if may_be_shared and not user and not owner:
             raise Refused("It does not say whose it is. Fill in its user.")
-        reach = self._reach(stream, user)
+        reach = self.reach(stream, user)
         episodes, origin = [], (user, json_of(*owner), json_of(*stream), until == OPEN_END)
         for kind, column, name in columns:
             if column is None or column >= len(row.cells):
@@ -89,19 +89,18 @@ class EpisodeIndex(EpisodeStore):
             episodes.append(Episode(reach, until, since, kind, value, *origin))
         return episodes
 
-    def other_forms(self, stream: Words, stay: Episode) -> list[Episode]:
-        """Return what a stay would be without its user, or with one that its stream implies."""
-        if stay.user:  # The first release overlooked user columns such as `subject`.
-            bare = stay._replace(user="", reach=self._reach(stream, ""))
-            is_same = self._owner(stream, stay.user) or self.is_from_first_release(bare)
-            return [bare] if is_same else []
-        if self._owner(stream, ""):
-            users = list(filter(None, [self.sole_user(stay.reach)]))
-        else:
-            users = list(parent_of(stream))
-        return [stay._replace(user=user, reach=self._reach(stream, user)) for user in users]
+    def implied_user(self, stream: Words, named: set[str]) -> str:
+        """Return whose a stream's stays are if they name nobody, given a payload's users."""
+        users = [one for one in named | self.users_of(stream) if one and self._owner(stream, one)]
+        return users[0] if len(users) == 1 else ""
 
-    def _reach(self, stream: Words, user: str) -> str:
+    def with_user(self, stream: Words, stay: Episode, user: str) -> Episode:
+        """Return a stay as its stream gives it with another user, or with none."""
+        owner = json_of(*self._owner(stream, user))
+        reach, source = self.reach(stream, user), json_of(*stream)
+        return stay._replace(reach=reach, user=user, owner=owner, source=source)
+
+    def reach(self, stream: Words, user: str) -> str:
         if stream in self._mapping.columns:
             return json_of("of", stream)
         return json_of(*self._owner(stream, user) or parent_of(stream))

@@ -10,11 +10,12 @@ from factmesh.api.ndn import RowProblem
 from factmesh.errors import Refused
 from factmesh.ndn.access.attributes import Label
 from factmesh.ndn.ingest.columns import USERS, identity_of, user_of
-from factmesh.ndn.ingest.episode_store import Episode, as_sent, in_order, whose
+from factmesh.ndn.ingest.episode_store import Episode, as_sent, in_order
 from factmesh.ndn.ingest.episodes import EpisodeIndex, with_own
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.redated import redated
 from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorRow, SensorTable
+from factmesh.ndn.ingest.stay_users import StayUsers
 from factmesh.ndn.producer.catalogue import StreamRecord
 from factmesh.ndn.producer.ledger import Ledger, PlainRow
 
@@ -71,6 +72,7 @@ class RowSorter:
         self._lookup = lookup
         self._ledger = ledger
         self._received = received
+        self._users = StayUsers(lookup, received)
         self._knows_old_stays = False
 
     async def record_old_stays(self) -> None:
@@ -88,23 +90,29 @@ class RowSorter:
 
         All rows are read first, as a stay must not correct one that is listed further down.
         """
-        new, listed, outdated = list[Episode](), set[object](), set[int]()
-        for step in steps(table) if self._lookup.is_source(upload.stream.folded) else ():
+        stream = upload.stream.folded
+        if not self._lookup.is_source(stream):
+            return set()
+        rows, known = dict[int, list[Episode]](), set[int]()
+        for step in steps(table):
             parsed, _ = self._parse(upload, table, step)
             stored = self._ledger.copies(upload.stream.id, [one.row for one in parsed])
             for record, row, stays in parsed:
-                cutoff = upload.cutoff(row.user)
-                earlier = {one: form for one in stays if (form := self._earlier(upload, one))}
-                listed.update(map(as_sent, (*stays, *earlier.values())))
-                pairs = earlier.items() or zip(stays, stays, strict=True)
-                is_known = record.row <= upload.done or row.identity in stored
-                if earlier.keys() < set(stays) and not is_known:
-                    new += stays
-                elif any(self._is_corrected(one, form, cutoff) for one, form in pairs):
-                    outdated.add(record.row)
-                elif row.user and not is_known and any(e.reach != earlier[e].reach for e in stays):
-                    new += stays  # Its user lets it label more streams.
+                rows[record.row] = stays
+                if record.row <= upload.done or row.identity in stored:
+                    known.add(record.row)
             await trio.lowlevel.checkpoint()
+        user = await self._users.settle(stream, [one for stays in rows.values() for one in stays])
+        new, listed, outdated = list[Episode](), set[object](), set[int]()
+        for count, (number, sent) in enumerate(rows.items(), 1):
+            stays = [self._users.filled(stream, one, user) for one in sent]
+            listed.update(map(as_sent, stays))
+            if number not in known and not all(self._has_come(upload, one, user) for one in stays):
+                new += stays
+            elif not all(self._lookup.holds(e) for e in stays if e.until > upload.cutoff(e.user)):
+                outdated.add(number)
+            if not count % _STEP_ROWS:
+                await trio.lowlevel.checkpoint()
         new = in_order(new)
         for first in range(0, len(new), _STEP_ROWS):
             added = new[first : first + _STEP_ROWS]
@@ -113,23 +121,11 @@ class RowSorter:
             await trio.lowlevel.checkpoint()
         return outdated
 
-    def _earlier(self, upload: PayloadInProgress, stay: Episode) -> Episode | None:
-        """Return a stay as it came before, with or without its user, or None if it is new."""
-        cutoff = upload.cutoff(stay.user)
-        if self._received.has(stay, upload.id, cutoff):
-            return stay
-        forms = self._lookup.other_forms(upload.stream.folded, stay)
-        return next((one for one in forms if self._received.has(one, upload.id, cutoff)), None)
-
-    def _is_corrected(self, stay: Episode, earlier: Episode, cutoff: int) -> bool:
-        """Whether a stay was corrected as it came earlier, or under the user that it has gained."""
-        if earlier.until <= cutoff:
-            return False
-        has_gained_user = stay.user and whose(stay) != whose(earlier)
-        return not self._lookup.holds(earlier) or not all(
-            self._received.has(rival._replace(user=earlier.user, reach=earlier.reach), "", cutoff)
-            for rival in (self._lookup.rivals(stay) if has_gained_user else ())
-        )
+    def _has_come(self, upload: PayloadInProgress, stay: Episode, implied_user: str) -> bool:
+        """Whether a stay came before, with or without the user that its stream implies."""
+        users = {stay.user, ""} if stay.user == implied_user else {stay.user}
+        forms = (self._lookup.with_user(upload.stream.folded, stay, user) for user in users)
+        return any(self._received.has(one, upload.id, upload.cutoff(stay.user)) for one in forms)
 
     def sort(
         self,
