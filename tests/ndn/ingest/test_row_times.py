@@ -55,6 +55,7 @@ def with_readings(text):
 
 
 LOCAL_NAMES = ("localtime", "time_est", "EST_TIME", "time_jst", "Time (UTC + 1)", "Time (UTC+0.9)")
+UTC_CELLS = ("UTC", "Etc/UTC", "0", "0.0", "00:00", "(UTC) Coordinated Universal Time")
 QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 30, 45)]
 
 
@@ -107,10 +108,25 @@ QUARTERS = [f"{hour}.{minute:02}" for hour in (9, 10, 11) for minute in (0, 15, 
         ("timestamp,ozone / 2004-03-13 13:00,-1", ["13:00"]),
         ("timestamp,Netzbezug / 2004-03-13 13:00,-2", ["13:00"]),
         ("timestamp,zone / 2004-03-13 13:00,West", ["13:00"]),
-        ("timestamp,zone / 2004-03-13 13:00,-5", ["18:00"]),
+        ("timestamp,zone / 2004-03-13 13:00,2", ["13:00"]),
+        ("timestamp,utc_offset / 2004-03-13 13:00,-5", ["18:00"]),
+        ("timestamp,tz / 2004-03-13 13:00,-0500", ["18:00"]),
+        ("timestamp,tx,ty,tz / 2004-03-13 13:00,1,2,-3", ["13:00"]),
+        ("timestamp,tx,ty,tz / 2004-03-13 13:00,1,2,0.31", ["13:00"]),
+        ("timestamp,tx,ty,tz / 2004-03-13 13:00,1,2,", ["13:00"]),
+        ("timestamp,tx,ty,tz / 2004-03-13 13:00,1,2,EST", ["18:00"]),
+        ("timestamp,tx,ty,tz,timezone / 2004-03-13 13:00,1,2,-3,-5", ["18:00"]),
+        ("Date,Time,Tx (Nm),Ty (Nm),Tz (Nm) / 2004-03-13,13:00,1,2,-3", ["13:00"]),
+        ("timestamp,wristTx,wristTy,wristTz / 2004-03-13 13:00,1,2,-3", ["13:00"]),
+        ("timestamp,tx_offset,ty_offset,tz_offset / 2004-03-13 13:00,1,2,-3", ["13:00"]),
+        ("timestamp,Fz,Tz / 2004-03-13 13:00,1,-3.17", ["13:00"]),
+        ("timestamp,Fz,Tz / 2004-03-13 13:00Z,1,-3", ["13:00"]),
+        ("timestamp,KE,TZ / 2004-03-13 13:00,7,4312", ["13:00"]),
+        *((f"timestamp,timezone / 2004-03-13 13:00,{cell}", ["13:00"]) for cell in UTC_CELLS),
+        ("best_time,est,local_id / 2004-03-13 13:00,1,2", ["13:00"]),
         ("timestamp,x,zone / 2004-03-13 13:00,1,EST", ["18:00"]),
         ("timestamp,zone_id / 2004-03-13 13:00,America/New_York", ["18:00"]),
-        ("timestamp,deviceTz / 2004-03-13 13:00,-5", ["18:00"]),
+        ("timestamp,deviceTz / 2004-03-13 13:00,est", ["18:00"]),
         ("Time (US/Eastern) / 2004-03-13 13:00", ["18:00"]),
         ("localtime / 2004-03-13 13:00-05:00", ["18:00"]),
         ("timestamp,tz_offset / 1079200800.5,3600", ["18:00:00.5"]),
@@ -218,6 +234,8 @@ def test_a_time_is_in_its_own_zone_or_else_in_the_payloads(text, zone, expected)
         "Date Local,Hour / 2004-03-13,18",
         "localtime" + " / 2004-03-13 18:00+01:00" * 30 + " / 2004-03-13 18:00",
         "timestamp,tz_offset / 2004-03-13 18:00,3600",
+        *(f"timestamp,utc_offset / 2004-03-13 18:00,{cell}" for cell in ("-300", "60", "")),
+        "timestamp,timezone / 2004-03-13 18:00,W. Europe Standard Time",
     ],
 )
 def test_local_times_need_a_zone_in_a_payload_and_a_series(text):
@@ -230,13 +248,29 @@ def test_local_times_need_a_zone_in_a_payload_and_a_series(text):
     assert set(sent) == {times.read("2004-03-13T17:00Z")}
 
 
-@pytest.mark.parametrize("cell", ["-300", "60", "Eastern Standard Time", ""])
-def test_a_zone_that_cannot_be_read_is_not_taken_for_utc(cell):
-    text = f"timestamp,utc_offset,n / 2004-03-13 18:00,{cell},1"
-    (problem,) = table_of(text)
-    assert "--zone" in problem.error
+@pytest.mark.parametrize("name", ["tz", "Tz", "deviceTz", "zone"])
+def test_a_number_that_may_be_a_zone_or_a_reading_is_refused(name):
+    text = f"timestamp,{name},n / 2004-03-13 18:00,-5,1"
+    for read in (table_of, series_times):
+        with pytest.raises(Refused, match=f"'{name}' may give the times' zone"):
+            read(text)
+    sent = [row.time for row in table_of(text, zone="UTC")]
+    assert sent == series_times(text, zone="UTC") == [times.read("2004-03-13T18:00Z")]
+
+
+def test_zones_that_begin_late_in_their_column_count():
+    text = "timestamp,tz,n" + " / 2004-03-13 18:00,,1" * 30 + " / 2004-03-13 18:00,Asia/Tokyo,1"
+    sent = [row.time for row in table_of(text, zone="UTC")]
+    assert sent == series_times(text, zone="UTC")
+    assert sent[-2:] == [times.read(f"2004-03-13T{clock}Z") for clock in ("18:00", "09:00")]
+
+
+def test_a_window_beside_an_unclear_zone_is_not_taken_for_utc():
+    (row,) = table = table_of(
+        "timestamp,start,end,tz / 1079200800,2004-03-13 13:00,2004-03-13 14:00,-5"
+    )
     with pytest.raises(Refused, match="--zone"):
-        series_times(text)
+        window_of(table, row)
 
 
 @pytest.mark.parametrize("seconds", ["", ":00"])

@@ -361,7 +361,9 @@ def test_a_stay_is_in_its_rows_zone(labelling):
 
 @pytest.mark.parametrize("zone", ["", "CST", "Mars/Olympus"])
 def test_a_row_whose_zone_is_in_doubt_is_refused(zone):
-    (problem,) = read(f"timestamp,timezone,bpm\n2026-03-01 13:00:00,{zone},58")
+    lines = (f"2026-03-01 13:00:00,{cell},58" for cell in (zone, "Europe/Berlin"))
+    problem, row = read("\n".join(["timestamp,timezone,bpm", *lines]))
+    assert row.time == NOON * 1_000_000
     assert "time zone" in problem.error
 
 

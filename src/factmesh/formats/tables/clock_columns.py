@@ -127,7 +127,7 @@ class RowTimeFinder:
                 f"The column {self._name(chosen)!r} has no dates. Give --time-column a column that "
                 "has, or add one."
             )
-        return RowTimeColumns(time, None, find_zone_column(self._names, samples, time))
+        return RowTimeColumns(time, None, find_zone_column(self._names, samples, self._cells, time))
 
     def _name(self, index: int) -> str:
         return excerpt(self._names[index] or str(index + 1))
@@ -260,7 +260,7 @@ class RowTimeFinder:
             raise self._doubt(second, "Add a column 'Minute'")
         half = self._half_of(clock)
         last = max(day, clock, minute or 0, second or 0)
-        zone = find_zone_column(self._names, self._samples, last + (half == last + 1))
+        zone = find_zone_column(self._names, self._samples, self._cells, last + (half == last + 1))
         return RowTimeColumns(day, clock, zone, minute, second, half)
 
     def _check_clock(self, index: int) -> None:

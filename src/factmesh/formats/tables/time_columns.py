@@ -25,8 +25,11 @@ COMPACT_DATE = re.compile(
     r"(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?"
 )
 CLOCK_NAME = re.compile("time|zeit|heure|hora|tijd|^ora$|clock|hour")
-_ZONE_NAME = re.compile(
-    r"(?i:(time|zeit|tijd)[\W_]?zone|(utc|gmt|zone|tz)[\W_]?offset|(?<![a-z])tz(?![a-z]))|[a-z]T[Zz]"
+_ZONE_NAME = re.compile(r"(?i)(time|zeit|tijd)[\W_]?zone|(utc|gmt|zone|tz)[\W_]?offset")
+_TZ = re.compile(r"(?i:(?<![a-z])tz(?![a-z]))|(?<=[a-z])T[Zz]")
+"""In the name of a zone, or of a translation or a torque along the z axis."""
+_NO_SHIFT = re.compile(
+    r"(?i)[+-]?0+([.,:]0+)*|z|(etc/)?(utc|gmt)|(\(utc\) )?coordinated universal time"
 )
 _MAY_BE_ZONE_NAME = re.compile("tz|zone|offset")
 """Also in the names of readings, such as ozone, hertz and baro_offset."""
@@ -34,6 +37,7 @@ _CLEAR_ZONE = re.compile(
     r"[+-][01]?[0-9]:[0-5][0-9]|(-0|\+[01])[0-9](00|30|45)|(?i:utc|gmt).*|.+/.+"
 )
 """A zone that cannot be a reading, as -1013 can."""
+_MAX_OFFSET_HOURS = 14
 _SHIFTED = r"(?i:(utc|gmt)[ _]*([+\u2212\u2013-] ?[0-9]|plus|minus))"
 _LOCAL = re.compile(
     rf"(?i)lo[ck]al(?!i)|ortszeit|{_SHIFTED}"
@@ -68,8 +72,8 @@ def find_time_columns(
     """Find the time by the columns' names and a few of their cells, unless a column is chosen."""
     keys = list(map(column_key, names))
 
-    def mostly(test: Any) -> list[int]:
-        return [n for n, cells in enumerate(samples) if 2 * sum(map(test, cells)) > len(cells)]
+    def mostly(test: Callable[[str], object]) -> list[int]:
+        return [n for n, cells in enumerate(samples) if _mostly(test, cells)]
 
     dated, clocks, counts = mostly(is_date), mostly(_is_clock), mostly(_is_count)
     short = mostly(lambda cell: bool(SHORT_COUNT.fullmatch(cell)))
@@ -96,20 +100,77 @@ def find_time_columns(
 
 
 def find_zone_column(
-    names: Sequence[str], samples: Sequence[Sequence[str]], last: int
+    names: Sequence[str],
+    samples: Sequence[Sequence[str]],
+    cells: Callable[[int], Iterable[str]],
+    last: int,
 ) -> int | None:
-    """Find the zones by their column's name, or as labels just after the time's last column."""
-    for index, (name, cells) in enumerate(zip(names, samples, strict=True)):
-        is_hinted = _MAY_BE_ZONE_NAME.search(key := column_key(name))
-        may_be = (
-            _ZONE_NAME.search(name)
-            or (key == "zone" and not any(map(str.isalpha, cells)))
-            or (is_hinted and any(map(_CLEAR_ZONE.fullmatch, cells)))
-            or ((is_hinted or index == last + 1) and _is_label(cells))
-        )
-        if may_be and 2 * sum(map(is_zone, cells)) > len(cells):
+    """Find the zones by their column's name, or as labels just after the time's last column.
+
+    A number such as -5 is a zone only under a name that can mean nothing else.
+    """
+    for index, (name, some) in enumerate(zip(names, samples, strict=True)):
+        if _is_axis(names, index, some):
+            continue
+        if _ZONE_NAME.search(name):
+            is_found = any(map(is_zone, cells(index)))
+        elif _TZ.search(name):
+            words = [cell for cell in cells(index) if not _is_number(cell)]
+            is_found = any(map(is_zone, words)) or _mostly(_is_clear_zone, some)
+        else:
+            is_hinted = _MAY_BE_ZONE_NAME.search(column_key(name))
+            is_found = _mostly(is_zone, some) and bool(
+                (is_hinted and any(map(_is_clear_zone, some)))
+                or ((is_hinted or index == last + 1) and _is_label(some))
+            )
+        if is_found:
             return index
     return None
+
+
+def find_unclear_zones(names: Sequence[str], cells: Callable[[int], Iterable[str]]) -> str | None:
+    """Return the name of a column that may give other zones than UTC, where none clearly does."""
+    for index, name in enumerate(names):
+        is_named, is_short = _ZONE_NAME.search(name), _TZ.search(name)
+        if not (is_named or is_short or column_key(name) == "zone"):
+            continue
+        filled = list(filter(None, map(str.strip, cells(index))))
+        shifts = [cell for cell in filled if not _NO_SHIFT.fullmatch(cell)]
+        if (filled and not shifts) or _is_axis(names, index, filled):
+            continue
+        if is_named or (is_short and not _mostly(_is_no_offset, shifts)):
+            return name
+        if _mostly(is_zone, shifts) and all(map(_is_number, shifts)):
+            return name
+    return None
+
+
+def _mostly(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells) > len(cells)
+
+
+def _is_axis(names: Sequence[str], index: int, cells: Sequence[str]) -> bool:
+    """Whether a column is the `tz` of `tx,ty,tz`."""
+    if not (match := _TZ.search(name := names[index])):
+        return False
+    others = {column_key(f"{name[: match.start()]}t{axis}{name[match.end() :]}") for axis in "xy"}
+    return others <= set(map(column_key, names)) and (not cells or _mostly(_is_number, cells))
+
+
+def _is_number(cell: str) -> bool:
+    return _is_count(cell.removeprefix("+"))
+
+
+def _is_clear_zone(cell: str) -> bool:
+    return is_zone(cell) and bool(_CLEAR_ZONE.fullmatch(cell))
+
+
+def _is_no_offset(cell: str) -> bool:
+    """Whether a cell is a number that is no zone's offset in hours, minutes or seconds."""
+    if not _is_number(cell):
+        return False
+    number = abs(float(cell.replace(",", ".")))
+    return bool(number % (0.25 if number <= _MAX_OFFSET_HOURS else 5))
 
 
 def zone_in(names: Sequence[str], *indexes: int | None) -> str | None:
@@ -124,13 +185,19 @@ def check_utc(
 ) -> None:
     """Refuse to take times with no zone as UTC if the name of any column says otherwise."""
     last = time if clock is None else clock
-    local = (name for name in (names[last], names[time]) if _LOCAL.search(name))
-    name = next(local, None) or next(filter(_ZONE_NAME.search, names), None)
-    if name and any(map(_lacks_zone, cells(last))):
+    local = next((name for name in (names[last], names[time]) if _LOCAL.search(name)), None)
+    name = local or find_unclear_zones(names, cells)
+    if not name or not any(map(_lacks_zone, cells(last))):
+        return
+    if local:
         raise Refused(
             f"The column {excerpt(name)!r} suggests local times. Name their zone with --zone, "
             "or write each with its offset."
         )
+    raise Refused(
+        f"The column {excerpt(name)!r} may give the times' zone, but not clearly. Write its zones "
+        "as Europe/Berlin or +01:00, or name the zone with --zone, even if it is UTC."
+    )
 
 
 def _lacks_zone(cell: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import tzinfo
+from functools import cache
 from operator import itemgetter
 
 from factmesh.formats.tables.clock_columns import RowTimeFinder
@@ -9,14 +10,12 @@ from factmesh.formats.tables.options import DateOrder
 from factmesh.formats.tables.time_columns import (
     TimeColumns,
     check_utc,
-    column_key,
+    find_unclear_zones,
     two_zones,
     zone_in,
 )
 from factmesh.formats.tables.time_of_day import RowTimeColumns, with_colons
 from factmesh.ndn.ingest.timestamps import read_moment
-
-_ZONES = ("timezone", "tz", "utcoffset", "gmtoffset")  # A plain "zone" may be of heart rates.
 
 
 class RowClock:
@@ -33,14 +32,13 @@ class RowClock:
         """The payload's zone, for the times that have none."""
         self._fixed: tuple[str | None, tzinfo | None] | None = None
         """The zones to read every row with, if the name of the time's column gives one."""
+        self._is_unclear = False
+        """Whether a column may give zones that cannot be read."""
         self._names, self._samples = names, samples
         self._use(RowTimeColumns(*found))
 
     def _use(self, parts: RowTimeColumns) -> None:
-        keys = list(map(column_key, self._names))
-        named = next((keys.index(key) for key in _ZONES if key in keys), None)
-        self._zone = named if parts.zone is None else parts.zone
-        self.parts = parts._replace(zone=self._zone)
+        self.parts, self._zone = parts, parts.zone
         is_plain = parts.clock is None and all(
             cell == with_colons(cell) for cell in self._samples[parts.time]
         )
@@ -53,7 +51,7 @@ class RowClock:
         `cells` gives all distinct cells of a column. If the rows are `published`, a time such as
         18.30 has been found to be no decimal number, which one row alone cannot show.
         """
-        names, (time, clock) = self._names, self.parts[:2]
+        names, (time, clock), cells = self._names, self.parts[:2], cache(cells)
         finder = RowTimeFinder(names, self._samples, cells, texts=names if published else ())
         self._use(finder.around(time if clock is None else clock))
         time, clock = self.parts[:2]
@@ -61,6 +59,7 @@ class RowClock:
             self._fixed = (None, None) if label.upper() in ("UTC", "GMT") else (label, self.given)
         elif not self.given and self._zone is None:
             check_utc(names, cells, time, clock)
+            self._is_unclear = bool(find_unclear_zones(names, cells))
 
     @property
     def columns(self) -> set[int]:
@@ -68,7 +67,12 @@ class RowClock:
         return {index for index in self.parts if index is not None}
 
     def zone(self, cells: list[str]) -> str | None:
-        """Return a row's time zone, or None if no column gives it, by its name or its cells."""
+        """Return a row's time zone, or None if no column gives it, by its name or its cells.
+
+        An unclear zone is empty text.
+        """
+        if self._is_unclear:
+            return ""
         if self._fixed and self._fixed[0]:
             return self._fixed[0]
         return None if self._zone is None else cells[self._zone]
