@@ -14,6 +14,7 @@ from factmesh.ndn.ingest import episode_store, row_sorter
 from factmesh.ndn.ingest.attribute_mapping import AttributeMapping
 from factmesh.ndn.ingest.episode_store import Episode
 from factmesh.ndn.ingest.episodes import EpisodeIndex
+from factmesh.ndn.ingest.old_stays import complete_old_stays
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.row_sorter import PayloadInProgress, RowSorter
 from factmesh.ndn.ingest.sensor_csv import OPEN_END, SensorTable
@@ -213,7 +214,7 @@ class Sorting:
         stream = SimpleNamespace(id=1, folded=self.source)
         upload = PayloadInProgress(stream, "", bytes([self.count]), 0, lambda _: self.cutoff, set())
         table = SensorTable("\n".join([header, *written]), Limits())
-        trio.run(self.sorter.record_old_stays)
+        trio.run(complete_old_stays, self.index, None, self.received, [])
         return trio.run(self.sorter.store_stays, upload, table)
 
     def purge(self, second):

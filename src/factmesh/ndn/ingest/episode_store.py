@@ -307,13 +307,16 @@ class EpisodeStore:
                 self._mark_stale(old.reach, old.since, end)
 
     def without_source(self) -> list[Episode]:
-        """Return the episodes that the file's first format stored, until `note_sources`."""
+        """Return the episodes that the file's first format stored, until they get a source."""
         return list(self._select("source = '[]'"))
 
-    def note_sources(self, episodes: Iterable[Episode]) -> None:
+    def rewrite(self, old: Iterable[Episode], new: Iterable[Episode]) -> None:
+        """Store episodes in place of others, and leave the rows' labels as they are."""
         with self.store.writing():
-            for one in episodes:
-                self._insert(one._replace(source=json_of(*source_of(one))))
+            for one in old:
+                self._delete(one)
+            for one in new:
+                self._insert(one)
 
     def _select(self, condition: str, *values: object) -> Iterator[Episode]:
         query = f"SELECT {_COLUMNS} FROM episodes WHERE {condition}"

@@ -20,6 +20,7 @@ from factmesh.ndn.ingest.backfill import backfill
 from factmesh.ndn.ingest.columns import possible_user_column
 from factmesh.ndn.ingest.cutoffs import Cutoffs
 from factmesh.ndn.ingest.episodes import EpisodeIndex
+from factmesh.ndn.ingest.old_stays import complete_old_stays
 from factmesh.ndn.ingest.payloads import Payload
 from factmesh.ndn.ingest.received_stays import ReceivedStays
 from factmesh.ndn.ingest.relabel import Relabeller
@@ -67,6 +68,7 @@ class PayloadIngester:
         self._sorter = RowSorter(lookup, self.ledger, self.received_stays)
         self._attribution = Attribution(context, lookup, publisher, self.relabeller)
         self._working = trio.Lock()
+        self._knows_old_stays = False
         layout = context.layout
         self._fed = {
             names.folded(layout.stream(s.name)) for s in context.settings.streams if s.domain
@@ -143,7 +145,10 @@ class PayloadIngester:
         """Publish no sensor rows meanwhile. The ledger then has all that were published."""
         async with self._working:
             await backfill(self._context, self.ledger)
-            await self._sorter.record_old_stays()
+            if not self._knows_old_stays:
+                streams = self._context.catalogue.streams()
+                await complete_old_stays(self._lookup, self.ledger, self.received_stays, streams)
+                self._knows_old_stays = True
             yield
 
     def forget_withdrawn(self) -> None:

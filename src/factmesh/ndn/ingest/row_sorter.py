@@ -73,17 +73,6 @@ class RowSorter:
         self._ledger = ledger
         self._received = received
         self._users = StayUsers(lookup, received)
-        self._knows_old_stays = False
-
-    async def record_old_stays(self) -> None:
-        """Record as received the stays that came before such a record was kept."""
-        old = [] if self._knows_old_stays else self._lookup.without_source()
-        for first in range(0, len(old), _STEP_ROWS):
-            step = old[first : first + _STEP_ROWS]
-            self._received.add(step, step, "")
-            self._lookup.note_sources(step)
-            await trio.lowlevel.checkpoint()
-        self._knows_old_stays = True
 
     async def store_stays(self, upload: PayloadInProgress, table: SensorTable) -> set[int]:
         """Store a payload's new stays. Return the numbers of the rows that were corrected since.
