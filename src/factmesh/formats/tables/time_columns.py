@@ -33,6 +33,8 @@ _NO_SHIFT = re.compile(
 )
 _MAY_BE_ZONE_NAME = re.compile("tz|zone|offset")
 """Also in the names of readings, such as ozone, hertz and baro_offset."""
+_FLAG_NAME = re.compile("qual|flag|status|method|^q[ac]")
+"""Under such a name, EST stands for an estimate."""
 _CLEAR_ZONE = re.compile(
     r"[+-][01]?[0-9]:[0-5][0-9]|(-0|\+[01])[0-9](00|30|45)|(?i:utc|gmt).*|.+/.+"
 )
@@ -118,10 +120,11 @@ def find_zone_column(
             words = [cell for cell in cells(index) if not _is_number(cell)]
             is_found = any(map(is_zone, words)) or _mostly(_is_clear_zone, some)
         else:
-            is_hinted = _MAY_BE_ZONE_NAME.search(column_key(name))
+            is_hinted = _MAY_BE_ZONE_NAME.search(key := column_key(name))
+            follows = index == last + 1 and not _FLAG_NAME.search(key)
             is_found = _mostly(is_zone, some) and bool(
                 (is_hinted and any(map(_is_clear_zone, some)))
-                or ((is_hinted or index == last + 1) and _is_label(some))
+                or ((is_hinted or follows) and _is_label(some))
             )
         if is_found:
             return index
