@@ -89,6 +89,15 @@ def test_bytes_after_a_response_are_dropped_with_the_connection(surplus):
     assert parsed(SIZED + surplus) == (200, {"content-length": "4"}, b"rain", False)
 
 
+def test_an_interrupt_during_parsing_is_not_taken_for_a_bad_response():
+    class Interrupted(ResponseParser):
+        def on_body(self, data):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Interrupted().feed(SIZED)
+
+
 def test_a_body_with_no_length_ends_with_the_connection():
     assert parsed(OK + b"\r\nuntil the end", 7) == (200, {}, b"until the end", False)
 

@@ -70,8 +70,12 @@ class ResponseParser:
         except httptools.HttpParserUpgrade:
             raise BadResponse("it switches to another protocol") from None
         except httptools.HttpParserError as error:
+            cause: BaseException = error
+            if isinstance(error, httptools.HttpParserCallbackError) and error.__context__:
+                cause = error.__context__
+                if not isinstance(cause, BadResponse | _Surplus):  # Such as KeyboardInterrupt.
+                    raise cause from None
             if not self.is_complete:
-                cause = error.__context__ if isinstance(error.__context__, BadResponse) else error
                 raise BadResponse(f"its answer is not HTTP ({cause})") from None
             self.keeps_alive = False
         if self._bodiless_bytes > HEAD_BYTES:
