@@ -6,12 +6,13 @@ import signal
 import socket
 import ssl
 import subprocess
+import threading
 
 import httpx
 import pytest
 
 from factmesh import Client
-from factmesh.errors import NoDaemon, Refused
+from factmesh.errors import NoDaemon, Refused, TooLarge
 from factmesh.node import listeners
 from factmesh.node.settings import ApiSettings
 from tests.node.certificates import TLS, certify
@@ -72,6 +73,25 @@ def test_tls_serves_others_while_local_commands_go_on(new_site):
     wait_for("the new certificate", lambda: served() == second)
     assert "Renew it" in done(site.run("doctor"))
     site.stop_cleanly()
+
+
+def test_a_proxy_that_refuses_a_body_and_hangs_up_is_still_heard(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certify(tmp_path)))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+
+    def refuse():
+        with context.wrap_socket(server.accept()[0], server_side=True) as peer:
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            peer.recv(1000)
+            peer.sendall(b"HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (proxy := threading.Thread(target=refuse)).start()
+        url = f"https://localhost:{server.getsockname()[1]}"
+        with Client(url=url, token="t") as client, pytest.raises(TooLarge):
+            client.add_object(bytes(30_000_000))
+        proxy.join()
 
 
 def test_the_example_proxy_carries_large_requests_and_live_streams(new_site, tmp_path, monkeypatch):

@@ -3,7 +3,6 @@
 import select
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -42,10 +41,11 @@ class Transport:
         elif body or method != "GET":
             fields["Content-Length"] = str(len(body or b""))
         head, write = request_head(method, self._prefix + target, fields), self._connected().sendall
-        # If the daemon has refused the body unread, its reply says why.
-        with suppress(BrokenPipeError, ConnectionResetError):
-            for part in _parts(head, body):
+        for part in _parts(head, body):
+            try:
                 write(part)
+            except OSError:  # If the server has refused the body unread, its reply says why.
+                return
 
     def response(self) -> ResponseParser:
         """Wait for the head of the response."""
