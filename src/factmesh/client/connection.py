@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from factmesh import errors
-from factmesh.client.transport import Body, Transport
+from factmesh.client.transport import Body, HttpTransport
 from factmesh.config import hosts
 from factmesh.config.home import Home
 from factmesh.errors import FactmeshError, NoDaemon, Refused
@@ -86,7 +86,7 @@ class Connection:
         self._url = url and _checked_url(url)
         self._token = None if token is None else _checked_token(token)
         self._token_was_given = token is not None
-        self._idle: list[Transport] = []
+        self._idle: list[HttpTransport] = []
         self._lock = threading.Lock()
 
     def request(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Reply:
@@ -149,7 +149,7 @@ class Connection:
     @contextmanager
     def _response(
         self, method: str, target: str, body: Body, headers: Mapping[str, str]
-    ) -> Iterator[Transport]:
+    ) -> Iterator[HttpTransport]:
         """Send a request, and give its connection once the head of the response has come."""
         transport = self._take()
         reusable = sent = False
@@ -175,7 +175,7 @@ class Connection:
             else:
                 transport.close()
 
-    def _take(self) -> Transport:
+    def _take(self) -> HttpTransport:
         while True:
             with self._lock:
                 if not self._idle:
@@ -190,10 +190,10 @@ class Connection:
                 self._home.delay()
                 or f"No daemon runs in {self._home.path}. Start one with `factmesh run`."
             )
-        return Transport(url)
+        return HttpTransport(url)
 
 
-def _reply(transport: Transport) -> Reply:
+def _reply(transport: HttpTransport) -> Reply:
     response, body = transport.response(), io.BytesIO()
     body.writelines(transport.body())
     return Reply(response.status, media_type_in(response.headers), body.getvalue())

@@ -16,7 +16,7 @@ _JOINED_BYTES = 64 << 10
 _CHUNK_BYTES = 256 << 10
 
 
-class Transport:
+class HttpTransport:
     """Sends requests to a URL in turn. It connects at the first, and fails with `OSError`."""
 
     def __init__(self, url: str) -> None:
