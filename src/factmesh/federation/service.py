@@ -30,7 +30,7 @@ from factmesh.keys import Keyring
 from factmesh.p2p.yamux_patch import ConnectionLost
 from factmesh.runtime.leases import Leases
 from factmesh.runtime.tasks import Signal, first_of, supervise
-from factmesh.store import Database, purge_counts
+from factmesh.store import Database
 
 _FIRST_RETRY_SECONDS = 0.25
 _STEADY_SECONDS = 5
@@ -190,14 +190,8 @@ class Federation:
         return 60 if until is None else max(0.1, min(60, (until - times.now()) / times.SECOND))
 
     async def _follow_log(self) -> None:
-        detached = purge_counts(self._database.reader).detached
         while True:
             committed = self._database.committed.next_event
-            if detached != (detached := purge_counts(self._database.reader).detached):
-                # A publisher sends a file once a session, and may name it again after our purge.
-                for session in self.sessions.values():
-                    if session.protocol.subscribes:
-                        session.stop()
             if Refusals(self._database.reader).any_stale():
                 for session in self.sessions.values():
                     if session.protocol.must_ask_again:

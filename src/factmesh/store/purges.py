@@ -21,8 +21,6 @@ class PurgeCounts(NamedTuple):
     """Transactions that have purged something."""
     scrubbed: int
     """How many of those transactions have had their traces removed."""
-    detached: int
-    """Attachments that were removed with their assertions."""
 
     @property
     def unscrubbed(self) -> int:
@@ -31,7 +29,7 @@ class PurgeCounts(NamedTuple):
 
 
 def purge_counts(db: sqlite3.Connection) -> PurgeCounts:
-    return PurgeCounts(*db.execute("SELECT purges, scrubbed, detached FROM upkeep").fetchone())
+    return PurgeCounts(*db.execute("SELECT purges, scrubbed FROM upkeep").fetchone())
 
 
 def erase(db: sqlite3.Connection, entries: Iterable[Entry], *, aged: bool) -> None:
@@ -69,8 +67,7 @@ def erase(db: sqlite3.Connection, entries: Iterable[Entry], *, aged: bool) -> No
     for owner in OWNERS:
         if owner.on_purge:
             owner.on_purge(db, batch)
-    detached = sum(len(purged.header.attachments) for purged in batch.entries)
-    db.execute("UPDATE upkeep SET purges = purges + 1, detached = detached + ?", (detached,))
+    db.execute("UPDATE upkeep SET purges = purges + 1")
 
 
 def note_scrubbed(purge: int, db: sqlite3.Connection) -> None:

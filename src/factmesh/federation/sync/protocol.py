@@ -88,7 +88,8 @@ class PeerProtocol:
         self._subscribed: set[str] = set()
         self._rewound: set[str] = set()
         """The contracts that were requested from the start, until their first batch is stored."""
-        self._dropped_files = False
+        self._had_files: set[str] = set()
+        """The contracts whose batches have carried attachments."""
         self._served: set[str] = set()
         self._known_ended: set[str] = set()
         self._public_feeds = self._declines = 0
@@ -288,14 +289,15 @@ class PeerProtocol:
     def _store(self, checked: CheckedBatch, now: int, db: sqlite3.Connection) -> Done:
         record = ContractRepository(db).get(checked.batch.contract)
         assert record is not None
-        writer = BatchWriter(db, record, now, dropped_files=self._dropped_files)
+        writer = BatchWriter(db, record, now, had_files=record.id in self._had_files)
         ack = writer.store(checked)
         if record.id in self._rewound:
             Refusals(db).note_asked_again(record.id)
 
         def acknowledge() -> None:
             self._rewound.discard(record.id)
-            self._dropped_files = writer.dropped_files
+            if checked.objects:
+                self._had_files.add(record.id)
             self.behind[ack.contract] = checked.batch.behind
             self._replies.append(ack)
 

@@ -83,16 +83,10 @@ class BatchWriter:
     """Stores one batch and its feed cursor, in the open transaction of `db`."""
 
     def __init__(
-        self,
-        db: sqlite3.Connection,
-        record: ContractRecord,
-        now: int,
-        *,
-        dropped_files: bool = False,
+        self, db: sqlite3.Connection, record: ContractRecord, now: int, *, had_files: bool
     ) -> None:
-        self.dropped_files = dropped_files
-        """Whether this session has discarded attachments of assertions that shapes refused."""
-        self._dropped_before = dropped_files
+        self._had_files = had_files
+        """Whether an earlier batch of this contract and session has carried attachments."""
         self._db = db
         self._record = record
         self._now = now
@@ -124,9 +118,7 @@ class BatchWriter:
             is_new = shape_refusals.add(record.id, assertion, violation)
             if is_new is None:
                 accepted.append((assertion, chain))
-                continue
-            self.dropped_files |= bool(assertion.header.attachments)
-            if is_new:  # The shapes are private to the subscriber, so the message gives no details.
+            elif is_new:  # The shapes are private to the subscriber, so no details are given.
                 refusals.append(f"{assertion.cid} does not pass the subscriber's shapes.")
         head = log.head().position
         stored = log.append(assertion for assertion, _ in accepted)
@@ -195,8 +187,8 @@ class BatchWriter:
         # An attachment must come with its assertion, or naming a local file's CID would forward it.
         for cid in header.attachments:
             if cid not in files and not Log(self._db).has_attached(header.source, cid):
-                if self._dropped_before:  # A file is sent once a session, so reconnect to get it.
-                    raise Unavailable("An attachment came with a refused assertion.")
+                if self._had_files:  # A file is sent once a session, so reconnect to get it.
+                    raise Unavailable("An attachment that was not kept is needed again.")
                 return f"its attachment {cid} did not come with it"
         return None
 
