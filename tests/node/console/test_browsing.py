@@ -169,6 +169,19 @@ def test_a_large_assertion_is_listed_without_its_bytes_and_still_verified(log):
     assert len(found.statements[0][2]) < 3000
 
 
+@pytest.mark.parametrize("size", [10, 100_000])
+def test_custody_follows_the_citations_of_an_assertion_of_any_size(log, size):
+    who, chain = identity(1), [sealed()]
+    for _ in range(2):
+        content = [
+            ("<urn:x:s>", f"<{_PROV}wasDerivedFrom>", f"<ipfs://{chain[-1].cid}>", ""),
+            ("<urn:x:s>", "<urn:x:p>", f'"{"x" * size}"', ""),
+        ]
+        chain.append(seal(who, Header(who.site, "d", new_nonce(), times.now()), content))
+    custody = record(log(*chain), chain[-1]).custody
+    assert [one.cid for one in custody.nodes] == [one.cid for one in reversed(chain)]
+
+
 def test_a_page_takes_the_same_steps_however_long_the_log_is(log):
     site = identity(1).site
     path = log(*(sealed(domain=name) for name in ["rare"] * 6 + ["d"] * 6))

@@ -52,7 +52,7 @@ class Outlines:
     def whole(self, entry: Entry) -> bytes:
         return Inspection(self.db).entry(entry.cursor.position).data
 
-    def _unabridged(self, entry: Entry) -> Entry:
+    def unabridged(self, entry: Entry) -> Entry:
         assertion = entry.assertion
         if assertion.data != b"\0":  # See `abridge`.
             return entry
@@ -66,7 +66,7 @@ class Outlines:
             return None
         if dataset not in self._versions:
             positions = self.log.datasets.history(dataset, Role.VERSION)
-            entries = map(self._unabridged, map(self.log.at, positions))
+            entries = map(self.unabridged, map(self.log.at, positions))
             found = (Version.read(one.assertion) for one in entries if _is_readable(one))
             self._versions[dataset] = next(filter(None, found), None)
         return self._versions[dataset]
@@ -84,7 +84,7 @@ class Outlines:
 
     def values(self, entry: Entry) -> list[str]:
         """The literals and IRIs that an entry of any size states, unless it is hidden."""
-        entry = self._unabridged(entry)
+        entry = self.unabridged(entry)
         terms = {term for s, _, o, _ in content_of(entry) for term in (s, o)}
         return [
             quads.literal_parts(term)[0] if term[0] == '"' else term[1:-1]

@@ -102,7 +102,7 @@ def _versions(outlines: Outlines, entry: Entry) -> list[Linked]:
 def _origins(outlines: Outlines, entry: Entry) -> list[tuple[str, Link]]:
     cid, derived = entry.assertion.cid, entry.assertion.header.derived_from
     links = {origin: Link(origin, cid, "derived") for origin in derived[: _MAX_NEIGHBOURS + 1]}
-    for _, predicate, value, _ in content_of(entry):
+    for _, predicate, value, _ in content_of(outlines.unabridged(entry)):
         cited = value.removeprefix("<ipfs://").removesuffix(">")
         if predicate.startswith(f"<{PROV}") and FILE_CID.fullmatch(cited):
             links.setdefault(cited, Link(cited, cid, "cited"))
