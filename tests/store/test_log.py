@@ -7,7 +7,10 @@ import pytest
 import trio
 
 from factmesh.errors import Refused, Unavailable
+from factmesh.ipfs import Cid
+from factmesh.ipfs.cid import CHUNK_BYTES
 from factmesh.store import Cursor, Database, Log
+from factmesh.store.blocks import local_block
 from factmesh.store.log import history_after
 from tests.store.claims import OURS, THEIRS, claim, notice
 
@@ -68,6 +71,15 @@ async def test_a_count_that_goes_on_from_an_earlier_one_is_right_in_another_log(
     with closing(Database(tmp_path / "restored.sqlite")) as restored:
         await append(restored, *claims[:1000], *(claim(domain="other") for _ in range(20)))
         assert Log(restored.reader).count_after(OURS.site, "d", 0) == 1000
+
+
+@pytest.mark.parametrize("size", [10, 2 * CHUNK_BYTES])
+async def test_a_repaired_assertion_of_any_size_has_its_blocks(database, size):
+    await append(database, whole := claim("x" * size))
+    await database.write(lambda db: db.execute("UPDATE log SET data = 'damaged'").close())
+    assert await local_block(database, Cid.read(whole.cid)) is None
+    await database.write(lambda db: Log(db).rewrite(1, whole))
+    assert await local_block(database, Cid.read(whole.cid))
 
 
 async def test_a_domain_belongs_to_its_source(database, log):

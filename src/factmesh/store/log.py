@@ -169,7 +169,6 @@ class Log(Repository):
                 self.db.executemany(_APPEND + _ROW, rows)
             for at, assertion in added:
                 self._link(at, assertion)
-                note_if_large(self.db, assertion.cid, file_size(assertion))
             in_datasets += (pair for pair in added if pair[1].header.dataset)
         self.datasets.link(in_datasets)
         return position - start
@@ -194,6 +193,7 @@ class Log(Repository):
                 self.visibility.note_restriction()
         for cid in header.attachments:
             Objects(self.db).attach(cid, position)
+        note_if_large(self.db, assertion.cid, file_size(assertion))
 
     def head(self) -> Cursor:
         query = "SELECT position, history FROM log ORDER BY position DESC LIMIT 1"
