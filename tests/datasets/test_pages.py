@@ -10,6 +10,7 @@ from factmesh import Client
 from factmesh.api.dataset_views import SetView
 from factmesh.api.datasets import CorrectCell, DiffDataset, DropDataset, ReadRows, RevertDataset
 from factmesh.errors import BadRequest, Conflict, Forbidden, Refused
+from factmesh.formats import times
 from tests.datasets.steps import numbered, wait_for_version, whole
 from tests.support import wait_for
 
@@ -107,6 +108,18 @@ def test_a_partners_pages_lose_what_is_purged_or_distrusted(site, new_site, name
     partner.client.distrust(site.id)
     with pytest.raises(Refused, match="hidden"):
         page(partner.client, name)
+
+
+def test_a_kept_page_stops_counting_rows_as_they_pass_an_age_limit(site, name, domain):
+    sync(site, name, "id\ny\nz\n", key="id")
+    first = times.read(site.client.dataset_log(name)[0].issued)
+    wait_for("time to pass", lambda: times.now() > first + 6 * times.SECOND)
+    sync(site, name, "id\na\n", append=True)
+    site.client.set_age_limit(domain, "9s")  # Its second sweep comes after this test.
+    page(site.client, name, limit=1)
+    wait_for("the limit", lambda: times.now() > first + 9 * times.SECOND)
+    found = page(site.client, name, limit=1)
+    assert (found.matching, found.copy.partial) == (1, True)
 
 
 def test_a_correction_changes_one_cell_of_a_row_that_is_still_as_it_was_seen(site, name):

@@ -21,6 +21,7 @@ from factmesh.datasets.service import DatasetService
 from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import Conflict
 from factmesh.exchange.workers.process import Worker
+from factmesh.formats import times
 from factmesh.store import Database, Log, connect
 
 _KEPT_LISTS = 32
@@ -79,9 +80,9 @@ class RowPages:
     ) -> Selected:
         orders = self._orders
         async with self._locks.setdefault(name, trio.Lock()):
-            order = orders.pop(name, None) or await self._datasets.in_worker(
-                _select, held, wanted, recheck
-            )
+            order = orders.pop(name, None)
+            if order is None or order.until < times.now():
+                order = await self._datasets.in_worker(_select, held, wanted, recheck)
             while orders and (
                 len(orders) >= _KEPT_LISTS
                 or sum(len(one.positions) for one in orders.values()) > _KEPT_POSITIONS

@@ -25,6 +25,8 @@ class Selected(NamedTuple):
 
     positions: "array[int]"
     copy: DatasetCopy
+    until: int
+    """When an age limit may next hide one of the dataset's rows."""
 
 
 def shown_columns(held: HeldVersion, wanted: Selection) -> tuple[dict[str, Any], list[int]]:

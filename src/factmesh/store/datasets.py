@@ -195,6 +195,13 @@ class Datasets(Repository):
             CROSS JOIN log USING (position) WHERE purged AND log.source = ? AND domain = ?"""
         return self._value(query, (source, domain)) or NEVER
 
+    def next_ageing(self, dataset: StoredDataset, now: int) -> int:
+        """When the next of a dataset's records passes its domain's age limit, or `FOREVER`."""
+        query = """SELECT min(issued + span) FROM age_limits CROSS JOIN dataset_entries
+            WHERE source = ? AND domain = ? AND dataset = ? AND role = ? AND issued + span >= ?"""
+        values = dataset.source, dataset.domain, dataset.id, Role.RECORD, now
+        return self._value(query, values) or times.FOREVER
+
     def last_purged_record(self, dataset: int) -> int | None:
         """When a record of a dataset was last purged, other than by an age limit."""
         query = """SELECT max(purged.at) FROM purged CROSS JOIN dataset_entries USING (position)

@@ -15,6 +15,7 @@ from factmesh.datasets.selection import Selected, Selection, shown_columns
 from factmesh.datasets.text_conditions import CellTest, Doubt
 from factmesh.datasets.versions import HeldVersion
 from factmesh.exchange.workers.process import Worker
+from factmesh.formats import times
 from factmesh.formats.search_words import folded, words_of
 from factmesh.store import Log
 
@@ -24,6 +25,7 @@ _Mask = NDArray[np.bool_]
 def select(worker: Worker, held: HeldVersion, wanted: Selection, recheck: bool) -> Selected:
     whole, (schema, shown) = held.version.schema or {}, shown_columns(held, wanted)
     tests, words = cell_tests(whole, wanted.where), words_of(wanted.search)
+    until = Log(worker.db).datasets.next_ageing(held.dataset, times.now())
     table = CachedTable(worker, held, recheck=recheck)
     positions = table.positions
     if wanted.rows is not None:
@@ -43,7 +45,8 @@ def select(worker: Worker, held: HeldVersion, wanted: Selection, recheck: bool) 
         positions = positions[np.argsort(ranks, kind="stable")]
     elif by != key:
         positions = table.cells.in_order(np.sort(positions), by)
-    return Selected(array("q", positions[:: -1 if wanted.descending else 1].tobytes()), table.copy)
+    ordered = array("q", positions[:: -1 if wanted.descending else 1].tobytes())
+    return Selected(ordered, table.copy, until)
 
 
 def _matching(
