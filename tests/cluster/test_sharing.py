@@ -9,6 +9,7 @@ import pytest
 
 from bench import workload
 from factmesh import Client
+from factmesh.api.publishing import RETRY_KEY
 from factmesh.assertion import verify
 from factmesh.errors import Refused, Unauthorized, Unavailable
 from factmesh.ipfs.cid import file_cid
@@ -98,6 +99,15 @@ def test_a_key_that_was_used_on_one_member_stores_nothing_on_another(sites):
     assert len({site.client.publish(sent, **options) for site in sites}) == 1
     with pytest.raises(Refused, match="another request"):
         sites[1].client.publish(message(fresh()), **options)
+
+
+def test_a_retry_that_all_members_get_at_once_is_stored_once(sites):
+    def send(site, sent):
+        return site.client.publish(sent, domain="north", idempotency_key=RETRY_KEY + sent["key"])
+
+    with ThreadPoolExecutor() as pool:
+        for sent in ({"key": marker()} for _ in range(10)):
+            assert len(set(pool.map(send, sites, [sent] * len(sites)))) == 1
 
 
 @pytest.mark.parametrize("options", [{"once": True}, {"idempotency_key": "overlapping"}])

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from factmesh.api.publishing import RETRY_KEY
 from tests.exchange.flow import (
     caught_up,
     deriver,
@@ -78,6 +79,28 @@ def test_messages_go_in_unprompted_and_only_a_key_makes_two_one(new_site, host):
     host.up = True
     wait_for_values(site, subject, list(range(600)))
     assert len(events(site, "default")) == 603
+
+
+def test_a_retry_gets_the_first_answer_whatever_has_happened_since(new_site, host):
+    site, subject = new_site(host.settings), fresh()
+
+    def send(value):
+        sent, key = reading(host, subject, value), f"{RETRY_KEY}{value}"
+        return site.client.submit(sent, idempotency_key=key)
+
+    suspended = send(1)
+    assert send(1) == suspended
+    host.up = True
+    wait_for_values(site, subject, [1])
+    refused_later, purged = send(2), send(3)
+    site.client.purge(purged[0].cid)
+    assert (send(1), send(3)) == (suspended, purged)
+    shapes = f"""@prefix sh: <http://www.w3.org/ns/shacl#> . <{EX}S> a sh:NodeShape ;
+        sh:targetSubjectsOf <{EX}value> ; sh:property [ sh:path <{EX}value> ; sh:maxCount 0 ] ."""
+    site.client.add_model("default", shapes=shapes)
+    assert send(4)[0].error
+    assert send(2) == refused_later
+    assert values(site, subject) == [1, 2]
 
 
 def test_the_operator_can_drop_a_message_or_pin_its_context(new_site, host):
