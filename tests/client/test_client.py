@@ -1,3 +1,4 @@
+import io
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from decimal import Decimal
@@ -107,3 +108,8 @@ def test_a_client_outlasts_a_restart_on_another_port(new_site):
         site.configure({"api": {"listen": "127.0.0.1:0"}})
         site.restart()
         assert client.status().id == before.id
+
+
+def test_a_table_that_is_open_as_text_is_refused(site):
+    with pytest.raises(Refused, match="open as text"):
+        site.client.sync_dataset("geo/wells", io.StringIO("id\n1\n"), key="id")

@@ -76,6 +76,8 @@ class DatasetCalls(Base):
         domain, name = split_name(dataset)
         given: dict[str, Any] = dict(options)
         given |= {option: texts(given[option]) for option in _LISTS if option in given}
+        if isinstance(table, io.TextIOBase):
+            raise Refused("The file is open as text. Open it with 'rb', or give its Path.")
         if is_frame(table):
             table = frame_as_parquet(table)
         elif isinstance(table, Path) and not given.get("format"):
