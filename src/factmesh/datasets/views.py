@@ -44,7 +44,10 @@ from factmesh.store.datasets import StoredDataset
 
 _logger = logging.getLogger(__name__)
 
-_WATCHED = {"datasets", "dataset_views", "restricted", "distrusted", "models", "heard", "restored"}
+_WATCHED = {
+    *("datasets", "dataset_views", "models", "heard", "restored"),
+    *("restricted", "distrusted", "age_limits"),
+}
 
 
 class _Redefined(Exception):
