@@ -263,6 +263,9 @@ class ModelSite:
         self.store.erased.update(items)
         for one in self.own("inference", "result", "copy", "row"):
             one.purged |= any(item in one.inputs for item in items)
+        for one in self.store.held:  # What a partner has derived and purged waits no longer.
+            if one.is_purged and any(item in one.inputs for item in items):
+                self.store.erased.add(one)
 
     def age_out(self, place):
         old = {one for one in self.store.held if one.place == place}
@@ -420,7 +423,7 @@ class Model:
                 item.unsure = True
             # A follower purges the sensor rows that partners return, and reads them again.
             item.purged |= item.source == site.name and item.kind == "sensed"
-        for item in site.own("inference"):
+        for item in site.own("inference", "row"):
             item.retracted |= item.inputs[0] in lost
         for item in site.own("result"):  # Those inferences are its inputs too.
             item.retracted |= any(one in lost and one.place in site.rules for one in item.inputs)
