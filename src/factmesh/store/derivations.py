@@ -59,6 +59,13 @@ class Derivations(Repository):
             AND EXISTS (SELECT 1 FROM notices WHERE target = input)"""
         return self._column(query, (json.dumps([*cids]),))
 
+    def of_absent_purged(self, after: int) -> list[int]:
+        """The positions of what was derived from absent targets of later purge notices."""
+        query = """SELECT log.position FROM notices CROSS JOIN derivations ON input = target
+            CROSS JOIN log ON cid = derived WHERE purged AND notices.position > ?
+            AND NOT EXISTS (SELECT 1 FROM log AS origin WHERE origin.cid = input)"""
+        return self._column(query, (after,))
+
     def with_withdrawn_inputs(self, after: int) -> list[str]:
         """The CIDs after a log position that are not withdrawn, though one of their inputs is."""
         query = """SELECT DISTINCT derived FROM log AS result

@@ -13,9 +13,14 @@ NOTICES = "FROM notices WHERE target = log.cid AND source = log.source"
 SOURCE_PURGED = f"EXISTS (SELECT 1 {NOTICES} AND purged)"
 _DISTRUSTED = "EXISTS (SELECT 1 FROM distrusted WHERE key = coalesce(log.signer, log.source))"
 _AGE_LIMIT = "(SELECT span FROM age_limits WHERE source = log.source AND domain = log.domain)"
-# Once a source's purge is settled, all that was derived from its target has such a notice too.
+# Nothing shows whose a lost input was, so any source's notice hides its results, but erases none.
+_LOST_INPUT_PURGED = """EXISTS (SELECT 1 FROM restored) AND EXISTS (SELECT 1 FROM derivations
+    CROSS JOIN notices ON target = input WHERE derived = log.cid AND purged
+    AND NOT EXISTS (SELECT 1 FROM log AS origin WHERE origin.cid = input))"""
+# Once a source's purge is settled, all that was derived from a stored target has such a notice too.
 _ANY_TO_INHERIT = """(EXISTS (SELECT 1 FROM distrusted) OR EXISTS (SELECT 1 FROM age_limits)
-    OR EXISTS (SELECT 1 FROM notices WHERE purged AND position > (SELECT position FROM settled)))"""
+    OR EXISTS (SELECT 1 FROM notices WHERE purged AND position >
+        iif(EXISTS (SELECT 1 FROM restored), 0, (SELECT position FROM settled))))"""
 RESTRICTION_COLUMNS = f"""{_DISTRUSTED}, {_AGE_LIMIT}, {SOURCE_PURGED},
     iif({_ANY_TO_INHERIT}, EXISTS (SELECT 1 FROM derivations WHERE derived = log.cid), 0)"""
 """The row's three restrictions, and whether its inputs must be examined for theirs."""
@@ -24,7 +29,8 @@ _WITH_INPUTS = f"""
         SELECT value, 1 FROM json_each(:cids)
         UNION SELECT input, inputs.ages AND derivations.ages
         FROM inputs CROSS JOIN derivations ON derived = inputs.cid)
-    SELECT max({_DISTRUSTED}), max(ages AND issued < :now - {_AGE_LIMIT}), max({SOURCE_PURGED})
+    SELECT max({_DISTRUSTED}), max(ages AND issued < :now - {_AGE_LIMIT}),
+        max({SOURCE_PURGED} OR ({_LOST_INPUT_PURGED}))
     FROM inputs CROSS JOIN log USING (cid)
 """
 

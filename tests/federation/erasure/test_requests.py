@@ -17,7 +17,7 @@ from factmesh.federation.sync.admission import admit
 from factmesh.formats import times
 from factmesh.keys import Statement
 from factmesh.node.cluster.merge import merge_logs
-from factmesh.store import Log
+from factmesh.store import Hidden, Log
 from tests.federation.erasure.scenes import agree, restore, settle, states
 from tests.simulator.erasure import ErasingSite
 from tests.simulator.scenes import about, accept, public_offer
@@ -162,7 +162,7 @@ def test_a_request_is_unproven_if_a_restore_has_left_only_what_was_derived(wait)
     cid = a.publish("water", about()).cid
     settle(a, b)
     copy = Log(b.db).get(b.do(commands.republish, cid, None, times.now())).assertion
-    b.restore(before)
+    b.restore(before, (times.now(), b.identity.key.did))
     b.do(admit, [copy], {})
     a.do(purge.purge, [cid])
     connect(a, b)
@@ -171,6 +171,10 @@ def test_a_request_is_unproven_if_a_restore_has_left_only_what_was_derived(wait)
     settle(a, b)
     (request,) = ErasureRequests(b.db).of(cid)
     assert (b.steps().is_unproven(request), b.content()) == (True, {copy.cid})
+    log, entry = Log(b.db), Log(b.db).get(copy.cid)
+    assert (entry.why_hidden(times.now()), bool(entry.notice)) == (Hidden.SOURCE_PURGED, True)
+    positions = log.derivations.of_absent_purged(0)
+    assert log.hidden_among(positions) == positions == [entry.cursor.position]
 
 
 def test_a_purge_is_not_complete_if_a_restore_has_lost_the_way_to_a_copy(chain, wait):

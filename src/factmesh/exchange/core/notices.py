@@ -181,7 +181,7 @@ def retract_copies_of_lost(log: Log, identity: Identity, originals: Iterable[str
     """
     for entry in filter(None, map(log.get, log.derivations.of_absent_targets(originals))):
         copy, header = entry.assertion, entry.assertion.header
-        if entry.is_live and copy.origin != header.node and not annotations.is_crawled(copy):
+        if not entry.notice and copy.origin != header.node and not annotations.is_crawled(copy):
             log.append([notice_for(identity, copy, max(times.now(), header.issued), outdated=True)])
 
 

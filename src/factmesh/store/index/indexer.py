@@ -190,7 +190,8 @@ class Indexer:
         for position, issued in self.log.withdrawals(after, until):
             self.assertions.reserve(position)
             self.assertions.withdraw(position, issued)
-        self._check_hidden(self.log.derivations.with_derived(self.log.purged_by_sources(after)))
+        purged = self.log.purged_by_sources(after) + self.log.derivations.of_absent_purged(after)
+        self._check_hidden(self.log.derivations.with_derived(purged))
 
     def _check_hidden(self, positions: list[int]) -> None:
         if not positions:
