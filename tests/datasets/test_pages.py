@@ -101,9 +101,13 @@ def test_a_partners_pages_lose_what_is_purged_or_distrusted(site, new_site, name
     wait_for_version(partner, name, cid)
     shown = page(partner.client, name)
     assert (shown.source, shown.matching, shown.copy.partial) == (site.id, 3, False)
+    assert [(one.held, one.partial) for one in partner.client.datasets()] == [(3, False)]
     site.client.purge(shown.rows[0].cid)
     wait_for("the purge", lambda: page(partner.client, name, offset=9).matching == 2)
     assert page(partner.client, name).copy.partial
+    assert [(one.held, one.partial) for one in partner.client.datasets()] == [(2, True)]
+    partner.client.purge(shown.rows[0].cid)
+    assert [(one.held, one.partial) for one in partner.client.datasets()] == [(2, True)]
     partner.client.distrust(site.id)
     with pytest.raises(Refused, match="hidden"):
         page(partner.client, name)

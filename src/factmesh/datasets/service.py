@@ -4,7 +4,7 @@ import secrets
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -73,17 +73,19 @@ class DatasetService:
         self._context = context
         self._scratch = scratch
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
-        self._described: dict[int, tuple[HeldVersion, api.DatasetInfo]] = {}
+        self._described: dict[int, tuple[Hashable, int, api.DatasetInfo]] = {}
         # A worker stays free for messages.
         self._long_jobs = trio.Semaphore(max(1, context.workers.count - 1))
         shutil.rmtree(scratch, ignore_errors=True)
 
     def described(self, log: Log, held: HeldVersion) -> api.DatasetInfo:
         """Describe a current version. Its records are counted once for each state of a dataset."""
+        now, state = times.now(), versions.state_of(log, held)
         known = self._described.get(held.dataset.id)
-        if known is None or known[0] != held:
-            self._described[held.dataset.id] = known = held, versions.described(log, held)
-        return known[1]
+        if known is None or known[0] != state or log.visibility.has_restricted_since(known[1]):
+            info = versions.described(log, held, versions.count_hidden(log, held))
+            self._described[held.dataset.id] = known = state, now, info
+        return known[2]
 
     @asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:

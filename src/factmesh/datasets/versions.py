@@ -1,6 +1,6 @@
 """Finding a dataset and its versions in the log."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from factmesh.api.datasets import DatasetInfo, VersionInfo
@@ -95,6 +95,22 @@ def restricted(log: Log) -> set[int]:
     return found.union(log.derivations.with_derived(log.purged_by_sources(0)))
 
 
+def count_hidden(log: Log, held: HeldVersion) -> int:
+    """How many of a version's records are still on disk, but hidden."""
+    suspects = restricted(log)
+    members = held.members(log) if suspects else ()
+    positions = [one.position for one in members if one.fingerprint and one.position in suspects]
+    return len(log.hidden_among(positions))
+
+
+def state_of(log: Log, held: HeldVersion) -> Hashable:
+    """What decides the rows that a version shows, apart from the time."""
+    dataset = held.dataset
+    hidden = log.visibility.restrictions(0)
+    purged = log.datasets.last_purge(dataset.source, dataset.domain)
+    return dataset, held.cid, held.at, held.is_outdated, hidden, purged
+
+
 def can_build_on(log: Log, dataset: StoredDataset, held: HeldVersion | None, records: int) -> bool:
     """Whether a sync may keep records of the current version, `held`, which has so many here.
 
@@ -161,9 +177,9 @@ def version_of(log: Log, dataset: StoredDataset, cid: str | None) -> HeldVersion
     )
 
 
-def described(log: Log, held: HeldVersion) -> DatasetInfo:
+def described(log: Log, held: HeldVersion, hidden: int = 0) -> DatasetInfo:
     dataset, version = held.dataset, held.version
-    count = log.datasets.count(dataset.id, held.at)
+    count = log.datasets.count(dataset.id, held.at) - hidden
     return DatasetInfo(
         f"{dataset.domain}/{version.name}",
         dataset.source,
