@@ -396,6 +396,8 @@ def test_recovery_names_a_purged_record_that_is_back_behind_views(new_site, tmp_
     source.client.view_dataset("inner/t", "d/t", columns=["id", "name"])
     source.client.view_dataset("v/t", "inner/t", columns="name")
     source.client.sync_dataset("d/t", PEOPLE.replace("51", "52"))
+    source.client.sync_dataset("other/t", "id\n1\n", key="id")
+    source.client.view_dataset("v/sibling", "other/t")
     share(source, partner, "v")
     wait_for_table(partner, "v/t", "name\nAda\nBob\nCy\n")
     done(source.run("backup", tmp_path / "backup"))
@@ -404,6 +406,8 @@ def test_recovery_names_a_purged_record_that_is_back_behind_views(new_site, tmp_
     lose_and_restore(source, tmp_path / "backup")
     source.start().ready()
     wait_for("the recovery", lambda: not source.client.recovery().awaited)
+    named = source.client.recovery().restored_records
+    assert [(one.view, one.dataset) for one in named] == [("v/t", "d/t")]
     (step,) = re.findall("v/t was purged.*: factmesh (.*)", done(source.run("recovery")))
     assert "A restore is not finished" in source.run("doctor").stdout
     done(source.run(*step.split(), "--yes"))

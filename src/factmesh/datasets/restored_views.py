@@ -10,7 +10,7 @@ from factmesh.datasets.view_definitions import DatasetName, ViewDefinition, View
 from factmesh.datasets.view_rows import purged_alone, stored
 from factmesh.federation.contracts.repository import ContractRepository
 from factmesh.store import Log, annotations
-from factmesh.store.datasets import StoredDataset
+from factmesh.store.datasets import Role, StoredDataset
 from factmesh.store.restore_record import Restore
 
 
@@ -98,12 +98,19 @@ def restored_records(log: Log) -> list[RestoredRecord]:
 
     found: dict[tuple[str, str], RestoredRecord] = {}
     for view in views.values():
-        rows = (row for row in purged_alone(log, view.own) if _was_purged_in(log, row, restore))
+        rows = (row for row in _own_purged(log, view) if _was_purged_in(log, row, restore))
         for first, cid in (origin for row in sorted(rows) for origin in origins(view, row)):
             if (header := log.header(cid)) and header.record and not log.is_purged(cid):
                 record = RestoredRecord(str(first.of), first.of.source, cid, str(view.own))
                 found.setdefault((first.of.iri, row_id(header)), record)
     return list(found.values())
+
+
+def _own_purged(log: Log, view: ViewDefinition) -> list[str]:
+    """Those of `purged_alone` that are rows of this view, and of no other in its domain."""
+    own, purged = stored(log, view.own), [*purged_alone(log, view.own)]
+    positions = set(log.datasets.ever(own.id, Role.RECORD) if own and purged else ())
+    return [cid for cid in purged if log.position_of(cid) in positions]
 
 
 def _was_purged_in(log: Log, cid: str, restore: Restore) -> bool:

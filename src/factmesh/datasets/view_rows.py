@@ -187,7 +187,7 @@ def _purged_in(log: Log, name: DatasetName) -> set[str]:
 
 
 def purged_alone(log: Log, view: DatasetName) -> Iterator[str]:
-    """The CIDs of the view's rows that were purged, though none of their inputs was.
+    """The CIDs in the view's domain that were purged, though none of their inputs was.
 
     The operator has purged the row alone, or a restore has brought back a purged record.
     """
@@ -198,7 +198,7 @@ def purged_alone(log: Log, view: DatasetName) -> Iterator[str]:
 
 
 def _barred(log: Log, view: DatasetName) -> set[str]:
-    """The records that stay out of the view, because their rows in it were purged."""
+    """The records that stay out of the view, because their rows in its domain were purged."""
     return {cid for row in purged_alone(log, view) for cid in log.derivations.inputs_of(row)}
 
 
