@@ -60,3 +60,10 @@ def test_a_table_with_an_unknown_suffix_is_told_its_option(site, domain, tmp_pat
     points = site.run("series", domain, "--format", "csv").stdout.splitlines()
     assert len(points) == 2
     assert "2004-03-13T18:00" in points[1]
+
+
+def test_long_samples_are_not_spliced_into_a_value_that_no_cell_has(site, name, tmp_path):
+    cells = "Federal - Executive", "Federal - Judicial", "Federal - Legislative"
+    (file := tmp_path / "t.csv").write_text("\n".join(["branch", *cells]))
+    lines = site.run("dataset", "sync", name, file, "--dry-run").stdout.splitlines()
+    assert lines[1].split(maxsplit=2)[2] == "Federal - Executive, Federal - Judicial"

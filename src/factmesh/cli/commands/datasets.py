@@ -34,6 +34,7 @@ from factmesh.formats import media_types
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 _SUFFIXES = {"ttl": "turtle", "trig": "turtle", "ndjson": "jsonl"}
 _BINARY = ("parquet", "xlsx")
+_SAMPLES_WIDTH = 60
 
 name_argument = click.argument("name", metavar="DOMAIN/NAME")
 source_option = click.option(
@@ -77,7 +78,7 @@ def report(synced: api.Synced, as_json: bool, *, dry_run: bool = False) -> None:
     is_first = synced.new and synced.added == synced.records
     if synced.columns and (dry_run or is_first):
         columns = [
-            (c.name, c.type, "key" * (c.name in synced.key), excerpt(", ".join(c.samples), 60))
+            (c.name, c.type, "key" * (c.name in synced.key), _samples(c.samples))
             for c in synced.columns
         ]
         for line in aligned([("column", "type", "", "samples"), *columns]):
@@ -90,6 +91,13 @@ def report(synced: api.Synced, as_json: bool, *, dry_run: bool = False) -> None:
         return say(f"Would have {total}: {counts}. Nothing was stored.")
     tell(f"{total}: {counts}." if synced.new else f"{total}: nothing differs.")
     return say(synced.cid or "")
+
+
+def _samples(cells: tuple[str, ...]) -> str:
+    """The first sample, and as many more as fit whole."""
+    while len(cells) > 1 and len(", ".join(cells)) > _SAMPLES_WIDTH:
+        cells = cells[:-1]
+    return excerpt(", ".join(cells), _SAMPLES_WIDTH)
 
 
 def _described(change: api.RowChange) -> str:
