@@ -109,3 +109,10 @@ def test_a_name_that_starts_like_loopback_is_not_local(home):
 
 def test_a_spare_port_is_not_given_out_twice_before_it_is_used():
     assert len({free_port() for _ in range(300)}) == 300
+
+
+def test_the_suggested_command_starts_the_site_that_was_made(tmp_path):
+    home = tmp_path / "my site"
+    assert f"`factmesh --home '{home}' run`" in command("--home", home, "init", "--local").stderr
+    named = os.environ | {"FACTMESH_HOME": str(tmp_path / "other")}
+    assert "`factmesh run`" in command("init", "--local", env=named).stderr
