@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from factmesh.config.limits import Limits
 from factmesh.errors import NotFound, Refused
+from factmesh.exchange.core import notices
 from factmesh.federation.checkpoints import publisher, read_receipt, subscriber, tree
 from factmesh.federation.checkpoints.audit import audit
 from factmesh.federation.checkpoints.receipts import can_confirm, find_receipt
@@ -160,6 +161,21 @@ def test_a_restore_starts_a_linked_run_that_covers_all(wait, restored):
         after = receipt(party, name, cid=cids[-1])
         assert (after.previous, after.sent, after.whole) == (before.id, 4, True)
         assert audit(party.db, record(party, name), 10).ok
+
+
+def test_a_restored_publisher_proves_what_it_sent_and_withdrew_before_its_backup(wait):
+    a, b = sites("AB")
+    name, (old,) = contract(a, b), publish(a, 1)
+    wait(a, b)
+    a.do(notices.retract, old)
+    wait(a, b)
+    backup, before = (a.backup(), (times.now(), a.identity.key.did)), receipt(a, name, cid=old)
+    publish(a, 2)
+    wait(a, b)
+    a.restore(*backup)
+    connect(b, a)
+    wait(a, b)
+    assert receipt(a, name, cid=old) == before
 
 
 def test_the_first_run_after_an_upgrade_covers_only_what_follows(wait):

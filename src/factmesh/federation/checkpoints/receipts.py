@@ -83,15 +83,17 @@ def _including(
     require_list(record)
     position = Log(db).position_of(cid) or times.FOREVER
     for run in Runs(db).all(record.id):
-        if signed := Runs(db).checkpoint(record.id, by, run.id):
+        for signed in Runs(db).checkpoints(record.id, by, run.id):
             tree, checkpoint = RunTree(db, run), signed.checkpoint.read(Checkpoint)
             size = checkpoint.sent
             # A restored publisher can have a receipt for more than its own list holds.
-            if size > run.size or tree.root(size) != checkpoint.root:
+            if size > run.size:
                 continue
-            if (index := tree.index_of(cid, position, size)) is not None:
+            is_intact = tree.root(size) == checkpoint.root
+            if is_intact and (index := tree.index_of(cid, position, size)) is not None:
                 path = tuple(node.hex() for node in tree.path(index, size))
                 return signed, Inclusion(cid, index, path)
+            break
     when = "" if by == times.FOREVER else f" by {times.write(by)}"
     raise NotFound(
         f"No checkpoint that was signed{when} includes {excerpt(cid)}. See `contract explain`."

@@ -4,7 +4,8 @@ A run is an append-only list of the CIDs that were sent. A run that continues an
 first `base` CIDs with its parent, so it covers all that the parent covered up to there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -109,10 +110,18 @@ class Runs(Repository):
         self, contract: str, by: int = times.FOREVER, run: bytes | None = None
     ) -> Countersigned | None:
         """The last checkpoint that both parties had signed by a time, optionally in one run."""
+        return next(self.checkpoints(contract, by, run), None)
+
+    def checkpoints(self, contract: str, by: int, run: bytes | None) -> Iterator[Countersigned]:
+        """The same, and then each earlier one."""
         query = f"""SELECT signed FROM checkpoints WHERE contract = :contract AND at <= :by
-            {"" if run is None else "AND run = :run"} ORDER BY at DESC, rowid DESC LIMIT 1"""
-        data = self._value(query, {"contract": contract, "by": by, "run": run})
-        return msgspec.msgpack.decode(data, type=Countersigned) if data else None
+            {"" if run is None else "AND run = :run"}
+            ORDER BY at DESC, rowid DESC LIMIT 1 OFFSET :skipped"""
+        values = {"contract": contract, "by": by, "run": run}
+        for skipped in count():
+            if (data := self._value(query, {**values, "skipped": skipped})) is None:
+                return
+            yield msgspec.msgpack.decode(data, type=Countersigned)
 
     def first_time(self, contract: str) -> int | None:
         return self._value("SELECT min(at) FROM checkpoints WHERE contract = ?", (contract,))
