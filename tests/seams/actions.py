@@ -456,6 +456,10 @@ class Actions:
         def loses_track(site):
             lost = [one for one in self.model.lost_by_restore(site) if not one.is_purged]
             others = [one for one in self.model.sites.values() if one is not site]
+            # A view's rows may be signed anew or not, which only an ended contract would show.
+            cut_off = {one.subscriber for one in self.model.contracts if one.ended}
+            if any(one.current([(site.name, VIEWS)]) for one in others if one.name in cut_off):
+                return True
             return any(one.shows(item) for one in others for item in lost)
 
         def loss(site):
