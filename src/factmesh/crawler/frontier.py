@@ -171,6 +171,7 @@ class Frontier:
             if node is self._graph.root and not (result.triples or result.links or result.signed):
                 node.status = "unreadable"
                 node.reason = "It holds no facts: no JSON-LD, other RDF or signed assertion."
+                node.mend = "Crawl an RDF form of it, such as PROV-O in Turtle or JSON-LD."
             if result.loses_links and node.grade != "secondary":
                 node.status = "unreadable"
                 node.reason = "It has a link of custody that cannot be followed."

@@ -276,6 +276,8 @@ class SensorTable:
             raise Refused(
                 f"It has {len(cells)} cells, not {self._width}. Give it one for each column, and "
                 f"quote each that holds {excerpt(self._separator)!r}."
+                + " If rows start with row names, add a name at the header's start."
+                * (extra == 1)
             )
         return cells
 
