@@ -49,7 +49,9 @@ def view(client: Client, name: str, of: str, as_json: bool, **options: Any) -> N
 def views(client: Client, as_json: bool) -> None:
     """List this site's views, with the reason if one is not in step."""
     empty = "There is no view. Make one with `factmesh dataset view`."
-    say_records(client.views(), "name of columns where rows error", as_json, empty)
+    found = client.views()
+    chosen = "rows" if any(view.rows is not None for view in found) else ""
+    say_records(found, f"name of columns where {chosen} error", as_json, empty)
 
 
 @dataset.command()
