@@ -30,7 +30,7 @@ def test_wrong_usage_is_status_2(tmp_path, arguments):
 )
 def test_no_daemon_is_status_3(tmp_path, arguments):
     result = command("--home", tmp_path, *arguments, stdin=line(EX))
-    refused(result, "factmesh run", status=3)
+    refused(result, f"factmesh --home {tmp_path} run", status=3)
     assert list(tmp_path.iterdir()) == []
 
 

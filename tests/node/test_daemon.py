@@ -90,7 +90,7 @@ def test_a_signal_stops_it_cleanly_and_it_starts_as_it_was(new_site, number):
     assert site.process.wait(120) == 0
     assert not any(map(running, processes))
     assert "Traceback" not in site.output.read_text()
-    refused(site.run("status"), "factmesh run", status=3)
+    refused(site.run("status"), f"factmesh --home {site.home.path} run", status=3)
     assert replace(site.restart().status(), stages=before.stages) == before
     assert values(site, subject) == [1]
 

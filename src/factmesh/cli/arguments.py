@@ -2,7 +2,6 @@
 
 import functools
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ import click
 from factmesh.api.operation import Operation, is_list, options_in
 from factmesh.cli.terminal import json_option, say_records
 from factmesh.client import Client
-from factmesh.config.home import Home
 from factmesh.errors import Refused
 
 Command = Callable[..., None]
@@ -24,12 +22,6 @@ FILE = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 def home_is_given() -> bool:
     return click.get_current_context().find_root().params["home"] is not None
-
-
-def command_for(home: Home, name: str) -> str:
-    """A command to suggest. It repeats --home, without which it would use another site."""
-    option = f"--home {shlex.quote(str(home.path))} " * home_is_given()
-    return f"`factmesh {option}{name}`"
 
 
 def client_for(context: click.Context) -> Client:

@@ -89,6 +89,10 @@ class Connection:
         self._idle: list[HttpTransport] = []
         self._lock = threading.Lock()
 
+    @property
+    def _run_command(self) -> str:
+        return self._home.command("run")
+
     def request(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Reply:
         """Send a request, and repeat it while the daemon answers 429."""
         give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.05
@@ -166,7 +170,7 @@ class Connection:
         except OSError as error:
             raise (_Disconnected if sent else NoDaemon)(
                 f"The daemon at {transport.host}:{transport.port} does not answer ({error}). "
-                "Start it with `factmesh run`."
+                f"Start it with {self._run_command}."
             ) from None
         finally:
             if reusable:
@@ -188,7 +192,7 @@ class Connection:
         if url is None:
             raise NoDaemon(
                 self._home.delay()
-                or f"No daemon runs in {self._home.path}. Start one with `factmesh run`."
+                or f"No daemon runs in {self._home.path}. Start one with {self._run_command}."
             )
         return HttpTransport(url)
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,11 @@ class Home:
         self.tables = self.data / "tables"
         self.scratch = self.data / "scratch"
         self._lock = self.path / "daemon.lock"
+
+    def command(self, name: str) -> str:
+        """A command to suggest. It has --home if it would otherwise use another site."""
+        option = "" if self.path == Home().path else f"--home {shlex.quote(str(self.path))} "
+        return f"`factmesh {option}{name}`"
 
     @contextmanager
     def lock(self, *, transient: bool = False) -> Iterator[None]:

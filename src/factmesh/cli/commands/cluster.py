@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from factmesh.api.cluster import Cluster, Member
-from factmesh.cli.arguments import FILE, blaming, command_for, home_is_given, read, with_client
+from factmesh.cli.arguments import FILE, blaming, home_is_given, read, with_client
 from factmesh.cli.terminal import json_option, say, say_document, say_json, say_table, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
@@ -82,7 +82,7 @@ def join(
 
     with blaming(file):
         say(setup.join(home, read(file), name, listen, api, domains).member)
-    tell(f"{home.path} is a member. Start it with {command_for(home, 'run')}.")
+    tell(f"{home.path} is a member. Start it with {home.command('run')}.")
 
 
 @cluster.command()

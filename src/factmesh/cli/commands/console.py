@@ -32,8 +32,9 @@ def console(client: Client, only_print: bool) -> None:
 def _address() -> str:
     """The URL of the site that the client has just used."""
     remote = None if home_is_given() else os.environ.get("FACTMESH_URL")
-    if not (url := remote or click.get_current_context().obj.api_url()):
-        raise NoDaemon("The daemon has stopped. Start it with `factmesh run`.")
+    home = click.get_current_context().obj
+    if not (url := remote or home.api_url()):
+        raise NoDaemon(f"The daemon has stopped. Start it with {home.command('run')}.")
     return url.strip().rstrip("/")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from factmesh.api.maintenance import MOST_PURGED, Checkup, Purge
-from factmesh.cli.arguments import blaming, command_for, with_client
+from factmesh.cli.arguments import blaming, with_client
 from factmesh.cli.holds import check_no_new_hold, warn_of_holds
 from factmesh.cli.terminal import json_option, say, say_json, say_named, say_record, tell
 from factmesh.client import Client
@@ -69,7 +69,7 @@ def restore(home: Home, file: Path, identities: tuple[Path, ...]) -> None:
     tell(
         "The API token is new. Public domains and named tokens are disabled until you confirm them."
     )
-    run, recover = command_for(home, "run"), command_for(home, "recovery")
+    run, recover = home.command("run"), home.command("recovery")
     tell(f"Start it with {run}, then see {recover}. Never run the old home again.")
     say(label.site)
 

@@ -6,7 +6,7 @@ import signal
 
 import click
 
-from factmesh.cli.arguments import command_for, with_client
+from factmesh.cli.arguments import with_client
 from factmesh.cli.terminal import json_option, say, say_record, tell
 from factmesh.client import Client
 from factmesh.config.home import Home
@@ -24,7 +24,7 @@ def init(home: Home, local: bool, listen: str | None, api: str | None) -> None:
     from factmesh.node.init import found
 
     if found(home, local=local, listen=listen, api=api):
-        tell(f"Made a site in {home.path}. Start it with {command_for(home, 'run')}.")
+        tell(f"Made a site in {home.path}. Start it with {home.command('run')}.")
         tell(f"Back up {home.keys}, then move next.key off this machine.")
     else:
         tell(f"{home.path} is a site already. Its keys are unchanged.")

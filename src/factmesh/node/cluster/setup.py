@@ -98,8 +98,8 @@ async def leave_offline(home: Home) -> None:
     check_alone(running)
     if journal.last > (tip_of(home.log, membership.cluster) or CommitId()).sequence:
         raise Conflict(
-            "The cluster has writes that this member lacks. Start it with `factmesh run`, and "
-            "leave while it runs. --force leaves without them."
+            f"The cluster has writes that this member lacks. Start it with {home.command('run')}, "
+            "and leave while it runs. --force leaves without them."
         )
     leave(home)
 

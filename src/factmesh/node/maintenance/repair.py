@@ -36,7 +36,7 @@ def check_at_rest(home: Home, limits: Limits) -> Checkup:
     """Run the check while the daemon is stopped. Nothing can be fetched from peers."""
     if Membership.load(home):
         raise NoDaemon(
-            "A member repairs its log through the cluster. Start it with `factmesh run`."
+            f"A member repairs its log through the cluster. Start it with {home.command('run')}."
         )
     with home.lock(transient=True):
         home.data.mkdir(0o700, exist_ok=True)
