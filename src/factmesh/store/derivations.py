@@ -66,6 +66,13 @@ class Derivations(Repository):
             AND NOT EXISTS (SELECT 1 FROM log AS origin WHERE origin.cid = input)"""
         return self._column(query, (after,))
 
+    def of_late_targets(self, after: int) -> list[int]:
+        """The positions of what was derived from later entries that any purge notice names."""
+        query = """SELECT result.position FROM restored CROSS JOIN log AS origin
+            CROSS JOIN notices ON target = origin.cid CROSS JOIN derivations ON input = target
+            CROSS JOIN log AS result ON result.cid = derived WHERE purged AND origin.position > ?"""
+        return self._column(query, (after,))
+
     def with_withdrawn_inputs(self, after: int) -> list[str]:
         """The CIDs after a log position that are not withdrawn, though one of their inputs is."""
         query = """SELECT DISTINCT derived FROM log AS result

@@ -9,13 +9,15 @@ from contextlib import closing
 import pytest
 
 from factmesh.assertion import Header, new_nonce, seal
+from factmesh.exchange.core.notices import notice_for
 from factmesh.formats import times
 from factmesh.store.index import indexer
 from factmesh.store.index.manifest import purges_applied
 from factmesh.store.purges import erase, purge_counts
+from factmesh.store.restore_record import Restore
 from tests.store.claims import OURS, THEIRS, claim, notice
 from tests.store.index.local import PLACES, LocalIndex, local_index
-from tests.support import files_in
+from tests.support import files_in, identity
 
 SCOPES = [None, {("", "a")}, {(THEIRS.site, "")}, {(OURS.site, "a"), (THEIRS.site, "b")}]
 
@@ -206,3 +208,19 @@ def test_a_query_leaves_no_array_to_the_garbage_collector(tmp_path, query):
             assert old() is None
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("is_genuine", [True, False])
+def test_a_lost_input_that_returns_shows_whether_its_source_purged_it(tmp_path, place, is_genuine):
+    lost, query = claim(1, by=THEIRS), "ASK { <urn:a> <urn:p> <urn:b> }"
+    with local_index(tmp_path, place) as index:
+        result = index.publish("<urn:a> <urn:p> <urn:b> .", derived_from=(lost.cid,))
+        with index.db:
+            Restore(0, 0, "").save(index.db)
+            index.log.derivations.record(result)
+        assert index.rows(query)
+        index.add(notice_for(THEIRS if is_genuine else identity(5), lost, 0, purged=True))
+        assert not index.rows(query)
+        index.add(lost)
+        assert (index.log.get(result.cid).hidden, index.rows(query)) == (is_genuine, not is_genuine)

@@ -191,6 +191,8 @@ class Indexer:
             self.assertions.reserve(position)
             self.assertions.withdraw(position, issued)
         purged = self.log.purged_by_sources(after) + self.log.derivations.of_absent_purged(after)
+        if after:  # A lost input that returns may show that the notice was not its source's.
+            purged += self.log.derivations.of_late_targets(after)
         self._check_hidden(self.log.derivations.with_derived(purged))
 
     def _check_hidden(self, positions: list[int]) -> None:
