@@ -2,15 +2,20 @@
 
 import json
 import random
+from contextlib import closing
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
 from factmesh import Client
 from factmesh.api.dataset_views import SetView
 from factmesh.api.datasets import CorrectCell, DiffDataset, DropDataset, ReadRows, RevertDataset
+from factmesh.datasets import versions
+from factmesh.datasets.service import DatasetService
 from factmesh.errors import BadRequest, Conflict, Forbidden, Refused
 from factmesh.formats import times
+from factmesh.store import Log, connect
 from tests.datasets.steps import numbered, wait_for_version, whole
 from tests.support import wait_for
 
@@ -121,9 +126,22 @@ def test_a_kept_page_stops_counting_rows_as_they_pass_an_age_limit(site, name, d
     sync(site, name, "id\na\n", append=True)
     site.client.set_age_limit(domain, "9s")  # Its second sweep comes after this test.
     page(site.client, name, limit=1)
+    site.client.datasets()
     wait_for("the limit", lambda: times.now() > first + 9 * times.SECOND)
     found = page(site.client, name, limit=1)
     assert (found.matching, found.copy.partial) == (1, True)
+    assert [one.held for one in site.client.datasets() if one.name == name] == [1]
+
+
+def test_a_list_counts_rows_again_only_after_a_change_that_concerns_them(site, name, tmp_path):
+    sync(site, name, _WELLS, key="id")
+    service = DatasetService(Mock(**{"workers.count": 1}), tmp_path / "scratch", Mock())
+    with closing(connect(site.home.log)) as db:
+        log = Log(db)
+        held = versions.current(log, versions.find(log, *name.split("/"), None))
+        counted = service.described(log, held)
+        site.client.purge(site.client.publish({"n": 1}, domain="elsewhere"))
+        assert service.described(log, held) is counted
 
 
 def test_a_correction_changes_one_cell_of_a_row_that_is_still_as_it_was_seen(site, name):

@@ -27,7 +27,7 @@ from factmesh.formats import times
 from factmesh.rdf import contexts
 from factmesh.rdf.pyld_adapter import MissingContext
 from factmesh.store import Log
-from factmesh.store.datasets import StoredDataset
+from factmesh.store.datasets import NEVER, StoredDataset
 
 Result = TypeVar("Result")
 Within = Callable[[sqlite3.Connection], None]
@@ -65,6 +65,15 @@ class Drop:
         versions.find(Log(worker.db), sync.domain, sync.name, {sync.source}, own=True)
 
 
+class _Described(NamedTuple):
+    info: api.DatasetInfo
+    state: Hashable
+    until: int
+    """When an age limit may next hide one of the dataset's rows."""
+    head: int
+    """The log position up to which purge notices are taken into account."""
+
+
 class DatasetService:
     """Changes this site's datasets, and runs the long jobs that read any."""
 
@@ -73,19 +82,26 @@ class DatasetService:
         self._context = context
         self._scratch = scratch
         self._locks: WeakValueDictionary[str, trio.Lock] = WeakValueDictionary()
-        self._described: dict[int, tuple[Hashable, int, api.DatasetInfo]] = {}
+        self._described: dict[int, _Described] = {}
         # A worker stays free for messages.
         self._long_jobs = trio.Semaphore(max(1, context.workers.count - 1))
         shutil.rmtree(scratch, ignore_errors=True)
 
     def described(self, log: Log, held: HeldVersion) -> api.DatasetInfo:
         """Describe a current version. Its records are counted once for each state of a dataset."""
-        now, state = times.now(), versions.state_of(log, held)
-        known = self._described.get(held.dataset.id)
-        if known is None or known[0] != state or log.visibility.has_restricted_since(known[1]):
+        now, head, dataset = times.now(), log.head().position, held.dataset
+        state = held, log.visibility.restrictions(0)
+        known = self._described.get(dataset.id)
+        if (
+            known is None
+            or known.state != state
+            or known.until < now
+            or log.datasets.last_purge(dataset.source, dataset.domain, known.head) != NEVER
+        ):
             info = versions.described(log, held, versions.count_hidden(log, held))
-            self._described[held.dataset.id] = known = state, now, info
-        return known[2]
+            known = _Described(info, state, log.datasets.next_ageing(dataset, now), head)
+        self._described[dataset.id] = known._replace(head=head)
+        return known.info
 
     @asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:

@@ -189,11 +189,12 @@ class Datasets(Repository):
             CROSS JOIN derivations ON derived = cid WHERE dataset = ?"""
         return self._exists(query, (dataset.id,))
 
-    def last_purge(self, source: str, domain: str) -> int:
-        """The time of the latest notice in which a source has purged anything of a domain."""
+    def last_purge(self, source: str, domain: str, after: int = 0) -> int:
+        """The time of a source's latest purge notice in a domain, of those after a position."""
         query = """SELECT max(notices.issued) FROM notices INDEXED BY notices_purged
-            CROSS JOIN log USING (position) WHERE purged AND log.source = ? AND domain = ?"""
-        return self._value(query, (source, domain)) or NEVER
+            CROSS JOIN log USING (position)
+            WHERE purged AND log.source = ? AND domain = ? AND notices.position > ?"""
+        return self._value(query, (source, domain, after)) or NEVER
 
     def next_ageing(self, dataset: StoredDataset, now: int) -> int:
         """When the next of a dataset's records passes its domain's age limit, or `FOREVER`."""
