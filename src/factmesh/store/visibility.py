@@ -14,9 +14,11 @@ SOURCE_PURGED = f"EXISTS (SELECT 1 {NOTICES} AND purged)"
 _DISTRUSTED = "EXISTS (SELECT 1 FROM distrusted WHERE key = coalesce(log.signer, log.source))"
 _AGE_LIMIT = "(SELECT span FROM age_limits WHERE source = log.source AND domain = log.domain)"
 # Nothing shows whose a lost input was, so any source's notice hides its results, but erases none.
+# The source of a crawled copy's original is known.
 _LOST_INPUT_PURGED = """EXISTS (SELECT 1 FROM restored) AND EXISTS (SELECT 1 FROM derivations
     CROSS JOIN notices ON target = input WHERE derived = log.cid AND purged
-    AND NOT EXISTS (SELECT 1 FROM log AS origin WHERE origin.cid = input))"""
+    AND NOT EXISTS (SELECT 1 FROM log AS origin WHERE origin.cid = input)
+    AND NOT EXISTS (SELECT 1 FROM findings WHERE cid = derived AND original GLOB '* ' || input))"""
 # Once a source's purge is settled, all that was derived from a stored target has such a notice too.
 _ANY_TO_INHERIT = """(EXISTS (SELECT 1 FROM distrusted) OR EXISTS (SELECT 1 FROM age_limits)
     OR EXISTS (SELECT 1 FROM notices WHERE purged AND position >

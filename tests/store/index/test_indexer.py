@@ -11,6 +11,7 @@ import pytest
 from factmesh.assertion import Header, new_nonce, seal
 from factmesh.exchange.core.notices import notice_for
 from factmesh.formats import times
+from factmesh.store.findings import Findings, original
 from factmesh.store.index import indexer
 from factmesh.store.index.manifest import purges_applied
 from factmesh.store.purges import erase, purge_counts
@@ -224,3 +225,17 @@ def test_a_lost_input_that_returns_shows_whether_its_source_purged_it(tmp_path, 
         assert not index.rows(query)
         index.add(lost)
         assert (index.log.get(result.cid).hidden, index.rows(query)) == (is_genuine, not is_genuine)
+
+
+def test_another_sources_notice_hides_no_crawled_copy_after_a_restore(tmp_path):
+    crawled = claim(1, by=THEIRS)
+    with local_index(tmp_path, next(iter(PLACES))) as index:
+        copy = index.publish("<urn:a> <urn:p> <urn:b> .")
+        with index.db:
+            Restore(0, 0, "").save(index.db)
+            index.log.derivations.record(copy, (crawled.cid,))
+            row = "a", b"place", b"digest", "signed", copy.cid, original(THEIRS.site, crawled.cid)
+            Findings(index.db).put([row])
+        index.add(notice_for(identity(5), crawled, 0, purged=True))
+        assert not index.log.get(copy.cid).hidden
+        assert index.rows("ASK { <urn:a> <urn:p> <urn:b> }")
