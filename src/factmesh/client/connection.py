@@ -89,10 +89,6 @@ class Connection:
         self._idle: list[HttpTransport] = []
         self._lock = threading.Lock()
 
-    @property
-    def _run_command(self) -> str:
-        return self._home.command("run")
-
     def request(self, method: str, target: str, body: Body, headers: Mapping[str, str]) -> Reply:
         """Send a request, and repeat it while the daemon answers 429."""
         give_up, pause = time.monotonic() + _BUSY_SECONDS, 0.05
@@ -170,7 +166,7 @@ class Connection:
         except OSError as error:
             raise (_Disconnected if sent else NoDaemon)(
                 f"The daemon at {transport.host}:{transport.port} does not answer ({error}). "
-                f"Start it with {self._run_command}."
+                f"Start it with {self._home.command('run')}."
             ) from None
         finally:
             if reusable:
@@ -192,7 +188,8 @@ class Connection:
         if url is None:
             raise NoDaemon(
                 self._home.delay()
-                or f"No daemon runs in {self._home.path}. Start one with {self._run_command}."
+                or f"No daemon runs in {self._home.path}. "
+                f"Start one with {self._home.command('run')}."
             )
         return HttpTransport(url)
 

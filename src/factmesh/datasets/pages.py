@@ -18,7 +18,7 @@ from factmesh.config.limits import Limits
 from factmesh.datasets import reading
 from factmesh.datasets.selection import Selected, Selection, shown_columns
 from factmesh.datasets.service import DatasetService
-from factmesh.datasets.versions import HeldVersion, state_of
+from factmesh.datasets.versions import HeldVersion
 from factmesh.errors import Conflict
 from factmesh.exchange.workers.process import Worker
 from factmesh.formats import times
@@ -49,7 +49,7 @@ class RowPages:
     ) -> api.RowPage:
         schema, indexes = shown_columns(held, wanted)
         for attempt in range(_ATTEMPTS):
-            name = state_of(Log(self._database.reader), held), wanted
+            name = self._state(held), wanted
             order = await self._order(name, held, wanted, recheck=attempt > 0)
             positions = order.positions[offset : offset + limit].tolist()
             rows = await trio.to_thread.run_sync(
@@ -67,6 +67,13 @@ class RowPages:
                 )
             self._orders.pop(name, None)  # A row has been hidden since, as by an age limit.
         raise Conflict("Rows kept being removed while the table was read. Try again.")
+
+    def _state(self, held: HeldVersion) -> Hashable:
+        """What decides the rows that a version shows, apart from the time."""
+        log, dataset = Log(self._database.reader), held.dataset
+        hidden = log.visibility.restrictions(0)
+        purged = log.datasets.last_purge(dataset.source, dataset.domain)
+        return dataset, held.cid, held.at, held.is_outdated, hidden, purged
 
     async def _order(
         self, name: Hashable, held: HeldVersion, wanted: Selection, *, recheck: bool

@@ -1,6 +1,6 @@
 """Finding a dataset and its versions in the log."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from factmesh.api.datasets import DatasetInfo, VersionInfo
@@ -101,14 +101,6 @@ def count_hidden(log: Log, held: HeldVersion) -> int:
     members = held.members(log) if suspects else ()
     positions = [one.position for one in members if one.fingerprint and one.position in suspects]
     return len(log.hidden_among(positions))
-
-
-def state_of(log: Log, held: HeldVersion) -> Hashable:
-    """What decides the rows that a version shows, apart from the time."""
-    dataset = held.dataset
-    hidden = log.visibility.restrictions(0)
-    purged = log.datasets.last_purge(dataset.source, dataset.domain)
-    return dataset, held.cid, held.at, held.is_outdated, hidden, purged
 
 
 def can_build_on(log: Log, dataset: StoredDataset, held: HeldVersion | None, records: int) -> bool:

@@ -298,14 +298,17 @@ def test_a_corrected_stay_is_known_with_and_without_its_user(
             assert {label.value for label in labels} == {"clinic"}
 
 
+def store_first_format_stays(store, reach):
+    query = """INSERT INTO episodes (reach, until, since, kind, value, user, owner)
+        VALUES (?, ?, ?, 'location', ?, '', '[]')"""
+    for place, start, end in (("campus", 0, 3), ("clinic", 1, 2)):
+        window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
+        store.db.execute(query, (reach, *window, place))
+
+
 def test_a_stay_of_the_first_format_is_known_in_any_spelling_even_once_it_is_replaced():
     with closing(StateFile(":memory:", STATE_FORMAT)) as store:
-        query = "INSERT INTO episodes (reach, until, since, kind, value, user, owner) VALUES "
-        for place, start, end in (("campus", 0, 3), ("clinic", 1, 2)):
-            window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
-            store.db.execute(
-                f"{query} (?, ?, ?, 'location', ?, '', '[]')", ('["s","p7"]', *window, place)
-            )
+        store_first_format_stays(store, '["s","p7"]')
         sorting, chance = Sorting(store), random.Random(1)
         campus = [Stay("p7", NOON, NOON + 3, "campus")]
         assert sorting.send(*respelled(chance, campus)) == set()
@@ -392,12 +395,7 @@ def test_a_stay_that_the_first_release_stored_without_its_subject_is_known():
         return sorting.send(written, "start,end,place,subject")
 
     with closing(StateFile(":memory:", STATE_FORMAT)) as store:
-        query = "INSERT INTO episodes (reach, until, since, kind, value, user, owner) VALUES "
-        for place, start, end in (("campus", 0, 3), ("clinic", 1, 2)):
-            window = ((NOON + end) * 1_000_000, (NOON + start) * 1_000_000)
-            store.db.execute(
-                f"{query} (?, ?, ?, 'location', ?, '', '[]')", ('["s"]', *window, place)
-            )
+        store_first_format_stays(store, '["s"]')
         sorting = Sorting(store)
         sorting.source = ("s", "semantic_location")
         assert send("p7", 3, "campus") == set()

@@ -38,7 +38,7 @@ class RowClock:
         self._use(RowTimeColumns(*found))
 
     def _use(self, parts: RowTimeColumns) -> None:
-        self.parts, self._zone = parts, parts.zone
+        self.parts = parts
         is_plain = parts.clock is None and all(
             cell == with_colons(cell) for cell in self._samples[parts.time]
         )
@@ -57,7 +57,7 @@ class RowClock:
         time, clock = self.parts[:2]
         if label := zone_in(names, clock, time):
             self._fixed = (None, None) if label.upper() in ("UTC", "GMT") else (label, self.given)
-        elif not self.given and self._zone is None:
+        elif not self.given and self.parts.zone is None:
             check_utc(names, cells, time, clock)
             self._is_unclear = bool(find_unclear_zones(names, cells))
 
@@ -75,11 +75,11 @@ class RowClock:
             return ""
         if self._fixed and self._fixed[0]:
             return self._fixed[0]
-        return None if self._zone is None else cells[self._zone]
+        return None if self.parts.zone is None else cells[self.parts.zone]
 
     def read(self, cells: list[str], order: DateOrder | None) -> int:
         if not self._fixed:
-            zone = None if self._zone is None else cells[self._zone]
+            zone = None if self.parts.zone is None else cells[self.parts.zone]
             return read_moment(self.text(cells), zone, order, self.given)
         text, (label, given) = self.text(cells), self._fixed
         instant = read_moment(text, label, order, given)

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect, Request
 from factmesh.api.operation import Operation, is_list
 from factmesh.errors import BadRequest, Busy, Unauthorized, Unavailable, UnsupportedType, excerpt
 from factmesh.federation.directory.names import Directory
+from factmesh.formats.http import media_type_in
 from factmesh.node.api.authorization import Rights
 from factmesh.node.api.params import site_id
 
@@ -225,7 +226,7 @@ class Call:
         return operation(**fields)
 
     def media_type(self, known: Collection[str]) -> str:
-        sent = self.request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        sent = media_type_in(self.request.headers)
         if sent not in known:
             raise UnsupportedType(
                 f"Content-Type is {excerpt(sent) or 'missing'}. Use one of: {', '.join(known)}."
